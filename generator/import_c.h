@@ -1,0 +1,16 @@
+// c_function: reads a scalar C function into the graph, through libclang.
+#ifndef NF_GENERATOR_IMPORT_C_H
+#define NF_GENERATOR_IMPORT_C_H
+
+#include "graph.h"
+
+// The value of function `name` of the C file at `path`, for the given arguments. Fails with the
+// file's line and column on what a graph cannot express. Opens libclang on first use.
+nf_node *nf_import_c(nf_graph *graph, const char *path, const char *name, nf_node *const *args,
+                     int arg_count);
+
+// Writes the version of the libclang that nf_import_c would use and returns true, or writes how to
+// get one and returns false.
+bool nf_libclang_describe(char *text, size_t size);
+
+#endif

@@ -1,0 +1,141 @@
+// The contract between generated code and the runtime that calls it, and the only header that the
+// generator and the core share. Stored modules are compiled against these layouts, so a change to
+// one needs a new NF_ABI_VERSION. Programs include normforge.h instead.
+#ifndef NORMFORGE_ABI_H
+#define NORMFORGE_ABI_H
+
+#include <stdint.h>
+
+enum { NF_ABI_VERSION = 1, NF_MAX_SLOTS = 64, NF_MAX_BUFFERS = 96, NF_MAX_PHASES = 6 };
+
+typedef enum { NF_F32, NF_F16, NF_BF16, NF_F8E4M3, NF_F8E5M2, NF_I8, NF_U64 } nf_dtype;
+typedef enum { NF_CHANNELS_LAST, NF_CHANNELS_FIRST } nf_layout;
+typedef enum { NF_FORWARD, NF_BACKWARD } nf_direction;
+
+// Channel c is member c % members of group c / members. A kernel without groups has one.
+typedef enum { NF_SAMPLE, NF_POSITION, NF_GROUP, NF_MEMBER, NF_AXIS_COUNT } nf_axis;
+typedef uint32_t nf_axes; // a set: bit (1 << axis)
+enum {
+  NF_SAMPLES = 1 << NF_SAMPLE,
+  NF_POSITIONS = 1 << NF_POSITION,
+  NF_GROUPS = 1 << NF_GROUP,
+  NF_MEMBERS = 1 << NF_MEMBER,
+  NF_CHANNELS = NF_GROUPS | NF_MEMBERS,
+  NF_ALL_AXES = NF_SAMPLES | NF_POSITIONS | NF_CHANNELS,
+};
+
+// The axis at `depth` in memory order, from 0 for the outermost.
+static inline nf_axis nf_axis_at(nf_layout layout, int depth) {
+  if (layout == NF_CHANNELS_LAST || depth == 0) return (nf_axis)depth;
+  return depth == 3 ? NF_POSITION : (nf_axis)(depth + 1);
+}
+
+enum { NF_CPU_AVX2 = 1 }; // with FMA and F16C
+
+// ---- What a kernel takes
+
+typedef enum {
+  NF_INPUT,
+  NF_OUTPUT,
+  NF_STATISTIC,       // mean and rstd: forward writes them if given room, backward reads them
+  NF_OUTPUT_GRADIENT, // read by backward
+  NF_INPUT_GRADIENT,  // written by backward
+  NF_SCALAR,          // passed by value
+} nf_role;
+
+typedef struct {
+  const char *name;
+  nf_role role;
+  nf_dtype dtype;
+  nf_axes axes;     // what a tensor varies over
+  int32_t optional; // whether a plan may leave it out
+  int32_t primal;   // of a gradient: the slot that it is the gradient of. Otherwise -1
+  float value;      // a scalar's default; what an absent input stands for
+  float low, high;  // a scalar's range
+} nf_slot;
+
+typedef struct {
+  const char *name;
+  nf_layout layout;
+  int32_t backward; // whether it has gradient kernels
+  int64_t channels; // 0: any
+  int64_t groups;   // at least 1
+  int32_t slot_count;
+  const nf_slot *slots;
+} nf_signature;
+
+typedef union {
+  const void *in; // a tensor that is read
+  void *out;      // a tensor that is written
+  float f32;
+  uint64_t u64;
+} nf_arg;
+
+// What a module is specialised on. The masks hold one bit for each slot.
+typedef struct {
+  nf_direction direction;
+  int64_t channels;    // 0: any
+  uint64_t absent;     // inputs that are not given, outputs that are not wanted
+  uint64_t accumulate; // gradients that are added into an f32 tensor
+} nf_variant;
+
+// ---- How a module's work is divided
+
+// The runtime cuts the four axes into a grid of chunks; a task takes a run of them.
+typedef struct {
+  nf_axes whole;      // never cut
+  nf_axes single;     // cut into one index for each chunk
+  int32_t fixed;      // chunks leave partial results, so the shape alone decides the other cuts
+  int32_t max_chunks; // with `fixed`: the most pieces that those cuts make
+  int64_t min_chunk;  // with `fixed`: the fewest elements that a piece should hold
+  int32_t min_lines;  // with `fixed`: the fewest rows that a piece should hold
+  int32_t tile;       // positions that a pass covers before the next pass starts
+  int32_t flat;       // loops run across group boundaries, so groups must be adjacent
+  int32_t rows_alike; // nothing tells a sample from a position
+  int32_t cost;       // rough instructions for each element: decides what is worth a thread
+  int32_t stream;     // bypass the cache: 0 never, 1 once the data outgrows it, 2 always
+} nf_partition;
+
+// A piece of the workspace, with one item for each index of `axes`. A shared one has a copy for
+// each chunk along the other axes; a private one belongs to a task and spans one tile.
+typedef struct {
+  nf_axes axes;
+  int32_t item_bytes;
+  int32_t shared;
+} nf_buffer_shape;
+
+// All that a plan decides.
+typedef struct {
+  int64_t extent[NF_AXIS_COUNT];
+  int64_t cuts[NF_AXIS_COUNT]; // chunks along each axis
+  int64_t chunks;              // their product
+  int64_t shared_bytes, private_bytes;
+  int32_t stream;
+  int64_t offset[NF_MAX_BUFFERS];
+  int64_t stride[NF_MAX_SLOTS][NF_AXIS_COUNT]; // in elements
+} nf_geometry;
+
+// A chunk along positions in channels_first starts on a multiple of this.
+enum { NF_POSITION_QUANTUM = 32 };
+
+typedef struct {
+  // Does items [first, last) of `total`. For a phase that is not `finishing`, items are chunks.
+  void (*run)(const nf_geometry *geometry, const nf_arg *args, char *shared, char *scratch,
+              int64_t first, int64_t last, int64_t total);
+  int32_t finishing; // adds up partial gradients: any `total` will do
+  int32_t chained;   // needs from earlier phases only the chunks at the same `single` indices
+} nf_phase;
+
+typedef struct {
+  int32_t abi_version;
+  uint32_t features; // NF_CPU_* that its code needs
+  nf_signature signature;
+  nf_variant variant;
+  uint64_t reads, writes; // slots
+  nf_partition partition;
+  int32_t buffer_count, phase_count;
+  const nf_buffer_shape *buffers;
+  const nf_phase *phases;
+} nf_module;
+
+#endif

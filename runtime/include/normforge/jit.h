@@ -1,0 +1,44 @@
+// Kernels from a spec, compiled when a plan first needs them and then kept in the disk cache.
+#ifndef NORMFORGE_JIT_H
+#define NORMFORGE_JIT_H
+
+#include "normforge.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// A null field takes its default.
+typedef struct {
+  const char *target;   // "native" (the default), "avx2" or "scalar"
+  const char *schedule; // changes to the default schedule, such as "tile=4,stream=never"
+  const char *compiler; // default: $NORMFORGE_CC, then cc, gcc or clang on the PATH
+  const char *cache;    // default: $NORMFORGE_CACHE, then normforge under $XDG_CACHE_HOME
+  // Told, once for each spec, of trouble that costs time but not results, such as a full cache.
+  void (*warn)(void *data, const char *message);
+  void *warn_data;
+} nf_jit_options;
+
+typedef struct nf_spec nf_spec;
+
+// `options` may be null. In nf_spec_parse, `name` stands for the file in messages and in finding
+// the files of c_function.
+nf_status nf_spec_open(nf_spec **spec, const char *path, const nf_jit_options *options,
+                       nf_error *error);
+nf_status nf_spec_parse(nf_spec **spec, const char *text, const char *name,
+                        const nf_jit_options *options, nf_error *error);
+
+// Ends its kernels and their plans. Null is allowed.
+void nf_spec_close(nf_spec *spec);
+
+// A null `name` asks for the only kernel.
+nf_status nf_spec_kernel(nf_spec *spec, const char *name, nf_kernel **kernel, nf_error *error);
+
+// The kernels in the order of the file; null past the last.
+nf_kernel *nf_spec_kernel_at(nf_spec *spec, int index);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
