@@ -12,6 +12,10 @@ typedef enum { NF_F32, NF_F16, NF_BF16, NF_F8E4M3, NF_F8E5M2, NF_I8, NF_U64 } nf
 typedef enum { NF_CHANNELS_LAST, NF_CHANNELS_FIRST } nf_layout;
 typedef enum { NF_FORWARD, NF_BACKWARD } nf_direction;
 
+static inline int nf_dtype_bytes(nf_dtype dtype) {
+  return dtype == NF_U64 ? 8 : dtype == NF_F32 ? 4 : dtype == NF_F16 || dtype == NF_BF16 ? 2 : 1;
+}
+
 // Channel c is member c % members of group c / members. A kernel without groups has one.
 typedef enum { NF_SAMPLE, NF_POSITION, NF_GROUP, NF_MEMBER, NF_AXIS_COUNT } nf_axis;
 typedef uint32_t nf_axes; // a set: bit (1 << axis)

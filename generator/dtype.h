@@ -1,0 +1,15 @@
+// The storage formats, described by their parameters, with exact conversions to and from f64.
+#ifndef NF_GENERATOR_DTYPE_H
+#define NF_GENERATOR_DTYPE_H
+
+#include <normforge/abi.h>
+
+const char *nf_dtype_name(nf_dtype dtype);
+
+// To nearest even. The formats that quantize stores (i8, f8e4m3) saturate; the others overflow.
+double nf_dtype_round(nf_dtype dtype, double value);
+
+double nf_dtype_read(nf_dtype dtype, const void *tensor, int64_t index);
+void nf_dtype_write(nf_dtype dtype, void *tensor, int64_t index, double value);
+
+#endif
