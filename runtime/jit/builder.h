@@ -1,0 +1,41 @@
+// From C source to loaded code: out of the cache if it is there, otherwise through the compiler.
+#ifndef NF_JIT_BUILDER_H
+#define NF_JIT_BUILDER_H
+
+#include <normforge/jit.h>
+
+#include "cache.h"
+#include "compiler.h"
+#include "runtime/core/image.h"
+
+// Calls on one builder must not overlap. Separate builders are independent.
+typedef struct {
+  nf_compiler compiler;
+  nf_cache cache;
+  bool may_compile, logs, has_warned;
+  void (*warn)(void *data, const char *message);
+  void *warn_data;
+  int64_t hits, compiles; // successful builds of each kind
+} nf_builder;
+
+typedef struct {
+  const char *name;   // for the log
+  const char *source; // one self-contained translation unit
+  size_t size;
+  const char *const *flags; // for the target, such as -mavx2; ends with null, or is null
+  uint32_t features;        // NF_CPU_* that the code needs
+} nf_build_job;
+
+// Reads the environment, and keeps no string of `options`, which may be null. A missing compiler or
+// cache is not an error yet.
+nf_status nf_builder_init(nf_builder *builder, const nf_jit_options *options, nf_error *error);
+
+// Images outlive their builder.
+void nf_builder_destroy(nf_builder *builder);
+
+nf_cache_key nf_build_key(const nf_builder *builder, const nf_build_job *job);
+
+// On failure the image is empty. Trouble with the cache is a warning, never a failure.
+nf_status nf_build(nf_builder *builder, const nf_build_job *job, nf_image *image, nf_error *error);
+
+#endif

@@ -1,0 +1,50 @@
+// The disk cache: one checksummed file for each key, in a folder private to the user. It takes no
+// locks, so any number of processes may share it and any of them may die at any moment.
+#ifndef NF_JIT_CACHE_H
+#define NF_JIT_CACHE_H
+
+#include <limits.h>
+#include <normforge/normforge.h>
+
+typedef struct {
+  char folder[PATH_MAX]; // absolute; empty if nothing names one
+  int64_t limit;         // bytes
+} nf_cache;
+
+// Start from zero and add each thing that the entry depends on.
+typedef struct {
+  unsigned char bytes[16];
+} nf_cache_key;
+
+void nf_cache_key_add(nf_cache_key *key, const void *bytes, size_t size);
+
+// Chooses `folder`; if that is null, $NORMFORGE_CACHE, then normforge under $XDG_CACHE_HOME or
+// ~/.cache. Touches no file.
+void nf_cache_init(nf_cache *cache, const char *folder);
+
+// Whether entries can be stored and, if not, why. Creates the folder.
+nf_status nf_cache_check(const nf_cache *cache, nf_error *error);
+
+// NF_ERROR_NOT_FOUND is a plain miss; any other failure deserves a warning. The caller frees
+// *bytes.
+nf_status nf_cache_read(const nf_cache *cache, nf_cache_key key, void **bytes, size_t *size,
+                        nf_error *error);
+
+// Publishes an entry, then removes the least recently used ones that exceed the limit.
+nf_status nf_cache_write(const nf_cache *cache, nf_cache_key key, const void *bytes, size_t size,
+                         nf_error *error);
+
+// ---- Upkeep. These see only files named as the cache names them. A missing folder is empty.
+
+typedef struct {
+  int64_t files, bytes;
+} nf_cache_tally;
+
+nf_status nf_cache_count(const nf_cache *cache, nf_cache_tally *entries, nf_error *error);
+
+// Removes damaged entries, abandoned temporaries and the oldest entries that exceed the limit.
+nf_status nf_cache_prune(const nf_cache *cache, nf_cache_tally *removed, nf_error *error);
+
+nf_status nf_cache_clear(const nf_cache *cache, nf_cache_tally *removed, nf_error *error);
+
+#endif
