@@ -1,0 +1,125 @@
+// Looks in the cache, else compiles, loads and publishes. The only file of the library that prints,
+// and only when NORMFORGE_LOG asks.
+#include "builder.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "process.h"
+#include "runtime/core/error.h"
+#include "runtime/core/files.h"
+#include "runtime/core/host.h"
+
+static bool read_switch(const char *name, bool unset) {
+  const char *value = nf_setting(name);
+  return value ? strcmp(value, "0") != 0 : unset;
+}
+
+nf_status nf_builder_init(nf_builder *builder, const nf_jit_options *options, nf_error *error) {
+  nf_jit_options given = options ? *options : (nf_jit_options){0};
+  *builder = (nf_builder){
+      .may_compile = read_switch("NORMFORGE_JIT", true),
+      .logs = read_switch("NORMFORGE_LOG", false),
+      .warn = given.warn,
+      .warn_data = given.warn_data,
+  };
+  if (given.cache && strlen(given.cache) >= PATH_MAX)
+    return NF_REPORT(error, NF_ERROR_ARGUMENT, "the cache's path is too long");
+  nf_compiler_find(&builder->compiler, given.compiler);
+  nf_cache_init(&builder->cache, given.cache);
+  return NF_OK;
+}
+
+void nf_builder_destroy(nf_builder *builder) { *builder = (nf_builder){0}; }
+
+static void add_flags(nf_cache_key *key, const char *const *flags) {
+  for (; flags && *flags; flags++) nf_cache_key_add(key, *flags, strlen(*flags));
+}
+
+nf_cache_key nf_build_key(const nf_builder *builder, const nf_build_job *job) {
+  char identity[2 * PATH_MAX];
+  nf_compiler_identity(&builder->compiler, identity, sizeof identity);
+  nf_cache_key key = {0};
+  nf_cache_key_add(&key, job->source, job->size);
+  nf_cache_key_add(&key, identity, strlen(identity));
+  nf_cache_key_add(&key, &job->features, sizeof job->features);
+  add_flags(&key, nf_compiler_flags);
+  add_flags(&key, job->flags);
+  add_flags(&key, nf_compiler_libraries);
+  return key;
+}
+
+static void warn(nf_builder *builder, const nf_error *trouble, const char *consequence) {
+  nf_error warning;
+  nf_describe(&warning, "%s; %s", trouble->message, consequence);
+  if (builder->logs) fprintf(stderr, "normforge: warning: %s\n", warning.message);
+  if (builder->has_warned) return;
+  builder->has_warned = true;
+  if (builder->warn) builder->warn(builder->warn_data, warning.message);
+}
+
+// NF_ERROR_NOT_FOUND is a plain miss. An intact entry may still fail to load: a machine with a
+// newer C library may have written it.
+static nf_status load_cached(const nf_cache *cache, nf_cache_key key, nf_image *image,
+                             nf_error *error) {
+  void *object;
+  size_t size;
+  nf_status status = nf_cache_read(cache, key, &object, &size, error);
+  if (status == NF_OK) status = nf_image_load(image, object, size, error);
+  free(object);
+  return status;
+}
+
+// Loading comes before publishing, so that only code that loads reaches the cache.
+static nf_status compile_and_publish(nf_builder *builder, const nf_build_job *job, nf_cache_key key,
+                                     nf_image *image, nf_error *error) {
+  void *object;
+  size_t size;
+  nf_status status =
+      nf_compile(&builder->compiler, job->source, job->size, job->flags, &object, &size, error);
+  if (status != NF_OK) return status;
+  nf_error trouble;
+  if (nf_image_load(image, object, size, &trouble) != NF_OK)
+    status = NF_REPORT(error, NF_ERROR_COMPILE,
+                       "the output of the C compiler '%s' is unusable (%s). Set NORMFORGE_CC to a "
+                       "gcc or clang that builds for this machine.",
+                       builder->compiler.path, trouble.message);
+  else if (nf_cache_write(&builder->cache, key, object, size, &trouble) != NF_OK)
+    warn(builder, &trouble,
+         "kernels are compiled anew until NORMFORGE_CACHE names a usable folder");
+  free(object);
+  return status;
+}
+
+static nf_status refuse_miss(const nf_build_job *job, const char *trouble, nf_error *error) {
+  return NF_REPORT(error, NF_ERROR_NOT_FOUND,
+                   "'%s' is not in the cache, and NORMFORGE_JIT=0 forbids compiling it%s%s",
+                   job->name, *trouble ? ": " : "", trouble);
+}
+
+nf_status nf_build(nf_builder *builder, const nf_build_job *job, nf_image *image, nf_error *error) {
+  *image = (nf_image){0};
+  uint32_t lacking = job->features & ~nf_host_features();
+  if (lacking)
+    return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
+                     "'%s' needs %s, which this processor lacks; use the target \"native\"",
+                     job->name,
+                     lacking == NF_CPU_AVX2 ? "AVX2, FMA and F16C" : "an instruction set");
+  double start = nf_monotonic_seconds();
+  nf_cache_key key = nf_build_key(builder, job);
+  nf_error trouble;
+  nf_status status = load_cached(&builder->cache, key, image, &trouble);
+  bool hit = status == NF_OK, troubled = !hit && status != NF_ERROR_NOT_FOUND;
+  if (troubled) warn(builder, &trouble, "that counts as a cache miss");
+  if (!hit && !builder->may_compile)
+    return refuse_miss(job, troubled ? trouble.message : "", error);
+  if (!hit) status = compile_and_publish(builder, job, key, image, error);
+  if (status != NF_OK) return status;
+  builder->hits += hit;
+  builder->compiles += !hit;
+  if (builder->logs)
+    fprintf(stderr, "normforge: %s %s in %.2f ms\n", hit ? "cache hit for" : "compiled", job->name,
+            1e3 * (nf_monotonic_seconds() - start));
+  return NF_OK;
+}
