@@ -1,0 +1,52 @@
+// What every instruction set's header starts from: compiler hints and the bits of a float.
+#ifndef NF_BASE_H
+#define NF_BASE_H
+
+#include <stdint.h>
+
+#ifdef __GNUC__
+#define NF_INLINE static inline __attribute__((always_inline, unused))
+#define NF_OUTLINE static __attribute__((noinline, unused))
+#define NF_COLD static __attribute__((noinline, cold, unused))
+#define NF_UNLIKELY(x) __builtin_expect(!!(x), 0)
+#define NF_UNROLL _Pragma("GCC unroll 16")
+#else
+#define NF_INLINE static inline
+#define NF_OUTLINE static inline
+#define NF_COLD static inline
+#define NF_UNLIKELY(x) (x)
+#define NF_UNROLL
+#endif
+
+// Fields of an f32. The exponent alone is also +infinity.
+#define NF_SIGN_BIT 0x80000000u
+#define NF_EXPONENT_BITS 0x7f800000u
+
+typedef union {
+  float value;
+  uint32_t bits;
+} nf_float_bits;
+
+NF_INLINE uint32_t nf_bits(float value) { return (nf_float_bits){.value = value}.bits; }
+NF_INLINE float nf_from_bits(uint32_t bits) { return (nf_float_bits){.bits = bits}.value; }
+
+// libm, without the time it takes to compile math.h.
+#ifdef __GNUC__
+#define nf_libm_sin __builtin_sin
+#define nf_libm_cos __builtin_cos
+#else
+#include <math.h>
+#define nf_libm_sin sin
+#define nf_libm_cos cos
+#endif
+
+// Asks for p's cache line. Any address will do: it never faults.
+NF_INLINE void nf_prefetch(const void *p) {
+#ifdef __GNUC__
+  __builtin_prefetch(p);
+#else
+  (void)p;
+#endif
+}
+
+#endif
