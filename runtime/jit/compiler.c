@@ -21,7 +21,6 @@ const char *const nf_compiler_flags[] = {
     "-fPIC",
     "-shared",
     "-pipe",
-    "-nostartfiles",  // kernels have no exit handlers
     "-Wl,-Bsymbolic", // a host's symbol of the same name must not replace a module's own
     NULL,
 };
