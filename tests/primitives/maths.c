@@ -1,6 +1,8 @@
 // nf_maths.h against libm in double precision.
 #include NF_ISA_HEADER
 
+#include <fenv.h>
+
 #include "nf_maths.h"
 #include "support.h"
 
@@ -110,7 +112,20 @@ Test(maths, limits_are_reached_exactly) {
   cr_assert(same(v_lane0(v_log(v_splat(1))), 0.0f));
 }
 
-// A NaN is quiet once it is a double, and libm treats a signalling one differently.
+// A subnormal on the way costs some processors a hundred cycles or more.
+Test(maths, nothing_underflows_on_ordinary_or_large_input) {
+  vec (*const volatile functions[])(vec) = {v_exp, v_expm1, v_sigmoid,    v_tanh, v_erf,
+                                            v_log, v_log1p, v_normal_cdf, v_atan};
+  for (int i = 0; i < COUNT(functions); i++)
+    for (int power = -20; power < 128; power++) {
+      feclearexcept(FE_UNDERFLOW);
+      volatile float sum = v_lane0(functions[i](v_splat(ldexpf(1.1f, power)))) +
+                           v_lane0(functions[i](v_splat(ldexpf(-1.1f, power))));
+      CHECK(!fetestexcept(FE_UNDERFLOW), "function %d at 2^%d, giving %g", i, power, sum);
+    }
+}
+
+// libm's pow(1, NaN) is 1 only for a quiet NaN.
 static double quiet(float x) { return isnan(x) ? NAN : x; }
 
 static void check_pow(int index, float a, float b) {

@@ -39,73 +39,73 @@ typedef u16x16 hvec;
 typedef u64x4 qvec;
 typedef f64x4 wide;
 
-// ---- Single instructions (y for ymm) that compilers spell differently
+// ---- Single instructions, where compilers spell them differently
 
 #if __has_builtin(__builtin_ia32_vfmaddps256)
-#define y_fma __builtin_ia32_vfmaddps256
+#define ymm_fma __builtin_ia32_vfmaddps256
 #else
-#define y_fma __builtin_elementwise_fma
+#define ymm_fma __builtin_elementwise_fma
 #endif
 
 #if __has_builtin(__builtin_ia32_sqrtps256)
-#define y_sqrt __builtin_ia32_sqrtps256
+#define ymm_sqrt __builtin_ia32_sqrtps256
 #else
-#define y_sqrt __builtin_elementwise_sqrt
+#define ymm_sqrt __builtin_elementwise_sqrt
 #endif
 
 #if __has_builtin(__builtin_ia32_pmaxsd256)
-#define y_min(a, b) (u32x8) __builtin_ia32_pminsd256((i32x8)(a), (i32x8)(b))
-#define y_max(a, b) (u32x8) __builtin_ia32_pmaxsd256((i32x8)(a), (i32x8)(b))
+#define ymm_min(a, b) (u32x8) __builtin_ia32_pminsd256((i32x8)(a), (i32x8)(b))
+#define ymm_max(a, b) (u32x8) __builtin_ia32_pmaxsd256((i32x8)(a), (i32x8)(b))
 #else
-#define y_min(a, b) (u32x8) __builtin_elementwise_min((i32x8)(a), (i32x8)(b))
-#define y_max(a, b) (u32x8) __builtin_elementwise_max((i32x8)(a), (i32x8)(b))
+#define ymm_min(a, b) (u32x8) __builtin_elementwise_min((i32x8)(a), (i32x8)(b))
+#define ymm_max(a, b) (u32x8) __builtin_elementwise_max((i32x8)(a), (i32x8)(b))
 #endif
 
 #if __has_builtin(__builtin_ia32_psubusw256)
-#define y_sub_or_zero(a, b) (u16x16) __builtin_ia32_psubusw256((i16x16)(a), (i16x16)(b))
+#define ymm_sub_or_zero(a, b) (u16x16) __builtin_ia32_psubusw256((i16x16)(a), (i16x16)(b))
 #else
-#define y_sub_or_zero __builtin_elementwise_sub_sat
+#define ymm_sub_or_zero __builtin_elementwise_sub_sat
 #endif
 
 #if __has_builtin(__builtin_ia32_vcvtph2ps256)
-#define y_from_f16(a) __builtin_ia32_vcvtph2ps256((i16x8)(a))
+#define ymm_from_f16(a) __builtin_ia32_vcvtph2ps256((i16x8)(a))
 #else
 typedef _Float16 f16x8 __attribute__((vector_size(16)));
-#define y_from_f16(a) __builtin_convertvector((f16x8)(a), f32x8)
+#define ymm_from_f16(a) __builtin_convertvector((f16x8)(a), f32x8)
 #endif
 
 #ifdef __clang__
-#define y_shuffle(type, a, b, ...) __builtin_shufflevector((type)(a), (type)(b), __VA_ARGS__)
-#define y_widen(a) __builtin_convertvector(a, f64x4)
-#define y_stream128(p, a) __builtin_nontemporal_store(a, (f32x4 *)(p))
+#define ymm_shuffle(type, a, b, ...) __builtin_shufflevector((type)(a), (type)(b), __VA_ARGS__)
+#define ymm_widen(a) __builtin_convertvector(a, f64x4)
+#define ymm_stream128(p, a) __builtin_nontemporal_store(a, (f32x4 *)(p))
 #else
-#define y_shuffle(type, a, b, ...) __builtin_shuffle((type)(a), (type)(b), (type){__VA_ARGS__})
-#define y_widen __builtin_ia32_cvtps2pd256
-#define y_stream128(p, a) __builtin_ia32_movntps((float *)(p), a)
+#define ymm_shuffle(type, a, b, ...) __builtin_shuffle((type)(a), (type)(b), (type){__VA_ARGS__})
+#define ymm_widen __builtin_ia32_cvtps2pd256
+#define ymm_stream128(p, a) __builtin_ia32_movntps((float *)(p), a)
 #endif
 
-#define y_low(a) __builtin_ia32_vextractf128_ps256((f32x8)(a), 0)
-#define y_high(a) __builtin_ia32_vextractf128_ps256((f32x8)(a), 1)
+#define ymm_low(a) __builtin_ia32_vextractf128_ps256((f32x8)(a), 0)
+#define ymm_high(a) __builtin_ia32_vextractf128_ps256((f32x8)(a), 1)
 
 // Packs work within 128-bit halves; this puts their result in lane order.
-#define y_swap_middle(a) __builtin_ia32_permdi256((i64x4)(a), 0xd8)
+#define ymm_swap_middle(a) __builtin_ia32_permdi256((i64x4)(a), 0xd8)
 
-NF_INLINE f32x8 y_join(f32x4 low, f32x4 high) {
+NF_INLINE f32x8 ymm_join(f32x4 low, f32x4 high) {
   f32x8 joined;
   __asm__("vinsertf128 $1, %2, %t1, %0" : "=x"(joined) : "x"(low), "x"(high));
   return joined;
 }
 
 // Sixteen bytes in both halves, by the load unit alone. Left to themselves, compilers shuffle.
-NF_INLINE i8x32 y_load_twice(const void *p) {
+NF_INLINE i8x32 ymm_load_twice(const void *p) {
   i8x32 twice;
   __asm__("vbroadcasti128 %1, %0" : "=x"(twice) : "m"(*(const any128 *)p));
   return twice;
 }
 
-NF_INLINE void y_stream(void *p, f32x8 a) {
-  y_stream128(p, y_low(a));
-  y_stream128((char *)p + 16, y_high(a));
+NF_INLINE void ymm_stream(void *p, f32x8 a) {
+  ymm_stream128(p, ymm_low(a));
+  ymm_stream128((char *)p + 16, ymm_high(a));
 }
 
 // ---- Arithmetic
@@ -121,7 +121,7 @@ NF_INLINE vec v_sub(vec a, vec b) { return (vec){a.lo - b.lo, a.hi - b.hi}; }
 NF_INLINE vec v_mul(vec a, vec b) { return (vec){a.lo * b.lo, a.hi * b.hi}; }
 NF_INLINE vec v_div(vec a, vec b) { return (vec){a.lo / b.lo, a.hi / b.hi}; }
 NF_INLINE vec v_neg(vec a) { return (vec){-a.lo, -a.hi}; }
-NF_INLINE vec v_sqrt(vec a) { return (vec){y_sqrt(a.lo), y_sqrt(a.hi)}; }
+NF_INLINE vec v_sqrt(vec a) { return (vec){ymm_sqrt(a.lo), ymm_sqrt(a.hi)}; }
 NF_INLINE double nf_sqrt(double x) { return __builtin_sqrt(x); }
 
 NF_INLINE vec v_floor(vec a) {
@@ -130,13 +130,13 @@ NF_INLINE vec v_floor(vec a) {
 }
 
 NF_INLINE vec v_fma(vec a, vec b, vec c) {
-  return (vec){y_fma(a.lo, b.lo, c.lo), y_fma(a.hi, b.hi, c.hi)};
+  return (vec){ymm_fma(a.lo, b.lo, c.lo), ymm_fma(a.hi, b.hi, c.hi)};
 }
 NF_INLINE vec v_fms(vec a, vec b, vec c) {
-  return (vec){y_fma(a.lo, b.lo, -c.lo), y_fma(a.hi, b.hi, -c.hi)};
+  return (vec){ymm_fma(a.lo, b.lo, -c.lo), ymm_fma(a.hi, b.hi, -c.hi)};
 }
 NF_INLINE vec v_fnma(vec a, vec b, vec c) {
-  return (vec){y_fma(-a.lo, b.lo, c.lo), y_fma(-a.hi, b.hi, c.hi)};
+  return (vec){ymm_fma(-a.lo, b.lo, c.lo), ymm_fma(-a.hi, b.hi, c.hi)};
 }
 
 // Given a NaN, these instructions return their second operand.
@@ -194,8 +194,8 @@ NF_INLINE ivec i_sub(ivec a, ivec b) { return (ivec){a.lo - b.lo, a.hi - b.hi}; 
 NF_INLINE ivec i_and(ivec a, ivec b) { return (ivec){a.lo & b.lo, a.hi & b.hi}; }
 NF_INLINE ivec i_or(ivec a, ivec b) { return (ivec){a.lo | b.lo, a.hi | b.hi}; }
 NF_INLINE ivec i_xor(ivec a, ivec b) { return (ivec){a.lo ^ b.lo, a.hi ^ b.hi}; }
-NF_INLINE ivec i_min(ivec a, ivec b) { return (ivec){y_min(a.lo, b.lo), y_min(a.hi, b.hi)}; }
-NF_INLINE ivec i_max(ivec a, ivec b) { return (ivec){y_max(a.lo, b.lo), y_max(a.hi, b.hi)}; }
+NF_INLINE ivec i_min(ivec a, ivec b) { return (ivec){ymm_min(a.lo, b.lo), ymm_min(a.hi, b.hi)}; }
+NF_INLINE ivec i_max(ivec a, ivec b) { return (ivec){ymm_max(a.lo, b.lo), ymm_max(a.hi, b.hi)}; }
 NF_INLINE ivec i_shl(ivec a, int count) { return (ivec){a.lo << count, a.hi << count}; }
 NF_INLINE ivec i_shr(ivec a, int count) { return (ivec){a.lo >> count, a.hi >> count}; }
 NF_INLINE ivec i_sar(ivec a, int count) {
@@ -203,10 +203,10 @@ NF_INLINE ivec i_sar(ivec a, int count) {
 }
 
 NF_INLINE uint32_t i_max_of(ivec a) {
-  u32x8 most = y_max(a.lo, a.hi);
-  most = y_max(most, y_shuffle(u32x8, most, most, 4, 5, 6, 7, 0, 1, 2, 3));
-  most = y_max(most, y_shuffle(u32x8, most, most, 2, 3, 0, 1, 6, 7, 4, 5));
-  most = y_max(most, y_shuffle(u32x8, most, most, 1, 0, 3, 2, 5, 4, 7, 6));
+  u32x8 most = ymm_max(a.lo, a.hi);
+  most = ymm_max(most, ymm_shuffle(u32x8, most, most, 4, 5, 6, 7, 0, 1, 2, 3));
+  most = ymm_max(most, ymm_shuffle(u32x8, most, most, 2, 3, 0, 1, 6, 7, 4, 5));
+  most = ymm_max(most, ymm_shuffle(u32x8, most, most, 1, 0, 3, 2, 5, 4, 7, 6));
   return most[0];
 }
 
@@ -222,27 +222,34 @@ NF_INLINE ivec i_nearest(vec a) {
 
 NF_INLINE hvec h_splat(uint16_t x) { return (hvec){0} + x; }
 NF_INLINE uint16_t h_lane0(hvec h) { return h[0]; }
-NF_INLINE vec v_from_f16(hvec h) { return (vec){y_from_f16(y_low(h)), y_from_f16(y_high(h))}; }
+NF_INLINE vec v_from_f16(hvec h) {
+  return (vec){ymm_from_f16(ymm_low(h)), ymm_from_f16(ymm_high(h))};
+}
 
 NF_INLINE vec v_from_bf16(hvec h) {
-  hvec zero = {0}, mixed = (hvec)y_swap_middle(h);
-  hvec lo = y_shuffle(hvec, zero, mixed, 0, 16, 1, 17, 2, 18, 3, 19, 8, 24, 9, 25, 10, 26, 11, 27);
+  hvec zero = {0}, mixed = (hvec)ymm_swap_middle(h);
+  hvec lo =
+      ymm_shuffle(hvec, zero, mixed, 0, 16, 1, 17, 2, 18, 3, 19, 8, 24, 9, 25, 10, 26, 11, 27);
   hvec hi =
-      y_shuffle(hvec, zero, mixed, 4, 20, 5, 21, 6, 22, 7, 23, 12, 28, 13, 29, 14, 30, 15, 31);
+      ymm_shuffle(hvec, zero, mixed, 4, 20, 5, 21, 6, 22, 7, 23, 12, 28, 13, 29, 14, 30, 15, 31);
   return (vec){(f32x8)lo, (f32x8)hi};
 }
 
 NF_INLINE vec v_from_u16(hvec h) { return v_from_int(i_shr(v_bits(v_from_bf16(h)), 16)); }
 
-NF_INLINE hvec v_to_f16(vec a) {
+NF_INLINE f32x4 ymm_to_f16(f32x8 a) {
   enum { NEAREST = 0 };
-  return (hvec)y_join((f32x4)__builtin_ia32_vcvtps2ph256(a.lo, NEAREST),
-                      (f32x4)__builtin_ia32_vcvtps2ph256(a.hi, NEAREST));
+  return (f32x4)__builtin_ia32_vcvtps2ph256(a, NEAREST);
+}
+
+NF_INLINE hvec v_to_f16(vec a) { return (hvec)ymm_join(ymm_to_f16(a.lo), ymm_to_f16(a.hi)); }
+NF_INLINE vec v_round_f16(vec a) {
+  return (vec){ymm_from_f16(ymm_to_f16(a.lo)), ymm_from_f16(ymm_to_f16(a.hi))};
 }
 
 NF_INLINE hvec v_to_rounded_bf16(vec a) {
   ivec upper = i_shr(v_bits(a), 16);
-  return (hvec)y_swap_middle(__builtin_ia32_packusdw256((i32x8)upper.lo, (i32x8)upper.hi));
+  return (hvec)ymm_swap_middle(__builtin_ia32_packusdw256((i32x8)upper.lo, (i32x8)upper.hi));
 }
 
 // Parts the floats into upper and lower halfwords, so that all sixteen round in one register.
@@ -251,12 +258,12 @@ NF_INLINE hvec v_to_bf16(vec a) {
                              0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
   i8x32 lo = __builtin_ia32_pshufb256((i8x32)a.lo, lower_first);
   i8x32 hi = __builtin_ia32_pshufb256((i8x32)a.hi, lower_first);
-  hvec lower = (hvec)y_shuffle(i64x4, lo, hi, 0, 4, 2, 6);
-  hvec upper = (hvec)y_shuffle(i64x4, lo, hi, 1, 5, 3, 7);
+  hvec lower = (hvec)ymm_shuffle(i64x4, lo, hi, 0, 4, 2, 6);
+  hvec upper = (hvec)ymm_shuffle(i64x4, lo, hi, 1, 5, 3, 7);
   // The top bit of `lower` rounds up. Taking one off where `upper` is even sends ties to even.
-  hvec carry = y_sub_or_zero(lower, ~upper & 1) >> 15;
+  hvec carry = ymm_sub_or_zero(lower, ~upper & 1) >> 15;
   mask nan = v_ne(a, a);
-  return (hvec)y_swap_middle((upper + carry) | (hvec)__builtin_ia32_packssdw256(nan.lo, nan.hi));
+  return (hvec)ymm_swap_middle((upper + carry) | (hvec)__builtin_ia32_packssdw256(nan.lo, nan.hi));
 }
 
 // ---- Memory
@@ -265,7 +272,7 @@ NF_INLINE vec v_load_f32(const float *p) {
   return (vec){*(const any256 *)p, *(const any256 *)(p + 8)};
 }
 NF_INLINE void v_store_f32(float *p, vec a) { *(any256 *)p = a.lo, *(any256 *)(p + 8) = a.hi; }
-NF_INLINE void v_stream_f32(float *p, vec a) { y_stream(p, a.lo), y_stream(p + 8, a.hi); }
+NF_INLINE void v_stream_f32(float *p, vec a) { ymm_stream(p, a.lo), ymm_stream(p + 8, a.hi); }
 
 NF_INLINE vec v_load_f32_part(const float *p, int n) {
   mask part = v_lanes_below(n);
@@ -280,28 +287,35 @@ NF_INLINE void v_store_f32_part(float *p, vec a, int n) {
 }
 
 NF_INLINE vec v_load_f16(const uint16_t *p) {
-  return (vec){y_from_f16(*(const any128 *)p), y_from_f16(*(const any128 *)(p + 8))};
+  return (vec){ymm_from_f16(*(const any128 *)p), ymm_from_f16(*(const any128 *)(p + 8))};
+}
+
+NF_INLINE void v_store_f16(uint16_t *p, vec a) {
+  *(any128 *)p = ymm_to_f16(a.lo), *(any128 *)(p + 8) = ymm_to_f16(a.hi);
+}
+NF_INLINE void v_stream_f16(uint16_t *p, vec a) {
+  ymm_stream128(p, ymm_to_f16(a.lo)), ymm_stream128(p + 8, ymm_to_f16(a.hi));
 }
 
 // Spreads elements over the lanes. `first` picks the bytes of lane 0, where 0x80 makes a zero,
 // and each later lane's are `step` further on.
-NF_INLINE u32x8 y_load_spread(const void *p, uint32_t first, uint32_t step) {
+NF_INLINE u32x8 ymm_load_spread(const void *p, uint32_t first, uint32_t step) {
   u32x8 picks = first + step * (u32x8){0, 1, 2, 3, 4, 5, 6, 7};
-  return (u32x8)__builtin_ia32_pshufb256(y_load_twice(p), (i8x32)picks);
+  return (u32x8)__builtin_ia32_pshufb256(ymm_load_twice(p), (i8x32)picks);
 }
 
 NF_INLINE vec v_load_bf16(const uint16_t *p) {
-  return (vec){(f32x8)y_load_spread(p, 0x01008080, 0x02020000),
-               (f32x8)y_load_spread(p + 8, 0x01008080, 0x02020000)};
+  return (vec){(f32x8)ymm_load_spread(p, 0x01008080, 0x02020000),
+               (f32x8)ymm_load_spread(p + 8, 0x01008080, 0x02020000)};
 }
 
 NF_INLINE vec v_load_u16(const uint16_t *p) {
   return v_from_int(
-      (ivec){y_load_spread(p, 0x80800100, 0x0202), y_load_spread(p + 8, 0x80800100, 0x0202)});
+      (ivec){ymm_load_spread(p, 0x80800100, 0x0202), ymm_load_spread(p + 8, 0x80800100, 0x0202)});
 }
 
 NF_INLINE void h_store(uint16_t *p, hvec h) { *(any256 *)p = (f32x8)h; }
-NF_INLINE void h_stream(uint16_t *p, hvec h) { y_stream(p, (f32x8)h); }
+NF_INLINE void h_stream(uint16_t *p, hvec h) { ymm_stream(p, (f32x8)h); }
 
 // Masked moves take whole pairs, so the last element goes by itself.
 NF_INLINE hvec h_load_part(const uint16_t *p, int n) {
@@ -316,18 +330,18 @@ NF_INLINE void h_store_part(uint16_t *p, hvec h, int n) {
 }
 
 NF_INLINE ivec i_load_bytes(const void *p) {
-  ivec on_top = {y_load_spread(p, 0x00808080, 1 << 24), y_load_spread(p, 0x08808080, 1 << 24)};
+  ivec on_top = {ymm_load_spread(p, 0x00808080, 1 << 24), ymm_load_spread(p, 0x08808080, 1 << 24)};
   return i_sar(on_top, 24);
 }
 
-NF_INLINE f32x4 y_pack_bytes(ivec a) {
+NF_INLINE f32x4 ymm_pack_bytes(ivec a) {
   i16x16 halves = __builtin_ia32_packssdw256((i32x8)a.lo, (i32x8)a.hi);
   i32x8 bytes = (i32x8)__builtin_ia32_packsswb256(halves, halves);
-  return y_low(__builtin_ia32_permvarsi256(bytes, (i32x8){0, 4, 1, 5}));
+  return ymm_low(__builtin_ia32_permvarsi256(bytes, (i32x8){0, 4, 1, 5}));
 }
 
-NF_INLINE void i_store_bytes(void *p, ivec a) { *(any128 *)p = y_pack_bytes(a); }
-NF_INLINE void i_stream_bytes(void *p, ivec a) { y_stream128(p, y_pack_bytes(a)); }
+NF_INLINE void i_store_bytes(void *p, ivec a) { *(any128 *)p = ymm_pack_bytes(a); }
+NF_INLINE void i_stream_bytes(void *p, ivec a) { ymm_stream128(p, ymm_pack_bytes(a)); }
 
 NF_INLINE void nf_stream_fence(void) { __builtin_ia32_sfence(); }
 
@@ -338,37 +352,37 @@ NF_INLINE double w_total(wide sum) { return (sum[0] + sum[2]) + (sum[1] + sum[3]
 
 NF_INLINE wide w_add(wide sum, vec a) {
   f32x8 pairs = a.lo + a.hi;
-  return sum + (y_widen(y_low(pairs)) + y_widen(y_high(pairs)));
+  return sum + (ymm_widen(ymm_low(pairs)) + ymm_widen(ymm_high(pairs)));
 }
 
 // The doubles from p[at] to p[at + 3] that lie below p[n]. For a whole vec the test folds away.
-NF_INLINE f64x4 y_load_doubles(const double *p, int at, int n) {
+NF_INLINE f64x4 ymm_load_doubles(const double *p, int at, int n) {
   if (n == LANES) return (f64x4)(*(const any256 *)(p + at));
   return __builtin_ia32_maskloadpd256((const void *)(p + at), (i64x4){0, 1, 2, 3} + at < n);
 }
 
-NF_INLINE void y_add_into(double *p, int at, int n, f32x4 a) {
-  f64x4 sum = y_load_doubles(p, at, n) + y_widen(a);
+NF_INLINE void ymm_add_into(double *p, int at, int n, f32x4 a) {
+  f64x4 sum = ymm_load_doubles(p, at, n) + ymm_widen(a);
   if (n == LANES)
     *(any256 *)(p + at) = (f32x8)sum;
   else
     __builtin_ia32_maskstorepd256((void *)(p + at), (i64x4){0, 1, 2, 3} + at < n, sum);
 }
 
-NF_INLINE f32x8 y_narrow(f64x4 low, f64x4 high) {
-  return y_join(__builtin_ia32_cvtpd2ps256(low), __builtin_ia32_cvtpd2ps256(high));
+NF_INLINE f32x8 ymm_narrow(f64x4 low, f64x4 high) {
+  return ymm_join(__builtin_ia32_cvtpd2ps256(low), __builtin_ia32_cvtpd2ps256(high));
 }
 
 NF_INLINE vec v_load_f64_part(const double *p, int n) {
-  return (vec){y_narrow(y_load_doubles(p, 0, n), y_load_doubles(p, 4, n)),
-               y_narrow(y_load_doubles(p, 8, n), y_load_doubles(p, 12, n))};
+  return (vec){ymm_narrow(ymm_load_doubles(p, 0, n), ymm_load_doubles(p, 4, n)),
+               ymm_narrow(ymm_load_doubles(p, 8, n), ymm_load_doubles(p, 12, n))};
 }
 
 NF_INLINE void v_add_into_part(double *cells, vec a, int n) {
-  y_add_into(cells, 0, n, y_low(a.lo));
-  y_add_into(cells, 4, n, y_high(a.lo));
-  y_add_into(cells, 8, n, y_low(a.hi));
-  y_add_into(cells, 12, n, y_high(a.hi));
+  ymm_add_into(cells, 0, n, ymm_low(a.lo));
+  ymm_add_into(cells, 4, n, ymm_high(a.lo));
+  ymm_add_into(cells, 8, n, ymm_low(a.hi));
+  ymm_add_into(cells, 12, n, ymm_high(a.hi));
 }
 
 NF_INLINE vec v_load_f64(const double *p) { return v_load_f64_part(p, LANES); }
@@ -378,7 +392,7 @@ NF_INLINE void nf_add_doubles(double *to, const double *from, int64_t count) {
   int64_t whole = count & -4;
   for (int64_t i = 0; i < whole; i += 4)
     *(any256 *)(to + i) =
-        (f32x8)(y_load_doubles(to + i, 0, LANES) + y_load_doubles(from + i, 0, LANES));
+        (f32x8)(ymm_load_doubles(to + i, 0, LANES) + ymm_load_doubles(from + i, 0, LANES));
   for (int64_t i = whole; i < count; i++) to[i] += from[i];
 }
 
@@ -386,10 +400,12 @@ NF_INLINE void nf_add_doubles(double *to, const double *from, int64_t count) {
 
 NF_INLINE qvec q_splat(uint32_t word) { return (qvec)i_splat(word).lo; }
 NF_INLINE qvec q_add(qvec a, qvec b) { return a + b; }
-NF_INLINE qvec q_xor(qvec a, qvec b) { return a ^ b; }
 NF_INLINE qvec q_product(qvec a, qvec b) {
   return (qvec)__builtin_ia32_pmuludq256((i32x8)a, (i32x8)b);
 }
+
+// `a` arrives last. The casts stop GCC from reordering, which would put both steps after it.
+NF_INLINE qvec q_xor(qvec a, qvec b, qvec c) { return a ^ (qvec)((u32x8)b ^ (u32x8)c); }
 
 // A shuffle, because a shift would compete with the products for their ports.
 NF_INLINE qvec q_high(qvec a) { return (qvec)__builtin_ia32_pshufd256((i32x8)a, 0xf5); }

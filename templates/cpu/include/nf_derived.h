@@ -3,7 +3,7 @@
 #ifndef NF_DERIVED_H
 #define NF_DERIVED_H
 
-// ---- Signs and extremes
+// ---- Signs, extremes and rounding
 
 NF_INLINE ivec v_sign_bit(vec a) { return i_and(v_bits(a), i_splat(NF_SIGN_BIT)); }
 NF_INLINE vec v_xor_bits(vec a, ivec bits) { return v_from_bits(i_xor(v_bits(a), bits)); }
@@ -21,10 +21,7 @@ NF_INLINE float v_peak_of(vec a) { return nf_from_bits(i_max_of(v_bits(v_abs(a))
 // Lanes from n on become +0.
 NF_INLINE vec v_first(vec a, int n) { return v_where_else_zero(v_lanes_below(n), a); }
 
-// ---- Rounding to a 16-bit format and staying f32
-
-NF_INLINE vec v_round_f16(vec a) { return v_from_f16(v_to_f16(a)); }
-
+// Rounds to bf16 and stays f32.
 NF_INLINE vec v_round_bf16(vec a) {
   ivec odd = i_and(i_shr(v_bits(a), 16), i_splat(1));
   vec raised = v_from_bits(i_add(i_add(v_bits(a), i_splat(0x7fff)), odd));
@@ -92,16 +89,15 @@ NF_INLINE void i_store_bytes_part(void *p, ivec a, int n) {
 NF_INLINE ivec i_load_byte(const void *p) { return i_splat((uint32_t)(*(const int8_t *)p)); }
 
 // ---- Loads and stores by dtype: a whole vec, its first n lanes, or one element
+// The instruction set supplies the forms missing here, because it has a shorter way.
 
 NF_INLINE vec v_load_f32_one(const float *p) { return v_splat(*p); }
 NF_INLINE void v_store_f32_one(float *p, vec a) { *p = v_lane0(a); }
 
 NF_INLINE vec v_load_f16_part(const uint16_t *p, int n) { return v_from_f16(h_load_part(p, n)); }
 NF_INLINE vec v_load_f16_one(const uint16_t *p) { return v_from_f16(h_splat(*p)); }
-NF_INLINE void v_store_f16(uint16_t *p, vec a) { h_store(p, v_to_f16(a)); }
 NF_INLINE void v_store_f16_part(uint16_t *p, vec a, int n) { h_store_part(p, v_to_f16(a), n); }
 NF_INLINE void v_store_f16_one(uint16_t *p, vec a) { *p = h_lane0(v_to_f16(a)); }
-NF_INLINE void v_stream_f16(uint16_t *p, vec a) { h_stream(p, v_to_f16(a)); }
 
 NF_INLINE vec v_load_bf16_part(const uint16_t *p, int n) { return v_from_bf16(h_load_part(p, n)); }
 NF_INLINE vec v_load_bf16_one(const uint16_t *p) { return v_from_bits(i_shl(i_splat(*p), 16)); }

@@ -24,16 +24,18 @@ NF_INLINE vec v_rsqrt(vec x) { return v_div(v_splat(1.0f), v_sqrt(x)); }
 
 // ---- Exponentials
 
-// e^x = 2 * scale * e^rest, with |rest| <= ln(2) / 2. The factor 2 keeps `scale` finite for as long
-// as e^x is. It is 0 from x = -87 to -87.6, and infinite from 89.1 to 89.7; x must go no further.
+// e^y = 2 * scale * e^rest, with |rest| <= ln(2) / 2. The factor 2 keeps `scale` finite for as long
+// as e^y is. It is 0 from y = -87 to -87.6, and infinite from 89.1 to 89.7; y must go no further.
 typedef struct {
   vec scale, rest;
 } nf_exp_parts;
 
-NF_INLINE nf_exp_parts v_exp_parts(vec x) {
+// Splits y = sign * x. The sign, 1 or -1, folds into the multiply-adds and costs nothing.
+NF_INLINE nf_exp_parts v_exp_parts(vec x, float sign) {
   vec rounder = v_splat(NF_ROUNDER + 126); // The low bits become the biased exponent of `scale`.
-  vec rounded = v_fma(x, v_splat(1.442695f), rounder), n = v_sub(rounded, rounder);
-  vec rest = v_fma(n, v_splat(-NF_LN2_LOW), v_fma(n, v_splat(-NF_LN2_HIGH), x));
+  vec rounded = v_fma(x, v_splat(sign * 1.442695f), rounder), n = v_sub(rounded, rounder);
+  vec rest = v_fma(n, v_splat(-NF_LN2_HIGH), sign > 0 ? x : v_neg(x));
+  rest = v_fma(n, v_splat(-NF_LN2_LOW), rest);
   return (nf_exp_parts){v_from_bits(i_shl(v_bits(rounded), 23)), rest};
 }
 
@@ -48,19 +50,20 @@ NF_INLINE vec v_twice_exp_near_zero(vec r) {
 
 // Never subnormal: results below 2^-125.5 are 0.
 NF_INLINE vec v_exp(vec x) {
-  nf_exp_parts e = v_exp_parts(v_clamp(x, -87.5f, 89.5f));
+  nf_exp_parts e = v_exp_parts(v_clamp(x, -87.5f, 89.5f), 1);
   return v_mul(v_twice_exp_near_zero(e.rest), e.scale);
 }
 
+// Subnormal, and so slow on some processors, only from x = -87.3 to -89.1.
 NF_INLINE vec v_sigmoid(vec x) {
   vec one = v_splat(1.0f);
-  nf_exp_parts e = v_exp_parts(v_neg(v_clamp(x, -89.5f, 87.5f)));
+  nf_exp_parts e = v_exp_parts(v_clamp(x, -89.5f, 87.5f), -1);
   return v_div(one, v_fma(v_twice_exp_near_zero(e.rest), e.scale, one));
 }
 
 // (e^x - 1) / 2 for -87 <= x <= 89.
 NF_INLINE vec v_half_expm1(vec x) {
-  nf_exp_parts e = v_exp_parts(x);
+  nf_exp_parts e = v_exp_parts(x, 1);
   // (e^r - 1) / r for |r| <= ln(2) / 2: relative error 1.4e-8.
   vec p = v_horner(v_splat(0.0013870675f), e.rest, 0.008366265f);
   p = v_horner(p, e.rest, 0.041667435f);

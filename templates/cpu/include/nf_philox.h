@@ -27,8 +27,8 @@ typedef struct {
 NF_INLINE nf_philox_state nf_philox_round(nf_philox_state s, const qvec key[2]) {
   qvec first = q_product(s.a, q_splat(NF_PHILOX_MULTIPLIER_0));
   qvec second = q_product(s.c, q_splat(NF_PHILOX_MULTIPLIER_1));
-  return (nf_philox_state){q_xor(q_high(second), q_xor(s.b, key[0])), second,
-                           q_xor(q_high(first), q_xor(s.d, key[1])), first};
+  return (nf_philox_state){q_xor(q_high(second), s.b, key[0]), second,
+                           q_xor(q_high(first), s.d, key[1]), first};
 }
 
 // Writes at least `blocks` blocks, all with the first one's high word. With three of the four

@@ -108,6 +108,8 @@ NF_INLINE hvec v_to_f16(vec a) {
   return (hvec)(code | (nf_bits(a) >> 16 & 0x8000));
 }
 
+NF_INLINE vec v_round_f16(vec a) { return v_from_f16(v_to_f16(a)); }
+
 // ---- Memory. A part is the first n lanes, 0 < n < LANES, so with one lane there is none. A
 // streaming store needs a 16-byte aligned address, and a fence before another thread reads it.
 
@@ -120,6 +122,8 @@ NF_INLINE void v_store_f32_part(float *p, vec a, int n) {
 }
 
 NF_INLINE vec v_load_f16(const uint16_t *p) { return v_from_f16(*p); }
+NF_INLINE void v_store_f16(uint16_t *p, vec a) { *p = v_to_f16(a); }
+NF_INLINE void v_stream_f16(uint16_t *p, vec a) { *p = v_to_f16(a); }
 NF_INLINE vec v_load_bf16(const uint16_t *p) { return v_from_bf16(*p); }
 NF_INLINE vec v_load_u16(const uint16_t *p) { return v_from_u16(*p); }
 NF_INLINE hvec h_load_part(const uint16_t *p, int n) { return n > 0 ? *p : 0; }
@@ -159,7 +163,7 @@ NF_INLINE void nf_add_doubles(double *to, const double *from, int64_t count) {
 
 NF_INLINE qvec q_splat(uint32_t word) { return word; }
 NF_INLINE qvec q_add(qvec a, qvec b) { return a + b; }
-NF_INLINE qvec q_xor(qvec a, qvec b) { return a ^ b; }
+NF_INLINE qvec q_xor(qvec a, qvec b, qvec c) { return a ^ b ^ c; }
 NF_INLINE qvec q_product(qvec a, qvec b) { return (a & 0xffffffff) * (b & 0xffffffff); }
 NF_INLINE qvec q_high(qvec a) { return a >> 32; }
 

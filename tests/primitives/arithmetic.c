@@ -1,0 +1,94 @@
+// Arithmetic, masks and reductions, lane by lane against plain C.
+#include NF_ISA_HEADER
+
+#include "support.h"
+
+TestSuite(arithmetic, .init = require_instruction_set);
+
+// Calls `check` on every pair of special values, in a lane that moves along.
+static void for_special_pairs(void (*check)(float a, float b, vec va, vec vb, int at)) {
+  for (int i = 0; i < SPECIAL_COUNT; i++)
+    for (int j = 0; j < SPECIAL_COUNT; j++) {
+      int at = (i + j) % LANES;
+      check(special(i), special(j), in_lane(at, special(i), 5), in_lane(at, special(j), 7), at);
+    }
+}
+
+#define CHECK_LANE(actual, expected)                                                               \
+  CHECK(same(lane(actual, at), expected), "%s at %a, %a", #actual, a, b)
+
+static void check_operations(float a, float b, vec va, vec vb, int at) {
+  CHECK_LANE(v_add(va, vb), a + b);
+  CHECK_LANE(v_sub(va, vb), a - b);
+  CHECK_LANE(v_mul(va, vb), a * b);
+  CHECK_LANE(v_div(va, vb), a / b);
+  CHECK_LANE(v_neg(va), nf_from_bits(nf_bits(a) ^ NF_SIGN_BIT));
+  CHECK_LANE(v_abs(va), fabsf(a));
+  CHECK_LANE(v_sqrt(va), sqrtf(a));
+  CHECK_LANE(v_floor(va), floorf(a));
+  CHECK_LANE(v_copysign(va, vb), copysignf(a, b));
+  CHECK_LANE(v_splat(a), a);
+}
+
+Test(arithmetic, operations_follow_ieee) { for_special_pairs(check_operations); }
+
+static void check_extremes(float a, float b, vec va, vec vb, int at) {
+  bool nan = isnan(a) || isnan(b);
+  float least = nan ? NAN : b < a ? b : a, most = nan ? NAN : b > a ? b : a;
+  float peak = nan ? NAN : fmaxf(fabsf(a), fabsf(b));
+  CHECK_LANE(v_min(va, vb), least);
+  CHECK_LANE(v_max(va, vb), most);
+  CHECK_LANE(v_peak(v_abs(va), vb), peak);
+  CHECK(same(v_peak_of(in_lane(at, a, -0.0f)), fabsf(a)), "v_peak_of %a in lane %d", a, at);
+  if (isnan(b)) return;
+  CHECK_LANE(v_at_most(va, vb), least);
+  CHECK_LANE(v_at_least(va, vb), most);
+}
+
+Test(arithmetic, extremes_keep_nan) { for_special_pairs(check_extremes); }
+
+static vec truth(mask m) { return v_where(m, v_splat(1), v_splat(0)); }
+
+static void check_masks(float a, float b, vec va, vec vb, int at) {
+  CHECK_LANE(truth(v_lt(va, vb)), a < b);
+  CHECK_LANE(truth(v_le(va, vb)), a <= b);
+  CHECK_LANE(truth(v_eq(va, vb)), a == b);
+  CHECK_LANE(truth(v_ne(va, vb)), a != b);
+  CHECK_LANE(truth(v_not(v_lt(va, vb))), !(a < b));
+  CHECK_LANE(truth(v_and(v_le(va, vb), v_ne(va, vb))), a < b);
+  CHECK_LANE(truth(v_or(v_lt(va, vb), v_eq(va, vb))), a <= b);
+  CHECK_LANE(v_where(v_lt(va, vb), va, vb), a < b ? a : b);
+  CHECK_LANE(v_where_else_zero(v_lt(va, vb), va), a < b ? a : 0.0f);
+  CHECK_LANE(v_zero_where(v_ne(va, vb), vb), a != b ? 0.0f : b);
+  CHECK(v_any(v_eq(va, vb)) == (a == b), "v_any in lane %d", at);
+}
+
+Test(arithmetic, masks_select_whole_values) { for_special_pairs(check_masks); }
+
+Test(arithmetic, multiply_adds_have_the_right_signs) {
+  for (int at = 0; at < LANES; at++) {
+    vec a = in_lane(at, 3, 0), b = in_lane(at, 5, 0), c = in_lane(at, 7, 0);
+    cr_assert_eq(lane(v_fma(a, b, c), at), 22);
+    cr_assert_eq(lane(v_fms(a, b, c), at), 8);
+    cr_assert_eq(lane(v_fnma(a, b, c), at), -8);
+  }
+}
+
+Test(arithmetic, first_zeroes_the_other_lanes) {
+  for (int n = 0; n <= LANES; n++)
+    for (int at = 0; at < LANES; at++)
+      CHECK(same(lane(v_first(v_splat(-NAN), n), at), at < n ? NAN : 0.0f), "lane %d of %d", at, n);
+}
+
+Test(arithmetic, wide_sums_keep_what_f32_would_drop) {
+  wide sum = w_add(w_zero(), v_splat(0x1p40f));
+  for (int at = 0; at < LANES; at++) sum = w_add(sum, in_lane(at, (float)(1 << at % 20), 0));
+  double expected = 0x1p40 * LANES;
+  for (int at = 0; at < LANES; at++) expected += 1 << at % 20;
+  cr_assert_eq(w_total(sum), expected);
+}
+
+Test(arithmetic, square_root_of_a_double) {
+  cr_assert_eq(nf_sqrt(0x1p600), 0x1p300);
+  cr_assert(isnan(nf_sqrt(-1)));
+}

@@ -1,0 +1,133 @@
+// Loads and stores touch their own elements and no others, at any element-aligned address.
+#define _DEFAULT_SOURCE // MAP_ANONYMOUS
+#include NF_ISA_HEADER
+
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "formats.h"
+
+enum { FILLER = 0x5a };
+
+// One page between two that fault. Sanitizers cannot see masked moves, but the processor can.
+static char *page;
+static int64_t page_size;
+
+static void set_up(void) {
+  require_instruction_set();
+  page_size = sysconf(_SC_PAGESIZE);
+  char *pages = mmap(NULL, 3 * page_size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  cr_assert_neq(pages, MAP_FAILED);
+  page = pages + page_size;
+  cr_assert_eq(mprotect(page, page_size, PROT_READ | PROT_WRITE), 0);
+}
+
+TestSuite(memory, .init = set_up);
+
+// Room for `bytes` at a distance from the page's start or, for a negative one, from its end.
+static void *place(int64_t bytes, int64_t distance, int64_t size) {
+  memset(page, FILLER, page_size);
+  return distance < 0 ? page + page_size - bytes + (distance + 1) * size : page + distance * size;
+}
+
+static bool only_wrote(const void *p, int64_t bytes) {
+  int64_t start = (const char *)p - page;
+  for (int64_t i = 0; i < page_size; i++)
+    if (page[i] != FILLER && (i < start || i >= start + bytes)) return false;
+  return true;
+}
+
+// Distinct in each lane, and exact in every format.
+static float sample(int i) { return (float)(i % 2 ? -1 - i / 2 % 16 : 1 + i / 2 % 16); }
+
+static vec samples(void) {
+  float lanes[LANES];
+  for (int i = 0; i < LANES; i++) lanes[i] = sample(i);
+  return v_load_f32(lanes);
+}
+
+static void check_load(const format *f, int n, int distance) {
+  int count = n == ONE ? 1 : n;
+  void *p = place(count * f->size, distance, f->size);
+  for (int i = 0; i < count; i++) set_code(f, p, i, 0x3f812311 + 0x0103 * i);
+  vec a = f->load(p, n);
+  for (int i = 0; i < (n == ONE ? LANES : n); i++)
+    CHECK(same(lane(a, i), value_at(f, p, i % count)), "%s, lane %d of %d", f->name, i, n);
+}
+
+static void check_store(const format *f, int n, int distance) {
+  int count = n == ONE ? 1 : n == STREAMED ? LANES : n;
+  int64_t bytes = count * f->size;
+  void *p =
+      n == STREAMED ? place((bytes + 15) / 16 * 16, distance, 16) : place(bytes, distance, f->size);
+  f->store(p, samples(), n);
+  for (int i = 0; i < count; i++)
+    CHECK(value_at(f, p, i) == sample(i), "%s, element %d of %d", f->name, i, n);
+  CHECK(only_wrote(p, bytes), "%s, a store of %d", f->name, n);
+}
+
+Test(memory, loads) {
+  for (const format *f = formats; f < formats + FORMAT_COUNT; f++)
+    for (int distance = -4; distance < 4; distance++) {
+      check_load(f, ONE, distance);
+      for (int n = 1; n <= LANES; n++) check_load(f, n, distance);
+    }
+}
+
+Test(memory, stores) {
+  for (const format *f = formats; f < formats + FORMAT_COUNT; f++)
+    for (int distance = -4; f->store && distance < 4; distance++) {
+      check_store(f, ONE, distance);
+      check_store(f, STREAMED, distance);
+      for (int n = 1; n <= LANES; n++) check_store(f, n, distance);
+    }
+}
+
+static void store_rounded(void *p, vec a, int n) {
+  if (n == LANES) v_store_rounded_bf16(p, a);
+  if (n == STREAMED) v_stream_rounded_bf16(p, a), nf_stream_fence();
+}
+
+Test(memory, stores_of_rounded_bf16) {
+  format rounded = formats[BF16];
+  rounded.store = store_rounded;
+  for (int distance = -4; distance < 4; distance++) {
+    check_store(&rounded, LANES, distance);
+    check_store(&rounded, STREAMED, distance);
+  }
+}
+
+static void check_cells(int n, int distance) {
+  const int64_t size = sizeof(double);
+  double *cells = place(n * size, distance, size);
+  for (int i = 0; i < n; i++) cells[i] = 0.1 * i;
+  n < LANES ? v_add_into_part(cells, samples(), n) : v_add_into(cells, samples());
+  vec rounded = n < LANES ? v_load_f64_part(cells, n) : v_load_f64(cells);
+  for (int i = 0; i < n; i++) {
+    CHECK(cells[i] == 0.1 * i + sample(i), "cell %d of %d", i, n);
+    CHECK(lane(rounded, i) == (float)cells[i], "lane %d of %d", i, n);
+  }
+  CHECK(only_wrote(cells, n * size), "adding into %d cells", n);
+}
+
+Test(memory, cells_of_f64) {
+  for (int distance = -4; distance < 4; distance++)
+    for (int n = 1; n <= LANES; n++) check_cells(n, distance);
+}
+
+Test(memory, arrays_of_f64) {
+  const int64_t size = sizeof(double);
+  for (int count = 0; count < 40; count++) {
+    double *to = place(count * size, -1, size), from[41];
+    for (int i = 0; i < count; i++) to[i] = 0.1 * i, from[i + 1] = 1000 - i;
+    nf_add_doubles(to, from + 1, count);
+    for (int i = 0; i < count; i++) CHECK(to[i] == 0.1 * i + (1000 - i), "%d of %d", i, count);
+    CHECK(only_wrote(to, count * size), "adding %d doubles", count);
+  }
+}
+
+Test(memory, prefetch_never_faults) {
+  nf_prefetch(NULL);
+  nf_prefetch(page + page_size);
+}
