@@ -180,8 +180,7 @@ NF_COLD void nf_far_sines(float *y, const float *x, int quarter_turns) {
       y[i] = (float)(quarter_turns ? nf_libm_cos(x[i]) : nf_libm_sin(x[i]));
 }
 
-// sin(x + quarter_turns * pi / 2), for 0 or 1 turns. The error is absolute, 2e-7, except near x =
-// 0.
+// sin(x + quarter_turns * pi / 2), for 0 or 1 turns. Away from x = 0 the error is absolute: 2e-7.
 NF_INLINE vec v_sine(vec x, int quarter_turns) {
   vec rounder = v_splat(NF_ROUNDER + (float)quarter_turns);
   vec rounded = v_fma(x, v_splat(0.63661975f), rounder), n = v_sub(rounded, rounder);
