@@ -60,13 +60,15 @@ const char *nf_failure(const nf_arena *arena) { return arena->failure; }
 bool nf_out_of_memory(const nf_arena *arena) { return arena->out_of_memory; }
 
 void nf_fail(nf_arena *arena, const char *format, ...) {
-  arena->failure[0] = '\0';
-  if (arena->locate) arena->locate(arena->locate_data, arena->failure, sizeof arena->failure / 2);
-  size_t used = strlen(arena->failure);
+  char cause[sizeof arena->failure];
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(arena->failure + used, sizeof arena->failure - used, format, arguments);
+  vsnprintf(cause, sizeof cause, format, arguments);
   va_end(arguments);
+  if (arena->locate)
+    arena->locate(arena->locate_data, cause, arena->failure, sizeof arena->failure);
+  else
+    memcpy(arena->failure, cause, strlen(cause) + 1);
   unwind(arena); // before the jump, while resources on the stack are alive
   longjmp(arena->escape, 1);
 }

@@ -23,8 +23,8 @@ __attribute__((format(printf, 2, 3))) _Noreturn void nf_fail(nf_arena *arena, co
                                                              ...);
 _Noreturn void nf_fail_memory(nf_arena *arena);
 
-// While a locator is set, it writes the place ("file:line: ") that starts each failure's message.
-typedef void nf_locator(void *data, char *place, size_t size);
+// While a locator is set, it words each failure: it writes `message` from the cause and its place.
+typedef void nf_locator(void *data, const char *cause, char *message, size_t size);
 void nf_set_locator(nf_arena *arena, nf_locator *locate, void *data);
 
 // Has release(resource) called when the protected call ends, whichever way, latest first.

@@ -85,7 +85,9 @@ static nf_node *constant_quotient(nf_graph *graph, nf_node *dividend, double div
 static nf_node *simple_round(nf_graph *graph, nf_node *value, nf_dtype dtype) {
   if (value->op == NF_CONSTANT) return nf_constant(graph, nf_dtype_round(dtype, value->constant));
   bool stored = value->op == NF_LOAD || value->op == NF_ROUND;
-  return dtype == NF_F32 || (stored && value->dtype == dtype) ? value : NULL;
+  // Every value is an f32 already, except a product, which may be fused into a sum that uses it.
+  if (dtype == NF_F32) return value->op == NF_MUL ? NULL : value;
+  return stored && value->dtype == dtype ? value : NULL;
 }
 
 // A simpler node with the same value, or null.
@@ -174,6 +176,28 @@ nf_node *nf_load(nf_graph *graph, const nf_slot *slots, int slot) {
 nf_node *nf_named(nf_node *node, const char *name) {
   if (!node->name) node->name = name;
   return node;
+}
+
+nf_node *nf_statistic_of(nf_graph *graph, const nf_node *norm, nf_statistic statistic) {
+  static const char *const names[] = {"mean", "rstd", "unit", "scaled_mean", "scaled_rstd"};
+  nf_node pattern = *norm;
+  pattern.op = NF_STATISTIC_OF;
+  pattern.axes &= ~norm->over;
+  pattern.statistic = statistic;
+  pattern.name = names[statistic];
+  return nf_make(graph, pattern);
+}
+
+// ---- Walking
+
+nf_node *nf_rewrite(nf_rewriter *rewriter, const nf_node *node) {
+  if (rewriter->done[node->id]) return rewriter->done[node->id];
+  nf_node copy = *node;
+  for (int i = 0; i < nf_ops[node->op].arity; i++)
+    copy.args[i] = nf_rewrite(rewriter, node->args[i]);
+  nf_node *result = rewriter->change(rewriter, node, &copy);
+  if (!result) result = nf_make(rewriter->graph, copy);
+  return rewriter->done[node->id] = nf_named(result, node->name);
 }
 
 void nf_mark(const nf_node *node, bool *live) {

@@ -62,9 +62,16 @@ typedef enum {
 
 typedef enum { NF_BY_ONE, NF_BY_COUNT, NF_BY_COUNT_LESS_ONE } nf_divisor;
 
-// A value is normalized as (value * unit - centre) * gain. `unit` is a power of two, and is 1
-// unless mean or rstd are too large or small to compute with; then centre is mean and gain is rstd.
-typedef enum { NF_MEAN, NF_RSTD, NF_UNIT, NF_CENTRE, NF_GAIN, NF_STATISTIC_COUNT } nf_statistic;
+// A value is normalized as (value * unit - scaled_mean) * scaled_rstd. `unit` is a power of two: 1,
+// unless mean or rstd are too large or too small to compute with.
+typedef enum {
+  NF_MEAN,
+  NF_RSTD,
+  NF_UNIT,
+  NF_SCALED_MEAN,
+  NF_SCALED_RSTD,
+  NF_STATISTIC_COUNT
+} nf_statistic;
 
 typedef struct nf_node nf_node;
 struct nf_node {
@@ -114,6 +121,20 @@ nf_node *nf_as_number(nf_graph *graph, nf_node *node);
 
 // Gives a node a name unless it has one, and returns it.
 nf_node *nf_named(nf_node *node, const char *name);
+
+// A statistic of the normalization `norm`.
+nf_node *nf_statistic_of(nf_graph *graph, const nf_node *norm, nf_statistic statistic);
+
+// Copies nodes into `graph`, each once, with changes. `change` gets an original and `copy`, the
+// same with its arguments rewritten; it returns what stands for it, or null to make `copy`.
+typedef struct nf_rewriter nf_rewriter;
+struct nf_rewriter {
+  nf_graph *graph;
+  nf_node *(*change)(nf_rewriter *rewriter, const nf_node *original, nf_node *copy);
+  const void *data;
+  nf_node **done; // by the original's id, zeroed; an entry set beforehand cuts the graph there
+};
+nf_node *nf_rewrite(nf_rewriter *rewriter, const nf_node *node);
 
 // Sets live[id] for `node` and all that it depends on.
 void nf_mark(const nf_node *node, bool *live);

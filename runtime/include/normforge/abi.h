@@ -92,7 +92,7 @@ typedef struct {
   int32_t fixed;      // chunks leave partial results, so the shape alone decides the other cuts
   int32_t max_chunks; // with `fixed`: the most pieces that those cuts make
   int64_t min_chunk;  // with `fixed`: the fewest elements that a piece should hold
-  int32_t min_lines;  // with `fixed`: the fewest rows that a piece should hold
+  int32_t min_lines;  // with `fixed`: n pieces need n * n times this many rows
   int32_t tile;       // positions that a pass covers before the next pass starts
   int32_t flat;       // loops run across group boundaries, so groups must be adjacent
   int32_t rows_alike; // nothing tells a sample from a position
@@ -119,13 +119,27 @@ typedef struct {
   int64_t stride[NF_MAX_SLOTS][NF_AXIS_COUNT]; // in elements
 } nf_geometry;
 
+// The product of `counts` over some axes.
+static inline int64_t nf_product(const int64_t counts[NF_AXIS_COUNT], nf_axes axes) {
+  int64_t product = 1;
+  for (int axis = 0; axis < NF_AXIS_COUNT; axis++)
+    if (axes >> axis & 1) product *= counts[axis];
+  return product;
+}
+
 // A chunk along positions in channels_first starts on a multiple of this.
 enum { NF_POSITION_QUANTUM = 32 };
 
+// Items [first, last) of `total`. Unless the phase is `finishing`, the items are the chunks.
 typedef struct {
-  // Does items [first, last) of `total`. For a phase that is not `finishing`, items are chunks.
-  void (*run)(const nf_geometry *geometry, const nf_arg *args, char *shared, char *scratch,
-              int64_t first, int64_t last, int64_t total);
+  const nf_geometry *geometry;
+  const nf_arg *args;
+  char *shared, *scratch; // the workspace's shared part, and this task's own
+  int64_t first, last, total;
+} nf_work;
+
+typedef struct {
+  void (*run)(const nf_work *work);
   int32_t finishing; // adds up partial gradients: any `total` will do
   int32_t chained;   // needs from earlier phases only the chunks at the same `single` indices
 } nf_phase;

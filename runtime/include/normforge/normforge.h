@@ -50,7 +50,8 @@ void nf_kernel_defaults(const nf_kernel *kernel, nf_arg *args);
 
 // ---- Plans
 
-// In elements. Those of axes that a tensor lacks are ignored; its innermost one must be 1.
+// In elements. Those of axes that a tensor lacks are ignored. The layout's innermost axis (channel
+// in channels_last, position in channels_first) must have stride 1.
 typedef struct {
   int64_t sample, position, channel;
   int64_t group; // 0: each group follows the one before

@@ -1,0 +1,66 @@
+cmake_minimum_required(VERSION 3.18)
+project(normforge LANGUAGES C)
+
+option(NF_WERROR "Treat warnings as errors" OFF)
+option(NF_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes
+                    -Wno-missing-field-initializers -ffp-contract=off)
+if(NF_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(NF_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+include_directories("${PROJECT_SOURCE_DIR}")
+
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS C)
+find_package(PkgConfig REQUIRED)
+pkg_search_module(LUA REQUIRED IMPORTED_TARGET lua5.4 lua-5.4 lua54 lua>=5.4)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+
+# A library of the C files in one folder.
+function(nf_add_library name folder)
+  file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.c")
+  add_library(${name} STATIC ${sources} ${ARGN})
+  target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}/runtime/include")
+endfunction()
+
+file(GLOB_RECURSE embedded CONFIGURE_DEPENDS generator/lua/*.lua templates/*.in templates/*.h)
+list(APPEND embedded "${PROJECT_SOURCE_DIR}/runtime/include/normforge/abi.h")
+add_custom_command(
+  OUTPUT embedded.c
+  COMMAND "${CMAKE_COMMAND}" -DOUTPUT=embedded.c "-DFILES=${embedded}" -P "${PROJECT_SOURCE_DIR}/cmake/embed.cmake"
+  DEPENDS ${embedded} cmake/embed.cmake
+  COMMENT "Embedding the Lua modules, templates and headers"
+  VERBATIM)
+
+nf_add_library(normforge_generator generator embedded.c)
+target_link_libraries(normforge_generator PRIVATE PkgConfig::LUA m ${CMAKE_DL_LIBS})
+
+nf_add_library(normforge_core runtime/core)
+target_link_libraries(normforge_core PRIVATE ${CMAKE_DL_LIBS})
+
+nf_add_library(normforge_jit runtime/jit)
+target_link_libraries(normforge_jit PUBLIC normforge_core normforge_generator
+                      PRIVATE PkgConfig::XXHASH Threads::Threads m)
+
+nf_add_library(normforge_openmp runtime/openmp)
+target_link_libraries(normforge_openmp PUBLIC OpenMP::OpenMP_C PRIVATE Threads::Threads)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(normforge ${cli_sources})
+target_link_libraries(normforge PRIVATE normforge_jit normforge_openmp m)

@@ -1,0 +1,55 @@
+// What the commands share: their options, and the walk over a spec's targets, kernels and shapes.
+#ifndef NF_CLI_CLI_H
+#define NF_CLI_CLI_H
+
+#include "runtime/jit/trial.h"
+
+// Exit statuses
+enum { SUCCEEDED, FAILED, MISUSED };
+
+enum { MAX_REPEATS = 32 };
+
+typedef struct {
+  const char *operand; // the spec, or what `cache` is to do
+  const char *folder, *schedule;
+  const char *kernels[MAX_REPEATS], *targets[MAX_REPEATS];
+  nf_shape shapes[MAX_REPEATS];
+  int kernel_count, target_count, shape_count;
+  int threads;
+  double seconds;
+  bool json;
+} options;
+
+int command_gen(const options *given);
+int command_explain(const options *given);
+int command_check(const options *given);
+int command_bench(const options *given);
+int command_cache(const options *given);
+int command_doctor(const options *given);
+
+// Prints an error; returns FAILED.
+__attribute__((format(printf, 1, 2))) int fail(const char *format, ...);
+
+typedef struct {
+  const options *given;
+  nf_spec *spec;
+  nf_kernel *kernel;
+  const nf_definition *definition;
+  const char *target;
+  void *data;
+} selection;
+
+// Calls `visit` for each chosen kernel on each chosen target, even after one has failed.
+int for_each_kernel(const options *given, int (*visit)(const selection *chosen), void *data);
+
+// Calls `visit` with a trial of each shape: the command line's, the spec's, or one made up.
+int for_each_trial(const selection *chosen, double drift,
+                   int (*visit)(const selection *chosen, nf_trial *trial, const char *shape));
+
+// Calls `visit` with the program of each direction, at the width of the spec or of --shape.
+typedef void program_visitor(const selection *chosen, const nf_computation *meaning, const nf_program *program);
+int for_each_program(const selection *chosen, nf_arena *arena, program_visitor *visit);
+
+const char *direction_name(nf_direction direction);
+
+#endif

@@ -1,0 +1,139 @@
+// The command line: reads the options and hands them to a command.
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <omp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli.h"
+
+enum { MAX_THREADS = 4096 };
+
+typedef struct {
+  const char *name, *operand, *summary;
+  const char *letters; // of the options that it takes
+  int (*run)(const options *given);
+} command;
+
+static const command commands[] = {
+    {"gen", "SPEC", "write the source into the folder given by -o", "okstS", command_gen},
+    {"explain", "SPEC", "show the graph, passes, schedule and bytes moved per element", "kstSn", command_explain},
+    {"check", "SPEC", "run against the f64 evaluator, gradients too", "kstSn", command_check},
+    {"bench", "SPEC", "time beside a plain copy of the same bytes", "kstSnjT", command_bench},
+    {"cache", "info|prune|clear", "look after the cache of compiled kernels", "", command_cache},
+    {"doctor", "", "show what was found on this machine, and how to get the rest", "", command_doctor},
+};
+enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
+
+static const struct {
+  struct option option;
+  const char *usage, *summary;
+} known[] = {
+    {{"output", required_argument, NULL, 'o'}, "-o, --output DIR", "where to write"},
+    {{"kernel", required_argument, NULL, 'k'}, "--kernel NAME", "only this kernel (repeatable)"},
+    {{"shape", required_argument, NULL, 's'}, "--shape 8192x4096", "in place of the spec's shapes (repeatable)"},
+    {{"target", required_argument, NULL, 't'}, "--target NAME", "native (the default), avx2 or scalar (repeatable)"},
+    {{"schedule", required_argument, NULL, 'S'}, "--schedule TEXT", "changes to the default, such as tile=4,stream=never"},
+    {{"threads", required_argument, NULL, 'n'}, "--threads N", "default: all that this process may use"},
+    {{"seconds", required_argument, NULL, 'T'}, "--seconds S", "time spent on each measurement (default 0.2)"},
+    {{"json", no_argument, NULL, 'j'}, "--json", "print a list of objects in place of the table"},
+    {{"help", no_argument, NULL, 'h'}, "-h, --help", "show this"},
+    {{"version", no_argument, NULL, 'V'}, "--version", "show the version"},
+};
+enum { OPTION_COUNT = sizeof known / sizeof *known };
+
+static bool takes(const command *chosen, int letter) {
+  return !chosen || letter == 'h' || letter == 'V' || strchr(chosen->letters, letter);
+}
+
+static int print_help(FILE *to, const command *chosen) {
+  if (chosen) {
+    fprintf(to, "usage: normforge %s %s%s[options]\n\n%c%s.\n", chosen->name, chosen->operand,
+            *chosen->operand ? " " : "", toupper(*chosen->summary), chosen->summary + 1);
+  } else {
+    fputs("usage: normforge COMMAND [options]\n\n"
+          "Generates fused normalization kernels from a Lua spec.\n\ncommands:\n", to);
+    for (const command *each = commands; each < commands + COMMAND_COUNT; each++)
+      fprintf(to, "  %-7s %-17s %s\n", each->name, each->operand, each->summary);
+  }
+  fputs("\noptions:\n", to);
+  for (int i = 0; i < OPTION_COUNT; i++)
+    if (takes(chosen, known[i].option.val)) fprintf(to, "  %-25s %s\n", known[i].usage, known[i].summary);
+  return to == stdout ? SUCCEEDED : MISUSED;
+}
+
+static bool read_number(const char **text, int64_t *number) {
+  char *end;
+  errno = 0;
+  bool digit = isdigit((unsigned char)**text);
+  *number = strtoll(*text, &end, 10);
+  *text = end;
+  return digit && errno == 0;
+}
+
+static bool read_shape(const char *text, nf_shape *shape) {
+  while (shape->rank < NF_MAX_RANK && read_number(&text, &shape->extent[shape->rank++])) {
+    if (!*text) return true;
+    if (!strchr("xX,", *text++)) break;
+  }
+  return false;
+}
+
+// Null, or what is wrong with the value.
+static const char *read_option(options *given, int letter, const char *value) {
+  int *repeats = letter == 'k' ? &given->kernel_count : letter == 't' ? &given->target_count : &given->shape_count;
+  if (strchr("kts", letter) && *repeats == MAX_REPEATS) return "is given too many times";
+  int64_t number;
+  char *end;
+  switch (letter) {
+  case 'o': given->folder = value; return *value ? NULL : "needs a folder";
+  case 'S': given->schedule = value; return NULL;
+  case 'j': given->json = true; return NULL;
+  case 'k': given->kernels[(*repeats)++] = value; return NULL;
+  case 't': given->targets[(*repeats)++] = value; return NULL;
+  case 's': return read_shape(value, &given->shapes[(*repeats)++]) ? NULL : "needs 1 to 8 whole numbers, as in 8192x4096";
+  case 'T':
+    given->seconds = strtod(value, &end);
+    return !*end && given->seconds > 0 && given->seconds <= 3600 ? NULL : "needs a number above 0, up to 3600";
+  default:
+    if (!read_number(&value, &number) || *value || number < 1 || number > MAX_THREADS) return "needs a whole number from 1 to 4096";
+    given->threads = (int)number;
+    return NULL;
+  }
+}
+
+#define MISUSE(...) (fail(__VA_ARGS__), MISUSED)
+
+static int run(const command *chosen, int count, char **words) {
+  struct option table[OPTION_COUNT + 1] = {0};
+  for (int i = 0; i < OPTION_COUNT; i++) table[i] = known[i].option;
+  options given = {.threads = nf_available_threads(), .seconds = 0.2};
+  for (int letter; (letter = getopt_long(count, words, ":o:h", table, NULL)) != -1;) {
+    if (letter == 'h') return print_help(stdout, chosen);
+    if (letter == 'V') return puts("normforge " NF_VERSION), SUCCEEDED;
+    if (letter == ':') return MISUSE("%s needs a value", words[optind - 1]);
+    if (letter == '?') return MISUSE("unknown option %s; see normforge --help", words[optind - 1]);
+    const struct option *option = table;
+    while (option->val != letter) option++;
+    if (!takes(chosen, letter)) return MISUSE("%s does not take --%s", chosen->name, option->name);
+    const char *fault = read_option(&given, letter, optarg);
+    if (fault) return MISUSE("--%s %s, not '%s'", option->name, fault, optarg);
+  }
+  if (!chosen && optind < count) return MISUSE("unknown command '%s'; see normforge --help", words[optind]);
+  if (!chosen || count - optind != (*chosen->operand != '\0')) return print_help(stderr, chosen);
+  given.operand = words[optind];
+  if (!given.target_count) given.targets[given.target_count++] = "native";
+  omp_set_num_threads(given.threads);
+  return chosen->run(&given);
+}
+
+int main(int count, char **words) {
+  const command *chosen = NULL;
+  for (const command *each = commands; count > 1 && each < commands + COMMAND_COUNT; each++)
+    if (strcmp(words[1], each->name) == 0) chosen = each;
+  int result = chosen ? run(chosen, count - 1, words + 1) : run(NULL, count, words);
+  if (fflush(stdout) != 0 || ferror(stdout)) return fail("cannot write the output: %s", strerror(errno));
+  return result;
+}

@@ -1,0 +1,63 @@
+#include "computation.h"
+
+#include <string.h>
+
+#include "gradient.h"
+
+int nf_slot_named(const nf_computation *computation, const char *name) {
+  for (int slot = 0; slot < computation->kernel->signature.slot_count; slot++)
+    if (strcmp(computation->slots[slot].name, name) == 0) return slot;
+  return -1;
+}
+
+static nf_node *specialise_node(nf_rewriter *rewriter, const nf_node *original, nf_node *copy) {
+  const nf_computation *computation = rewriter->data;
+  if (original->op == NF_LOAD && nf_is_absent(computation, original->slot))
+    return nf_constant(rewriter->graph, computation->slots[original->slot].value);
+  copy->axes &= computation->full;
+  copy->over &= computation->full;
+  return NULL;
+}
+
+static void store_statistic(nf_computation *computation, const nf_node *norm, const char *name,
+                            nf_statistic statistic) {
+  int slot = nf_slot_named(computation, name);
+  if (slot < 0) return;
+  nf_node *value = nf_statistic_of(computation->graph, norm, statistic);
+  computation->stores[computation->store_count++] = (nf_store){slot, value, false};
+}
+
+nf_computation *nf_specialise(nf_arena *arena, const nf_definition *kernel, nf_variant variant) {
+  nf_computation *computation = NF_NEW(arena, nf_computation, 1);
+  computation->kernel = kernel;
+  computation->variant = variant;
+  computation->full = kernel->signature.groups > 1 ? NF_ALL_AXES : NF_ALL_AXES & ~NF_GROUPS;
+  computation->graph = nf_graph_new(arena, NF_MAX_DERIVED_VALUES);
+  for (int slot = 0; slot < kernel->signature.slot_count; slot++) {
+    computation->slots[slot] = kernel->signature.slots[slot];
+    computation->slots[slot].axes &= computation->full;
+    if (variant.accumulate >> slot & 1) computation->slots[slot].dtype = NF_F32;
+  }
+
+  nf_rewriter rewriter = {computation->graph, specialise_node, computation,
+                          NF_NEW(arena, nf_node *, kernel->graph->count)};
+  nf_store outputs[NF_MAX_SLOTS];
+  for (int i = 0; i < kernel->store_count; i++) {
+    outputs[i] = kernel->stores[i];
+    outputs[i].value = nf_rewrite(&rewriter, outputs[i].value);
+  }
+  if (variant.direction == NF_BACKWARD) {
+    nf_differentiate(computation, outputs, kernel->store_count);
+    return computation;
+  }
+
+  for (int i = 0; i < kernel->store_count; i++)
+    if (!nf_is_absent(computation, outputs[i].slot))
+      computation->stores[computation->store_count++] = outputs[i];
+  if (kernel->norm) {
+    const nf_node *norm = nf_rewrite(&rewriter, kernel->norm);
+    store_statistic(computation, norm, "mean", NF_MEAN);
+    store_statistic(computation, norm, "rstd", NF_RSTD);
+  }
+  return computation;
+}

@@ -1,0 +1,31 @@
+// The second stage: what one variant of a kernel computes, in one direction, as a graph of its own.
+#ifndef NF_GENERATOR_COMPUTATION_H
+#define NF_GENERATOR_COMPUTATION_H
+
+#include "spec.h"
+
+typedef struct {
+  const nf_definition *kernel;
+  nf_variant variant;
+  // The axes in play. Without groups there is no group axis, in the slots or in the graph, and a
+  // member is a channel.
+  nf_axes full;
+  nf_slot slots[NF_MAX_SLOTS];
+  nf_graph *graph;
+  nf_store stores[NF_MAX_SLOTS];
+  int store_count;
+} nf_computation;
+
+// Room for a spec's graph, its gradient and what lowering adds.
+enum { NF_MAX_DERIVED_VALUES = 32 * NF_MAX_VALUES };
+
+nf_computation *nf_specialise(nf_arena *arena, const nf_definition *kernel, nf_variant variant);
+
+// The slot of that name, or -1.
+int nf_slot_named(const nf_computation *computation, const char *name);
+
+static inline bool nf_is_absent(const nf_computation *computation, int slot) {
+  return computation->variant.absent >> slot & 1;
+}
+
+#endif

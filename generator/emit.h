@@ -1,0 +1,21 @@
+// The last stage: a program, through the templates, to text.
+#ifndef NF_GENERATOR_EMIT_H
+#define NF_GENERATOR_EMIT_H
+
+#include "program.h"
+#include "target.h"
+
+// C that defines one nf_module. It includes embedded headers by their names, in quotes.
+const char *nf_emit(const nf_program *program, const nf_target *target);
+
+// The name of that nf_module.
+const char *nf_module_symbol(const nf_computation *computation, const nf_target *target);
+
+// The graph of `meaning` and the passes of the program lowered from it, for people.
+const char *nf_explain(const nf_computation *meaning, const nf_program *program,
+                       const nf_target *target);
+
+// The source with its embedded headers written in. Adds their names to `headers`.
+const char *nf_expand_includes(nf_arena *arena, const char *source, nf_names *headers);
+
+#endif

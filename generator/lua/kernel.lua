@@ -1,0 +1,197 @@
+-- kernel "name" { settings, steps }: checks the settings, applies the steps to x, and keeps the
+-- tensors and scalars that they ask for.
+local check = require "check"
+local place = require "place"
+local step = require "step"
+local trace = require "trace"
+
+local kernel = {}
+
+local MAX_RANK, MAX_STEPS = 8, 100
+local RESERVED = { x = true, y = true, mean = true, rstd = true, seed = true, offset = true }
+
+local defined = {} -- the line of each kernel so far
+local open -- the one being traced
+
+function kernel.current(what)
+  if not open then check.fail("'%s' can only be used inside a step of a kernel", what) end
+  return open
+end
+
+-- Slots
+
+-- Takes the fields of trace.declare, and adds the slot's index.
+function kernel.declare(slot)
+  if open.named[slot.name] then
+    check.fail("two tensors or scalars are named '%s'; give one another with name = \"...\"", slot.name)
+  end
+  slot.index = trace.declare(slot)
+  slot.step = open.step
+  open.named[slot.name] = slot
+  open.slots[#open.slots + 1] = slot
+  return slot
+end
+
+-- The check for a name that the user gives to a tensor or a scalar.
+function kernel.free_name(name)
+  check.identifier(name, "name")
+  if RESERVED[name] or name:sub(1, 5) == "grad_" then
+    check.fail("'%s' is reserved, as are x, y, mean, rstd, seed, offset and grad_*", name)
+  end
+  return name
+end
+
+-- The value of an input tensor. One with a `neutral` value may be left out of a plan.
+function kernel.input(name, axes, dtype, neutral)
+  local is_parameter = axes & ~check.CHANNEL == 0
+  dtype = dtype or is_parameter and open.param_dtype or open.dtype
+  local slot = open.named[name]
+  local repeated = slot and slot.step == open.step and slot.role == "input"
+    and slot.axes == axes and slot.dtype == dtype and not slot.optional and not neutral
+  if not repeated then
+    slot = kernel.declare {
+      name = name, role = "input", dtype = dtype, axes = axes, optional = neutral ~= nil, value = neutral,
+    }
+  end
+  local value = trace.load(slot.index)
+  return is_parameter and open.round_params and trace.round(value, open.dtype) or value
+end
+
+function kernel.scalar(name, value, low, high)
+  local slot = kernel.declare { name = name, role = "scalar", dtype = "f32", value = value, low = low, high = high }
+  return trace.load(slot.index)
+end
+
+function kernel.output(name, axes, dtype, value)
+  trace.store(kernel.declare { name = name, role = "output", dtype = dtype, axes = axes, optional = true }.index, value)
+end
+
+local function declare_gradients()
+  for index = 1, #open.slots do
+    local slot = open.slots[index]
+    if slot.role == "input" or slot.role == "output" then
+      kernel.declare {
+        name = "grad_" .. slot.name, role = slot.role .. " gradient", primal = slot.index,
+        dtype = slot.dtype:sub(1, 2) == "f8" and "f32" or slot.dtype, axes = slot.axes, optional = true,
+      }
+    end
+  end
+end
+
+-- Settings
+
+local function check_shapes(shapes, what)
+  if type(check.list(shapes, what)[1]) == "number" then shapes = { shapes } end
+  local copies = {}
+  for index, shape in ipairs(shapes) do
+    if #check.list(shape, "shape") < 1 or #shape > MAX_RANK then
+      check.fail("each of the '%s' must have 1 to %d dimensions", what, MAX_RANK)
+    end
+    copies[index] = {}
+    for axis, extent in ipairs(shape) do copies[index][axis] = math.tointeger(check.extent(extent, what)) end
+  end
+  return copies
+end
+
+local SETTINGS = {
+  dtype = check.dtype, out_dtype = check.dtype, param_dtype = check.stored_dtype, round_params = check.boolean,
+  channels = check.count, layout = check.layout, shapes = check_shapes,
+  backward = check.boolean, invariant = check.boolean,
+}
+
+local function read_body(name, body)
+  local new = {
+    name = name, dtype = "f32", layout = "channels_last", shapes = {}, invariant = true,
+    steps = {}, slots = {}, named = {}, random_steps = 0,
+  }
+  for _, key in ipairs(check.sorted_keys(body)) do
+    if type(key) == "string" then
+      place.blame(key)
+      if not SETTINGS[key] then
+        check.unknown("setting", key, SETTINGS, "use one of " .. table.concat(check.sorted_keys(SETTINGS), ", "))
+      end
+      new[key] = SETTINGS[key](body[key], key)
+      place.blame()
+    elseif key ~= #new.steps + 1 then
+      check.fail("step %d of kernel '%s' is nil", #new.steps + 1, name)
+    elseif key > MAX_STEPS then
+      check.fail("a kernel may have at most %d steps", MAX_STEPS)
+    else
+      new.steps[key] = step.check(body[key], string.format("step %d of kernel %s", key, name))
+    end
+  end
+  return new
+end
+
+local function check_widths()
+  place.blame "shapes"
+  for _, shape in ipairs(open.shapes) do
+    local channels = shape[open.layout == "channels_first" and math.min(2, #shape) or #shape]
+    local shown = table.concat(shape, "x")
+    if open.channels and channels ~= open.channels then
+      check.fail("shape %s has %d channels in %s, but channels = %d", shown, channels, open.layout, open.channels)
+    elseif channels % (open.groups or 1) ~= 0 then
+      check.fail("%d groups do not divide the %d channels of shape %s", open.groups, channels, shown)
+    end
+  end
+  place.blame()
+end
+
+local function check_axes()
+  for _, slot in ipairs(open.slots) do
+    local factors = (slot.axes or 0) & check.CHANNEL
+    if not open.groups and factors ~= 0 and factors ~= check.CHANNEL then
+      check.fail("'%s' varies over group or member, but the kernel has no norm with groups", slot.name)
+    end
+  end
+end
+
+-- Tracing
+
+local function apply_steps()
+  local value = trace.load(kernel.declare { name = "x", role = "input", dtype = open.dtype, axes = check.ALL }.index)
+  local names = {}
+  for index, item in ipairs(open.steps) do
+    open.step, names[index] = index, step.name_of(item)
+    place.blame(step.place_of(item))
+    if open.final then check.fail("%s must be the last step", open.final) end
+    local result = item(value)
+    if not trace.is_value(result) and type(result) ~= "number" then
+      check.fail("step %d must return a traced value, not %s", index, check.show(result))
+    end
+    -- Rounding to f32 keeps a product from fusing into the next step's sum, so that a step which
+    -- does nothing (dropout at p = 0) changes no bit.
+    value = trace.name(trace.round(result, "f32"), names[index] .. "_out")
+  end
+  place.blame()
+  open.summary = table.concat(names, ", ")
+  return value
+end
+
+local function define(name, body)
+  if type(body) ~= "table" or step.is_step(body) then
+    check.fail("kernel '%s' needs a table of settings and steps, not %s", name, check.show(body))
+  end
+  local new = read_body(name, body)
+  trace.open()
+  open = new
+  local y = apply_steps()
+  kernel.output("y", check.ALL, open.out_dtype or open.dtype, y)
+  check_widths()
+  check_axes()
+  if open.backward then declare_gradients() end
+  trace.close(open)
+  open = nil
+end
+
+function kernel.new(name, body)
+  if type(name) == "table" then check.fail("a kernel needs a name: kernel \"name\" { ... }") end
+  if defined[check.identifier(name, "kernel name")] then
+    check.fail("kernel '%s' is already defined on line %d", name, defined[name])
+  end
+  defined[name] = place.here()
+  if body ~= nil then return define(name, body) end
+  return function(later) define(name, later) end
+end
+
+return kernel

@@ -1,0 +1,101 @@
+-- Steps are callable objects. Given a traced value they apply: silu(x), leaky_relu(x, 0.2). Given
+-- anything else they return a configured copy: dropout(0.1), scale { name = "gamma" }.
+local check = require "check"
+local place = require "place"
+local trace = require "trace"
+
+local step = {}
+
+local Step = { __name = "step" }
+local hidden = setmetatable({}, { __mode = "k" }) -- each step's fields, out of a spec's reach
+
+local function make(fields)
+  local object = setmetatable({}, Step)
+  hidden[object] = fields
+  return object
+end
+
+function step.is_step(value) return hidden[value] ~= nil end
+
+function step.check(value, what)
+  if type(value) == "function" or hidden[value] then return value end
+  local advice = type(value) == "string" and "; write a step's name without quotes" or ""
+  return check.fail("%s must be a step or a function, not %s%s", what, check.show(value), advice)
+end
+
+function step.name_of(item) return hidden[item] and hidden[item].kind.name or "function" end
+
+function step.place_of(item)
+  if hidden[item] then return hidden[item].line or hidden[item].kind.name end
+  return place.here(item)
+end
+
+local function option_name(kind, key)
+  local names = check.sorted_keys(kind.options)
+  if #names == 0 then check.fail("'%s' takes no options", kind.name) end
+  local listed = kind.name .. " takes " .. table.concat(names, ", ")
+  if type(key) == "number" then
+    return kind.positional[key] or check.fail("name the options, as in { %s = ... }; %s", names[1], listed)
+  end
+  return kind.options[key] and key or check.unknown("option", key, kind.options, listed)
+end
+
+-- The options of a step, changed by positional arguments and then, if the last is a table, by that.
+local function configured(fields, ...)
+  local given, options = table.pack(...), {}
+  local last = given[given.n]
+  for index = 1, given.n do
+    if given[index] == nil then check.fail("'%s' was given nil", fields.kind.name) end
+  end
+  given.n = nil
+  if type(last) == "table" and not hidden[last] then
+    given[#given] = nil
+    local before = #given
+    for _, key in ipairs(check.sorted_keys(last)) do
+      given[type(key) == "number" and before + key or key] = last[key]
+    end
+  end
+  for name, value in pairs(fields.options) do options[name] = value end
+  for _, key in ipairs(check.sorted_keys(given)) do
+    local name = option_name(fields.kind, key)
+    options[name] = fields.kind.options[name](given[key], name)
+  end
+  return options
+end
+
+function Step:__call(x, ...)
+  local fields = hidden[self]
+  local kind = fields.kind
+  if kind.variadic and x ~= nil then return (kind.apply(x, ...)) end
+  if trace.is_value(x) or (type(x) == "number" and not next(kind.options)) then
+    local options = configured(fields, ...)
+    for _, name in ipairs(kind.required) do
+      if options[name] == nil then check.fail("'%s' needs %s = ...", kind.name, name) end
+    end
+    return (kind.apply(x, options))
+  end
+  local options = x == nil and fields.options or configured(fields, x, ...)
+  return make { kind = kind, options = options, line = place.here() }
+end
+
+-- A new kind of step, from its name, its options and apply(x, options). Each option is
+-- { name, check, default }, and may be marked `positional` or `required`.
+function step.new(name, options, apply)
+  local kind = { name = name, apply = apply, options = {}, positional = {}, required = {} }
+  local defaults = {}
+  for _, option in ipairs(options) do
+    kind.options[option[1]], defaults[option[1]] = option[2], option[3]
+    if option.positional then table.insert(kind.positional, option[1]) end
+    if option.required then table.insert(kind.required, option[1]) end
+  end
+  return make { kind = kind, options = defaults }
+end
+
+-- A step with no options that may also be called on several values.
+function step.variadic(name, apply)
+  local object = step.new(name, {}, apply)
+  hidden[object].kind.variadic = true
+  return object()
+end
+
+return step

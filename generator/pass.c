@@ -1,0 +1,114 @@
+#include "pass.h"
+
+#include "ops.h"
+
+// Past this many buffers a program recomputes, whatever the cost.
+enum { MAX_OPTIONAL_BUFFERS = NF_MAX_BUFFERS / 4 };
+
+typedef struct {
+  nf_pass_builder *builder;
+  nf_pass *pass;
+  bool plainly;
+  bool *seen;
+} filler;
+
+nf_pass *nf_new_pass(const nf_program *program, const char *purpose, nf_axes domain) {
+  nf_pass *pass = NF_NEW(program->computation.graph->arena, nf_pass, 1);
+  *pass = (nf_pass){.purpose = purpose, .domain = domain};
+  return pass;
+}
+
+// What is left of `budget` after computing a node in the vector loop; it stops once that is spent.
+static int spend(const nf_pass_builder *builder, const nf_node *node, int budget) {
+  if (budget < 0 || !(node->axes & nf_vector_axis(builder->program))) return budget;
+  if (builder->launch->home[node->id] || builder->spread[node->id]) return budget - 1;
+  if (node->op == NF_LOAD) return budget - (node->dtype == NF_F32 ? 1 : nf_dtype_bytes(node->dtype) == 2 ? 2 : 6);
+  if (node->op != NF_ROUND || node->dtype != NF_F32) budget -= nf_ops[node->op].cost;
+  for (int i = 0; i < nf_ops[node->op].arity; i++) budget = spend(builder, node->args[i], budget);
+  return budget;
+}
+
+static bool is_dear(const nf_pass_builder *builder, const nf_node *node) {
+  return builder->launch->buffers.count < MAX_OPTIONAL_BUFFERS &&
+         spend(builder, node, builder->program->schedule.keep) < 0;
+}
+
+static nf_buffer *buffer_for(nf_pass_builder *builder, const nf_node *node, const char *role,
+                             nf_item item, nf_axes axes) {
+  const char *owner = node->op == NF_LOAD ? builder->program->computation.slots[node->slot].name
+                      : node->name        ? node->name
+                                          : "value";
+  return nf_new_buffer(builder->program, builder->launch, owner, role, item, axes);
+}
+
+static void keep(nf_pass_builder *builder, nf_pass *pass, const nf_node *node, const nf_buffer *buffer) {
+  NF_APPEND(builder->program->computation.graph->arena, pass->keeps, ((nf_value){node, buffer}));
+}
+
+static const nf_buffer *tabulate(nf_pass_builder *builder, const nf_node *node, nf_axes axes) {
+  nf_pass *table = nf_new_pass(builder->program, "table", axes);
+  const nf_buffer *buffer = buffer_for(builder, node, "table", NF_ITEM_FLOAT, axes);
+  keep(builder, table, node, buffer);
+  nf_fill_pass_plainly(builder, table);
+  NF_APPEND(builder->program->computation.graph->arena, builder->launch->passes, table);
+  return buffer;
+}
+
+// A flat loop has no index for a group or for a member, so a value over just one of them has to be
+// spread over the channels first.
+static bool needs_spreading(const filler *f, const nf_node *node) {
+  nf_axes factors = node->axes & NF_CHANNELS;
+  return f->pass->flat && factors && factors != (f->pass->domain & NF_CHANNELS);
+}
+
+// The buffer to read a node from, or null to compute it.
+static const nf_buffer *find_home(filler *f, const nf_node *node) {
+  nf_pass_builder *builder = f->builder;
+  if (nf_is_condition(node)) return NULL;
+  if (needs_spreading(f, node)) {
+    const nf_buffer **spread = &builder->spread[node->id];
+    return *spread ? *spread : (*spread = tabulate(builder, node, node->axes | NF_CHANNELS));
+  }
+  const nf_buffer **home = &builder->launch->home[node->id];
+  if (*home || f->plainly || !is_dear(builder, node)) return *home;
+  if ((node->axes & (NF_POSITIONS | NF_MEMBERS)) != (NF_POSITIONS | NF_MEMBERS)) {
+    *home = tabulate(builder, node, node->axes); // every line of a tile would compute the same
+  } else if (builder->computed_in[node->id]) {
+    *home = buffer_for(builder, node, "kept", NF_ITEM_FLOAT, node->axes);
+    keep(builder, builder->computed_in[node->id], node, *home);
+  }
+  return *home;
+}
+
+static void require(filler *f, const nf_node *node) {
+  if (!node || f->seen[node->id]) return;
+  f->seen[node->id] = true;
+  nf_pass_builder *builder = f->builder;
+  nf_arena *arena = builder->program->computation.graph->arena;
+  nf_value value = {node, find_home(f, node)};
+  if (!value.buffer) {
+    if (!f->plainly && !builder->computed_in[node->id]) builder->computed_in[node->id] = f->pass;
+    if (node->op != NF_DRAW) {
+      for (int i = 0; i < nf_ops[node->op].arity; i++) require(f, node->args[i]);
+    } else if (node->axes & NF_POSITIONS) {
+      nf_axes line = nf_vector_axis(builder->program) == NF_POSITIONS ? NF_POSITIONS : node->axes & NF_CHANNELS;
+      value.buffer = buffer_for(builder, node, "bits", NF_ITEM_DRAW, line);
+      NF_APPEND(arena, f->pass->draws, value);
+    }
+  }
+  NF_APPEND(arena, f->pass->values, value);
+}
+
+static void fill(nf_pass_builder *builder, nf_pass *pass, bool plainly) {
+  const nf_graph *graph = builder->program->computation.graph;
+  filler f = {builder, pass, plainly, NF_NEW(graph->arena, bool, graph->count)};
+  for (int i = 0; i < pass->terms.count; i++) {
+    require(&f, pass->terms.items[i].factors[0]);
+    require(&f, pass->terms.items[i].factors[1]);
+  }
+  for (int i = 0; i < pass->stores.count; i++) require(&f, pass->stores.items[i].value);
+  for (int i = 0; i < pass->keeps.count; i++) require(&f, pass->keeps.items[i].node);
+}
+
+void nf_fill_pass(nf_pass_builder *builder, nf_pass *pass) { fill(builder, pass, false); }
+void nf_fill_pass_plainly(nf_pass_builder *builder, nf_pass *pass) { fill(builder, pass, true); }

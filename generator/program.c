@@ -1,0 +1,60 @@
+// The bookkeeping of a program: its lists, names and buffers.
+#include "program.h"
+
+#include <string.h>
+
+// A private buffer up to this size goes on the stack, so that plain norms need no workspace.
+enum { MAX_STACK_BYTES = 2048 };
+
+void *nf_grow(nf_arena *arena, void *items, int count, size_t item_size) {
+  if (count & (count - 1)) return items;
+  void *larger = nf_allocate(arena, count ? 2 * (size_t)count : 1, item_size);
+  if (count) memcpy(larger, items, (size_t)count * item_size);
+  return larger;
+}
+
+static bool is_taken(const nf_names *taken, const char *name) {
+  for (int i = 0; i < taken->count; i++)
+    if (strcmp(taken->items[i], name) == 0) return true;
+  return false;
+}
+
+const char *nf_unique_name(nf_arena *arena, nf_names *taken, const char *wanted) {
+  const char *name = wanted;
+  for (int number = 2; is_taken(taken, name); number++)
+    name = nf_format(arena, "%s%d", wanted, number);
+  NF_APPEND(arena, *taken, name);
+  return name;
+}
+
+// The items in a private buffer; 0 if that depends on a width that is not known yet.
+static double private_items(const nf_program *program, nf_axes axes) {
+  int64_t groups = program->computation.kernel->signature.groups;
+  int64_t members = program->computation.variant.channels / groups;
+  return (axes & NF_POSITIONS ? program->schedule.tile : 1) *
+         (double)(axes & NF_GROUPS ? groups : 1) * (double)(axes & NF_MEMBERS ? members : 1);
+}
+
+nf_buffer *nf_new_buffer(nf_program *program, nf_launch *launch, const char *owner,
+                         const char *role, nf_item item, nf_axes axes) {
+  static const int item_bytes[] = {4, 8, 2, 32};
+  nf_arena *arena = program->computation.graph->arena;
+  if (launch) axes &= ~(NF_SAMPLES | program->partition.single); // a tile has one index of each
+  nf_buffer *buffer = NF_NEW(arena, nf_buffer, 1);
+  buffer->name = nf_unique_name(arena, &program->names, nf_format(arena, "%s_%s", owner, role));
+  buffer->item = item;
+  buffer->shape = (nf_buffer_shape){axes, item_bytes[item], !launch};
+  if (launch) NF_APPEND(arena, launch->buffers, buffer);
+
+  // Drawing writes past the end of its buffer, which only the workspace allows for.
+  double items = launch && item != NF_ITEM_DRAW ? private_items(program, axes) : 0;
+  if (items > 0 && items * item_bytes[item] <= MAX_STACK_BYTES) {
+    buffer->index = -1;
+    buffer->stack_items = (int64_t)items;
+    return buffer;
+  }
+  if (program->workspace.count == NF_MAX_BUFFERS)
+    nf_fail(arena, "the kernel is too large: it needs more than %d buffers", NF_MAX_BUFFERS);
+  buffer->index = NF_APPEND(arena, program->workspace, buffer);
+  return buffer;
+}

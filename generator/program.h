@@ -1,0 +1,121 @@
+// The third stage: a computation lowered to launches, passes and buffers.
+//
+// A launch is one trip over the data, cut into chunks that run in parallel. A chunk is walked one
+// tile at a time, and a tile one pass at a time; a pass is a loop nest in memory order. A reduction
+// that fits in a tile is ready for the next pass. One that does not is `split`: each chunk leaves a
+// partial result, and a later launch gathers them in a fixed order.
+#ifndef NF_GENERATOR_PROGRAM_H
+#define NF_GENERATOR_PROGRAM_H
+
+#include "schedule.h"
+
+#define NF_LIST(type)                                                                              \
+  struct {                                                                                         \
+    type *items;                                                                                   \
+    int count;                                                                                     \
+  }
+
+// Makes room for one more item in a list whose capacity is its count rounded up to a power of two.
+void *nf_grow(nf_arena *arena, void *items, int count, size_t item_size);
+
+// NOLINTBEGIN(bugprone-sizeof-expression): the items may be pointers
+#define NF_APPEND(arena, list, item)                                                               \
+  ((list).items = nf_grow(arena, (list).items, (list).count, sizeof *(list).items),                \
+   (list).items[(list).count] = (item), (list).count++)
+// NOLINTEND(bugprone-sizeof-expression)
+
+typedef NF_LIST(const char *) nf_names;
+
+// Takes `wanted`, with a number after it if `taken` has it already.
+const char *nf_unique_name(nf_arena *arena, nf_names *taken, const char *wanted);
+
+typedef enum { NF_ITEM_FLOAT, NF_ITEM_DOUBLE, NF_ITEM_DRAW, NF_ITEM_MOMENTS } nf_item;
+
+typedef struct {
+  const char *name;
+  nf_item item;
+  nf_buffer_shape shape;
+  int index;           // among the workspace's buffers, or -1
+  int64_t stack_items; // if it is not in the workspace
+} nf_buffer;
+
+typedef enum { NF_SUMS, NF_PEAKS, NF_MOMENTS } nf_reduction_kind;
+
+typedef struct {
+  const char *name;
+  nf_reduction_kind kind;
+  const nf_node *node;             // for moments, one of the statistics
+  NF_LIST(const nf_node *) values; // the nodes that it gives
+  bool split;
+  bool along; // its terms lie along the vector loop; otherwise each lane has a total of its own
+  int launch, pass;
+
+  nf_axes cell_axes;   // what the totals of one tile vary over
+  nf_buffer *cells[2]; // those totals: the sum, then for moments the squares
+  nf_buffer *lanes[2]; // if not `along`: f32 totals of a few lines, on their way to the cells
+  nf_buffer *frame[2]; // for moments: the unit and the centre that the terms are taken in
+  nf_buffer *partial;  // if split
+} nf_reduction;
+
+// A value in a pass: read from a buffer if it has one, otherwise computed or loaded from a tensor.
+typedef struct {
+  const nf_node *node;
+  const nf_buffer *buffer;
+} nf_value;
+
+typedef struct {
+  const nf_reduction *reduction;
+  const nf_node *factors[2]; // the second is null unless the term is a product
+} nf_term;
+
+typedef struct nf_pass nf_pass;
+struct nf_pass {
+  const char *purpose;
+  nf_axes domain;
+  bool flat;                // one loop covers the channels, whatever their groups
+  NF_LIST(nf_value) values; // each after its arguments
+  NF_LIST(nf_value) draws;  // buffers to fill with random bits, a line at a time
+  NF_LIST(nf_value) keeps;  // values to write to buffers
+  NF_LIST(nf_term) terms;
+  NF_LIST(nf_store) stores;
+  nf_pass *retry; // sums the moments again in a better frame, when the first try is not accurate
+};
+
+typedef struct {
+  NF_LIST(nf_buffer *) buffers;
+  NF_LIST(const nf_reduction *) gathers;
+  NF_LIST(nf_pass *) passes;
+  const nf_buffer **home; // by node: the buffer that holds it in this launch, or null
+  bool chained;           // as in nf_phase
+} nf_launch;
+
+// A gradient that is a split sum and nothing more. A last phase adds up its partials.
+typedef struct {
+  nf_store store;
+  const nf_reduction *reduction;
+} nf_finish;
+
+typedef struct {
+  nf_computation computation; // with norms spelt out and products fused into sums
+  nf_schedule schedule;
+  nf_strategy strategy;
+  nf_partition partition;
+  NF_LIST(nf_launch *) launches;
+  NF_LIST(nf_finish) finishes;
+  NF_LIST(const nf_buffer *) workspace;
+  nf_names names; // of its buffers and accumulators
+  uint64_t reads, writes;
+} nf_program;
+
+nf_program *nf_lower(const nf_computation *computation, const nf_schedule *schedule);
+
+// The axis that vectors lie along.
+static inline nf_axes nf_vector_axis(const nf_program *program) {
+  return 1U << nf_axis_at(program->computation.kernel->signature.layout, NF_AXIS_COUNT - 1);
+}
+
+// A buffer that a launch has to itself or, with a null `launch`, that all chunks share.
+nf_buffer *nf_new_buffer(nf_program *program, nf_launch *launch, const char *owner,
+                         const char *role, nf_item item, nf_axes axes);
+
+#endif

@@ -1,0 +1,134 @@
+#include "schedule.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_TRIES = 8 };
+
+static const char *const stream_names[] = {"never", "auto", "always"};
+
+typedef struct {
+  const char *name;
+  size_t offset;
+  int low, high;
+  const char *const *value_names;
+  int tries[MAX_TRIES]; // ends with -1
+} choice;
+
+#define CHOICE(field) #field, offsetof(nf_schedule, field)
+static const choice choices[] = {
+    {CHOICE(tile), 1, 1 << 16, NULL, {1, 2, 4, 16, 64, 256, 1024, -1}},
+    {CHOICE(unroll), 1, 8, NULL, {1, 2, 4, -1}},
+    {CHOICE(prefetch), 0, 16, NULL, {0, 1, 2, -1}},
+    {CHOICE(stream), 0, 2, stream_names, {0, 1, 2, -1}},
+    {CHOICE(keep), 0, 1 << 16, NULL, {1, 4, 16, 1000, -1}},
+    {CHOICE(chunks), 1, 4096, NULL, {1, 16, 64, 256, -1}},
+};
+enum { CHOICE_COUNT = sizeof choices / sizeof *choices };
+
+static int *field(nf_schedule *schedule, const choice *which) {
+  return (int *)((char *)schedule + which->offset);
+}
+
+static int value_of(nf_schedule schedule, const choice *which) { return *field(&schedule, which); }
+
+nf_strategy nf_strategy_of(const nf_computation *computation) {
+  const nf_definition *kernel = computation->kernel;
+  bool last = kernel->signature.layout == NF_CHANNELS_LAST;
+  if (kernel->norm && kernel->norm->over & NF_POSITIONS) return last ? NF_PIXELS : NF_PLANES;
+  if (last) return NF_ROWS;
+  for (int id = 0; id < kernel->graph->count; id++)
+    if (kernel->graph->nodes[id]->over) return NF_COLUMNS;
+  return NF_PLANES;
+}
+
+static int clamp(int64_t value, int low, int high) {
+  return value < low ? low : value > high ? high : (int)value;
+}
+
+// Only `rows` may go by the width: elsewhere the tile sets the order of sums, which must be the same
+// in a general kernel.
+static int default_tile(const nf_computation *computation) {
+  int64_t channels = computation->variant.channels ? computation->variant.channels : 1024;
+  switch (nf_strategy_of(computation)) {
+  case NF_ROWS: return clamp(2048 / channels, 1, 16); // enough to hide the latency of the statistics
+  case NF_COLUMNS: return 256;
+  case NF_PIXELS: return 256;
+  default: return 8192;
+  }
+}
+
+nf_schedule nf_default_schedule(const nf_computation *computation) {
+  return (nf_schedule){.tile = default_tile(computation), .unroll = 1, .prefetch = 1, .stream = 1,
+                       .keep = 4, .chunks = 64};
+}
+
+static bool sums_over_positions(const nf_computation *computation) {
+  for (int id = 0; id < computation->graph->count; id++)
+    if (computation->graph->nodes[id]->over & (NF_SAMPLES | NF_POSITIONS)) return true;
+  return false;
+}
+
+const char *nf_schedule_fault(const nf_computation *computation, const nf_schedule *schedule) {
+  nf_arena *arena = computation->graph->arena;
+  for (const choice *which = choices; which < choices + CHOICE_COUNT; which++)
+    if (value_of(*schedule, which) < which->low || value_of(*schedule, which) > which->high)
+      return nf_format(arena, "%s must be from %d to %d", which->name, which->low, which->high);
+  nf_strategy strategy = nf_strategy_of(computation);
+  if ((strategy == NF_COLUMNS || strategy == NF_PLANES) && schedule->tile % NF_POSITION_QUANTUM)
+    return nf_format(arena, "in channels_first, tile must be a multiple of %d", NF_POSITION_QUANTUM);
+
+  nf_schedule usual = nf_default_schedule(computation);
+  bool reordered =
+      schedule->chunks != usual.chunks || (schedule->tile != usual.tile && strategy != NF_ROWS);
+  if (reordered && computation->kernel->invariant && sums_over_positions(computation))
+    return "it changes the order of a sum, which needs invariant = false in the spec";
+  return NULL;
+}
+
+nf_schedule *nf_schedule_candidates(const nf_computation *computation, int *count) {
+  nf_schedule *list = NF_NEW(computation->graph->arena, nf_schedule, CHOICE_COUNT * MAX_TRIES);
+  const nf_schedule usual = nf_default_schedule(computation);
+  *count = 0;
+  for (const choice *which = choices; which < choices + CHOICE_COUNT; which++)
+    for (const int *value = which->tries; *value >= 0; value++) {
+      list[*count] = usual;
+      *field(&list[*count], which) = *value;
+      if (*value != value_of(usual, which) && !nf_schedule_fault(computation, &list[*count])) ++*count;
+    }
+  return list;
+}
+
+const char *nf_schedule_text(nf_arena *arena, const nf_schedule *schedule) {
+  const char *text = "";
+  for (const choice *which = choices; which < choices + CHOICE_COUNT; which++) {
+    int value = value_of(*schedule, which);
+    text = nf_format(arena, "%s%s%s=%s", text, *text ? "," : "", which->name,
+                     which->value_names ? which->value_names[value] : nf_format(arena, "%d", value));
+  }
+  return text;
+}
+
+static bool parse_choice(const choice *which, const char *text, nf_schedule *schedule) {
+  size_t length = strlen(which->name);
+  if (strncmp(text, which->name, length) != 0 || text[length] != '=') return false;
+  text += length + 1;
+  for (int value = which->low; which->value_names && value <= which->high; value++)
+    if (strcmp(text, which->value_names[value]) == 0) return *field(schedule, which) = value, true;
+  char *end;
+  *field(schedule, which) = clamp(strtoll(text, &end, 10), -1, which->high + 1);
+  return !which->value_names && end != text && !*end;
+}
+
+void nf_schedule_parse(nf_arena *arena, const char *text, nf_schedule *schedule) {
+  const nf_schedule before = *schedule;
+  char *rest = NULL;
+  for (char *word = strtok_r(nf_format(arena, "%s", text), ", ", &rest); word;
+       word = strtok_r(NULL, ", ", &rest)) {
+    const choice *which = choices;
+    while (which < choices + CHOICE_COUNT && !parse_choice(which, word, schedule)) which++;
+    if (which == choices + CHOICE_COUNT)
+      nf_fail(arena, "cannot read '%s' in the schedule; one looks like %s", word,
+              nf_schedule_text(arena, &before));
+  }
+}

@@ -1,0 +1,39 @@
+// How a computation is carried out, apart from what it means. Every legal schedule of an invariant
+// kernel gives the same bits.
+#ifndef NF_GENERATOR_SCHEDULE_H
+#define NF_GENERATOR_SCHEDULE_H
+
+#include "computation.h"
+
+// The shape of the work, which follows from the layout and from the axes of the norm.
+typedef enum {
+  NF_ROWS,    // channels_last: a tile holds whole rows
+  NF_COLUMNS, // channels_first: a tile holds all the channels of some positions
+  NF_PIXELS,  // channels_last, a norm over positions: each sample's positions are split
+  NF_PLANES,  // channels_first, a norm over positions or none: channels and positions are split
+} nf_strategy;
+
+nf_strategy nf_strategy_of(const nf_computation *computation);
+
+typedef struct {
+  int tile;     // positions that a pass covers before the next pass starts
+  int unroll;   // of the vector loops
+  int prefetch; // tiles ahead that the last pass fetches; 0 for none
+  int stream;   // as in nf_partition
+  int keep;     // a value that takes more instructions than this to recompute goes in a buffer
+  int chunks;   // the most pieces that a sum over positions is split into
+} nf_schedule;
+
+nf_schedule nf_default_schedule(const nf_computation *computation);
+
+// Null if the schedule is legal, otherwise why not.
+const char *nf_schedule_fault(const nf_computation *computation, const nf_schedule *schedule);
+
+// The legal schedules that are worth a try: the default with one choice changed.
+nf_schedule *nf_schedule_candidates(const nf_computation *computation, int *count);
+
+// The text form: "tile=4,unroll=2,stream=auto". Parsing changes the choices that the text names.
+const char *nf_schedule_text(nf_arena *arena, const nf_schedule *schedule);
+void nf_schedule_parse(nf_arena *arena, const char *text, nf_schedule *schedule);
+
+#endif

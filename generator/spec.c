@@ -1,0 +1,196 @@
+// Runs a spec's text and says where it went wrong. The language itself is in lua/.
+#include "spec.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "interpreter.h"
+#include "trace.h"
+
+enum { MAX_QUOTED_LINE = 160, MAX_KERNEL_LINES = 50 };
+
+typedef struct {
+  const char *text, *path;
+  size_t size;
+  lua_State *L;
+  nf_tracer tracer;
+  // While the spec stands at line `blame_at`, errors belong to line `blamed`: a step is applied
+  // where its kernel is defined, but was written further down.
+  int blame_at, blamed;
+  char blamed_word[32]; // or to the first line from there on that holds this
+} reader;
+
+// ---- Places
+
+// The line that the innermost function of the spec has reached, or 0.
+static int running_line(lua_State *L) {
+  lua_Debug frame;
+  for (int level = 0; lua_getstack(L, level, &frame); level++)
+    if (lua_getinfo(L, "Sl", &frame) && strcmp(frame.source, "=spec") == 0)
+      return frame.currentline;
+  return 0;
+}
+
+// The text of a line and its length; null past the end. Lines end as Lua's do.
+static const char *line_text(const reader *spec, int line, size_t *length) {
+  const char *at = spec->text, *end = at + spec->size;
+  for (; at < end; line--) {
+    const char *stop = at;
+    while (stop < end && *stop != '\n' && *stop != '\r') stop++;
+    *length = (size_t)(stop - at);
+    if (line <= 1) return at;
+    at = stop + (stop + 1 < end && stop[0] + stop[1] == '\r' + '\n' && isspace(stop[1]) ? 2 : 1);
+  }
+  return NULL;
+}
+
+static bool in_word(char c) { return isalnum((unsigned char)c) || c == '_'; }
+
+static const char *find_word(const char *text, size_t size, const char *word, size_t length) {
+  for (const char *at = text; length && at + length <= text + size; at++)
+    if (memcmp(at, word, length) == 0 && (at == text || !in_word(at[-1])) &&
+        (at + length == text + size || !in_word(at[length])))
+      return at;
+  return NULL;
+}
+
+static int blamed_line(const reader *spec) {
+  int running = running_line(spec->L);
+  if (running != spec->blame_at) return running;
+  for (int line = running; spec->blamed_word[0] && line < running + MAX_KERNEL_LINES; line++) {
+    size_t length;
+    const char *text = line_text(spec, line, &length);
+    const char *comment = text ? memmem(text, length, "--", 2) : NULL;
+    if (comment) length = (size_t)(comment - text);
+    if (text && find_word(text, length, spec->blamed_word, strlen(spec->blamed_word))) return line;
+  }
+  return spec->blamed ? spec->blamed : running;
+}
+
+// Appends the line, with a caret under the first thing that `cause` quotes.
+static void quote_line(const reader *spec, int line, const char *cause, char *out, size_t size) {
+  size_t length;
+  const char *text = line > 0 ? line_text(spec, line, &length) : NULL;
+  if (!text || length == 0 || length > MAX_QUOTED_LINE) return;
+  char shown[MAX_QUOTED_LINE + 1] = {0};
+  for (size_t i = 0; i < length; i++) shown[i] = iscntrl((unsigned char)text[i]) ? ' ' : text[i];
+  size_t used = (size_t)snprintf(out, size, "\n%5d | %s", line, shown);
+  const char *open = strchr(cause, '\''), *close = open ? strchr(open + 1, '\'') : NULL;
+  const char *word = close ? find_word(shown, length, open + 1, (size_t)(close - open - 1)) : NULL;
+  if (word && used < size)
+    snprintf(out + used, size - used, "\n      | %*s", (int)(word - shown) + 1, "^");
+}
+
+// Takes Lua's own "chunk:line: " off a message; returns the line.
+static int strip_place(const char **cause, const char *chunk) {
+  if (strncmp(*cause, chunk, strlen(chunk)) != 0) return 0;
+  char *rest;
+  long line = strtol(*cause + strlen(chunk), &rest, 10);
+  if (strncmp(rest, ": ", 2) != 0) return 0;
+  *cause = rest + 2;
+  return (int)line;
+}
+
+static void locate(void *data, const char *cause, char *message, size_t size) {
+  const reader *spec = data;
+  strip_place(&cause, "normforge:");
+  int stated = strip_place(&cause, "spec:"), line = blamed_line(spec);
+  if (!line) line = stated ? stated : 1;
+  const char *hint = strstr(cause, "near '<\\") ? "; retype curly quotes and other special "
+                                                  "characters as plain ASCII"
+                                                : "";
+  size_t used = (size_t)snprintf(message, size, "%s:%d: %s%s", spec->path, line, cause, hint);
+  if (used < size) quote_line(spec, line, cause, message + used, size - used);
+}
+
+// ---- The module "place"
+
+static reader *reader_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
+
+// place.here(): the spec's current line. place.here(f): the line at which f is defined, if any.
+static int place_here(lua_State *L) {
+  lua_Debug function;
+  if (!lua_isfunction(L, 1))
+    lua_pushinteger(L, blamed_line(reader_of(L)));
+  else if (lua_getinfo(L, ">S", &function) && strcmp(function.source, "=spec") == 0)
+    lua_pushinteger(L, function.linedefined);
+  else
+    lua_pushnil(L);
+  return 1;
+}
+
+// place.blame(where): errors from here on belong to a line, given by number or by a word in it, or
+// with nil to the current one. Lua gives a whole table constructor one line number.
+static int place_blame(lua_State *L) {
+  reader *spec = reader_of(L);
+  spec->blame_at = running_line(L);
+  spec->blamed = lua_isinteger(L, 1) ? (int)lua_tointeger(L, 1) : 0;
+  snprintf(spec->blamed_word, sizeof spec->blamed_word, "%s",
+           lua_type(L, 1) == LUA_TSTRING ? lua_tostring(L, 1) : "");
+  return 0;
+}
+
+// ---- Running
+
+static int run(lua_State *L) {
+  static const luaL_Reg place[] = {
+      {"here", place_here}, {"blame", place_blame}, {NULL, NULL}};
+  reader *spec = lua_touserdata(L, 1);
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  lua_newtable(L);
+  lua_pushlightuserdata(L, spec);
+  luaL_setfuncs(L, place, 1);
+  lua_setfield(L, -2, "place");
+  nf_push_trace_module(L, &spec->tracer);
+  lua_setfield(L, -2, "trace");
+
+  if (luaL_loadbufferx(L, spec->text, spec->size, "=spec", "t") != LUA_OK) lua_error(L);
+  lua_getglobal(L, "require");
+  lua_pushliteral(L, "sandbox");
+  lua_call(L, 1, 1);
+  lua_setupvalue(L, -2, 1);
+  lua_call(L, 0, 0);
+  return 0;
+}
+
+static bool starts_with(const char *text, size_t size, const char *prefix) {
+  return size >= strlen(prefix) && memcmp(text, prefix, strlen(prefix)) == 0;
+}
+
+nf_definition *nf_read_spec(nf_arena *arena, const char *text, size_t size, const char *path) {
+  if (size > NF_MAX_SPEC_BYTES)
+    nf_fail(arena, "%s:1: a spec may hold at most %d bytes", path, NF_MAX_SPEC_BYTES);
+  if (starts_with(text, size, "\xff\xfe") || starts_with(text, size, "\xfe\xff"))
+    nf_fail(arena, "%s:1: the file is UTF-16; save it as UTF-8", path);
+  if (starts_with(text, size, LUA_SIGNATURE))
+    nf_fail(arena, "%s:1: the file is Lua bytecode; a spec must be text", path);
+  size_t mark = starts_with(text, size, "\xef\xbb\xbf") ? 3 : 0;
+
+  reader *spec = NF_NEW(arena, reader, 1);
+  *spec = (reader){.text = text + mark, .size = size - mark, .path = path};
+  spec->tracer = (nf_tracer){.arena = arena, .path = path};
+  spec->L = nf_interpreter(arena, true);
+  nf_set_locator(arena, locate, spec);
+  nf_interpret(arena, spec->L, run, spec);
+  nf_set_locator(arena, NULL, NULL);
+  if (!spec->tracer.first)
+    nf_fail(arena, "%s:1: the spec defines no kernel; write kernel \"name\" { ... }", path);
+  return spec->tracer.first;
+}
+
+static void close_file(void *file) { fclose(file); }
+
+nf_definition *nf_read_spec_file(nf_arena *arena, const char *path) {
+  FILE *file = fopen(path, "rbe");
+  if (!file) nf_fail(arena, "cannot open %s: %s", path, strerror(errno));
+  nf_defer(arena, close_file, file);
+  char *text = malloc(NF_MAX_SPEC_BYTES + 1);
+  if (!text) nf_fail_memory(arena);
+  nf_defer(arena, free, text);
+  size_t size = fread(text, 1, NF_MAX_SPEC_BYTES + 1, file);
+  if (ferror(file)) nf_fail(arena, "cannot read %s: %s", path, strerror(errno));
+  return nf_read_spec(arena, text, size, path);
+}

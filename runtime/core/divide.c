@@ -1,0 +1,122 @@
+// Divides a problem into chunks, tasks and stages, and lays out the workspace. Where chunks leave
+// partial sums, the cuts come from the shape alone; threads only decide who takes which chunk.
+#include "error.h"
+#include "host.h"
+#include "plan.h"
+
+// A task should last several times as long as it takes to wake a thread.
+#define TASK_COST 200000.0
+enum { FINISHING_TASK_BYTES = 128 * 1024 };
+
+// Chained phases take at least this many elements at a time, to pay for the calls.
+enum { BATCH_ELEMENTS = 16384 };
+
+// In channels_first, shorter stretches of positions waste cache lines and prefetches.
+enum { MIN_STRETCH = 128 };
+
+// Drawing writes up to this much past the end of its buffer.
+enum { BUFFER_SLACK = 256 };
+
+static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+static int64_t at_least_one(int64_t a) { return a < 1 ? 1 : a; }
+static int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : a; }
+
+// A power of two, so that the usual thread counts divide it.
+static int64_t fixed_pieces(const nf_partition *partition, const int64_t *extent) {
+  int64_t elements = nf_product(extent, NF_ALL_AXES & ~partition->single);
+  int64_t lines = nf_product(extent, (NF_SAMPLES | NF_POSITIONS) & ~partition->single), pieces = 1;
+  while (2 * pieces <= partition->max_chunks && 2 * pieces * partition->min_chunk <= elements &&
+         4 * pieces * pieces * partition->min_lines <= lines)
+    pieces *= 2;
+  return pieces;
+}
+
+// Cuts the outer axes where that comes out even, and then whichever has the most room left.
+static void cut(nf_geometry *geometry, const nf_module *module, int64_t pieces) {
+  const nf_partition *partition = &module->partition;
+  int64_t room[NF_AXIS_COUNT];
+  nf_axis roomiest = NF_SAMPLE;
+  for (int depth = 0; depth < NF_AXIS_COUNT; depth++) {
+    nf_axis axis = nf_axis_at(module->signature.layout, depth);
+    int64_t size = geometry->extent[axis];
+    bool stretched = module->signature.layout == NF_CHANNELS_FIRST && axis == NF_POSITION;
+    bool open = !((partition->whole | partition->single) >> axis & 1);
+    room[axis] = open ? at_least_one(stretched ? size / MIN_STRETCH : size) : 1;
+    int64_t taken = room[axis] >= 8 * pieces ? pieces : gcd(room[axis], pieces);
+    geometry->cuts[axis] = partition->single >> axis & 1 ? at_least_one(size) : taken;
+    pieces /= taken;
+    room[axis] /= taken;
+    if (room[axis] > room[roomiest]) roomiest = axis;
+  }
+  geometry->cuts[roomiest] *= least(pieces, room[roomiest]);
+  geometry->chunks = nf_product(geometry->cuts, NF_ALL_AXES);
+}
+
+static nf_status lay_out_workspace(nf_planned *plan, int threads, nf_error *error) {
+  const nf_module *module = plan->module;
+  nf_geometry *geometry = &plan->geometry;
+  const int64_t tile[] = {1, module->partition.tile, geometry->extent[NF_GROUP], geometry->extent[NF_MEMBER]};
+  double total = 0;
+  for (int i = 0; i < module->buffer_count; i++) {
+    const nf_buffer_shape *buffer = &module->buffers[i];
+    const int64_t *extent = buffer->shared ? geometry->extent : tile;
+    double bytes = buffer->item_bytes;
+    for (int axis = 0; axis < NF_AXIS_COUNT; axis++)
+      bytes *= (double)(buffer->axes >> axis & 1 ? extent[axis] : buffer->shared ? geometry->cuts[axis] : 1);
+    total += (bytes + 2 * BUFFER_SLACK) * (buffer->shared ? 1 : threads);
+    if (total > 0x1p52) return NF_REPORT(error, NF_ERROR_MEMORY, "the workspace would be larger than any memory");
+    int64_t *used = buffer->shared ? &geometry->shared_bytes : &geometry->private_bytes;
+    geometry->offset[i] = *used;
+    *used += ((int64_t)bytes + BUFFER_SLACK + NF_WORKSPACE_ALIGNMENT - 1) & -NF_WORKSPACE_ALIGNMENT;
+  }
+  if (module->buffer_count)
+    plan->workspace_bytes = (size_t)(geometry->shared_bytes + threads * geometry->private_bytes + NF_WORKSPACE_ALIGNMENT);
+  return NF_OK;
+}
+
+static void add_stages(nf_planned *plan, int tasks) {
+  const nf_module *module = plan->module;
+  const nf_geometry *geometry = &plan->geometry;
+  int64_t units = nf_product(geometry->cuts, module->partition.single);
+  int64_t unit_elements = nf_product(geometry->extent, NF_ALL_AXES & ~module->partition.single);
+  bool balanced = units % tasks == 0 || units >= 8 * (int64_t)tasks;
+  for (int index = 0; index < module->phase_count; index++) {
+    nf_stage stage = {index, 1, (int)least(tasks, geometry->chunks), geometry->chunks, 1, geometry->chunks};
+    if (module->phases[index].finishing) {
+      stage.tasks = (int)least(tasks, at_least_one(geometry->shared_bytes / FINISHING_TASK_BYTES));
+      stage.items = stage.batch = stage.tasks;
+    } else if (module->phases[index].chained && balanced) {
+      stage = plan->stages[--plan->stage_count];
+      stage.phase_count++;
+      stage.items = units;
+      stage.item_size = geometry->chunks / units;
+      stage.batch = at_least_one(BATCH_ELEMENTS / at_least_one(unit_elements));
+    }
+    plan->stages[plan->stage_count++] = stage;
+  }
+}
+
+// Past the caches, an ordinary store first reads the line that it will overwrite.
+static bool should_stream(const nf_planned *plan) {
+  const nf_module *module = plan->module;
+  if (module->partition.stream != 1) return module->partition.stream;
+  double bytes = 0;
+  for (int slot = 0; slot < module->signature.slot_count; slot++) {
+    const nf_slot *tensor = &module->signature.slots[slot];
+    if (plan->tensors >> slot & 1)
+      bytes += (double)nf_product(plan->geometry.extent, tensor->axes) * nf_dtype_bytes(tensor->dtype);
+  }
+  return bytes > (double)nf_host_cache_bytes(3) / 2;
+}
+
+nf_status nf_divide_work(nf_planned *plan, int threads, nf_error *error) {
+  const nf_partition *partition = &plan->module->partition;
+  nf_geometry *geometry = &plan->geometry;
+  double worth = (double)nf_product(geometry->extent, NF_ALL_AXES) * partition->cost / TASK_COST;
+  int tasks = worth >= threads ? threads : worth >= 1 ? (int)worth : 1;
+  cut(geometry, plan->module, partition->fixed ? fixed_pieces(partition, geometry->extent) : tasks);
+  geometry->stream = should_stream(plan);
+  nf_status status = lay_out_workspace(plan, threads, error);
+  if (!status) add_stages(plan, tasks);
+  return status;
+}

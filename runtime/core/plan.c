@@ -1,0 +1,197 @@
+// Checks a problem against a kernel, gets the module for it, and works out the strides.
+#include "plan.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "error.h"
+#include "host.h"
+#include "kernel.h"
+
+#define BAD(...) NF_REPORT(error, NF_ERROR_ARGUMENT, __VA_ARGS__)
+
+static const char *const axis_names[] = {"sample", "position", "group", "channel"};
+
+static nf_status check_extents(const nf_signature *kernel, const nf_problem *problem, nf_error *error) {
+  const int64_t extents[] = {problem->samples, problem->positions, problem->channels};
+  double elements = 1;
+  for (int i = 0; i < 3; i++) {
+    if (extents[i] < 0) return BAD("samples, positions and channels may not be negative");
+    elements *= extents[i] ? (double)extents[i] : 1;
+  }
+  if (elements > 0x1p56) return BAD("the problem has more elements than memory can hold");
+  if (problem->threads < 0) return BAD("threads may not be negative");
+  if (kernel->channels && problem->channels != kernel->channels)
+    return BAD("kernel '%s' has %" PRId64 " channels, but the problem has %" PRId64, kernel->name,
+               kernel->channels, problem->channels);
+  if (problem->channels % kernel->groups)
+    return BAD("the %" PRId64 " groups of kernel '%s' do not divide %" PRId64 " channels",
+               kernel->groups, kernel->name, problem->channels);
+  if (problem->direction != NF_FORWARD && problem->direction != NF_BACKWARD)
+    return BAD("direction must be NF_FORWARD or NF_BACKWARD");
+  if (problem->direction == NF_BACKWARD && !kernel->backward)
+    return BAD("kernel '%s' has no backward pass; set backward = true in its spec", kernel->name);
+  return NF_OK;
+}
+
+static nf_status no_such_tensor(const nf_signature *kernel, const char *name, nf_error *error) {
+  char known[sizeof error->message] = "";
+  for (int slot = 0; slot < kernel->slot_count; slot++)
+    if (kernel->slots[slot].role != NF_SCALAR)
+      snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", slot ? ", " : "",
+               kernel->slots[slot].name);
+  return BAD("kernel '%s' has no tensor '%s'; it has %s", kernel->name, name ? name : "(null)", known);
+}
+
+// Sorts the problem's tensor uses by slot, and gives the variant that they ask for.
+static nf_status read_uses(const nf_kernel *kernel, const nf_problem *problem,
+                           const nf_tensor_use **uses, nf_variant *variant, nf_error *error) {
+  *variant = (nf_variant){problem->direction, problem->channels, 0, 0};
+  if (problem->tensor_count && !problem->tensors) return BAD("tensors is null, but tensor_count is not 0");
+  for (size_t i = 0; i < problem->tensor_count; i++) {
+    const nf_tensor_use *use = &problem->tensors[i];
+    int index = nf_kernel_slot(kernel, use->name);
+    if (index < 0 || kernel->signature->slots[index].role == NF_SCALAR)
+      return no_such_tensor(kernel->signature, use->name, error);
+    const nf_slot *slot = &kernel->signature->slots[index];
+    if (uses[index]) return BAD("the problem lists '%s' twice", use->name);
+    uses[index] = use;
+    if (use->flags > NF_ACCUMULATE) return BAD("'%s' may have NF_ABSENT or NF_ACCUMULATE, and no other flag", use->name);
+    if (use->flags & NF_ABSENT && !slot->optional)
+      return BAD("'%s' cannot be absent%s", use->name,
+                 slot->role == NF_STATISTIC ? "; forward skips it if its pointer is null" : "");
+    if (use->flags & NF_ACCUMULATE && slot->role != NF_INPUT_GRADIENT)
+      return BAD("'%s' cannot accumulate: it is not the gradient of an input", use->name);
+    if (slot->primal >= 0 && problem->direction == NF_FORWARD) continue; // no reason to compile
+    variant->absent |= (uint64_t)(use->flags == NF_ABSENT) << index;
+    variant->accumulate |= (uint64_t)(use->flags == NF_ACCUMULATE) << index;
+  }
+  for (int index = 0; problem->direction == NF_BACKWARD && index < kernel->signature->slot_count; index++) {
+    const nf_slot *slot = &kernel->signature->slots[index];
+    if (slot->role == NF_INPUT_GRADIENT) variant->absent |= (variant->absent >> slot->primal & 1) << index;
+  }
+  return NF_OK;
+}
+
+// ---- Strides
+
+static nf_axes axes_in_play(const nf_signature *kernel, int slot) {
+  return kernel->slots[slot].axes & ~(kernel->groups > 1 ? 0 : NF_GROUPS);
+}
+
+static void set_strides(nf_planned *plan, int slot, const nf_strides *given) {
+  const nf_signature *kernel = &plan->module->signature;
+  const int64_t *extent = plan->geometry.extent;
+  int64_t *stride = plan->geometry.stride[slot], dense = 1;
+  nf_axes axes = axes_in_play(kernel, slot);
+  for (int depth = NF_AXIS_COUNT - 1; depth >= 0; depth--) {
+    nf_axis axis = nf_axis_at(kernel->layout, depth);
+    stride[axis] = dense;
+    if (axes >> axis & 1) dense *= extent[axis];
+  }
+  if (!given) return;
+  stride[NF_SAMPLE] = given->sample;
+  stride[NF_POSITION] = given->position;
+  stride[NF_MEMBER] = given->channel;
+  stride[NF_GROUP] = given->group;
+  if (!given->group && __builtin_mul_overflow(given->channel, axes & NF_MEMBERS ? extent[NF_MEMBER] : 1, &stride[NF_GROUP]))
+    stride[NF_GROUP] = INT64_MAX;
+}
+
+// Whether each axis steps over all that the axes with smaller strides span.
+static bool is_one_to_one(const int64_t *extent, const int64_t *stride, nf_axes axes) {
+  for (int axis = 0; axis < NF_AXIS_COUNT; axis++) {
+    int64_t span = 0;
+    for (int other = 0; other < NF_AXIS_COUNT; other++)
+      if (axes >> other & 1 && other != axis && llabs(stride[other]) <= llabs(stride[axis]))
+        span += llabs(stride[other]) * (extent[other] - 1);
+    if (axes >> axis & 1 && llabs(stride[axis]) <= span) return false;
+  }
+  return true;
+}
+
+static nf_status check_strides(const nf_planned *plan, int slot, nf_error *error) {
+  const nf_signature *kernel = &plan->module->signature;
+  const int64_t *extent = plan->geometry.extent, *stride = plan->geometry.stride[slot];
+  const char *name = kernel->slots[slot].name;
+  nf_axes axes = axes_in_play(kernel, slot);
+  if (nf_product(extent, axes) == 0) return NF_OK;
+  if (plan->module->partition.flat && (axes & NF_CHANNELS) == NF_CHANNELS && stride[NF_GROUP] != extent[NF_MEMBER] &&
+      (stride[NF_MEMBER] == 1 || extent[NF_MEMBER] == 1))
+    return BAD("the groups of '%s' must be adjacent for a norm over positions in channels_last", name);
+  for (int axis = 0; axis < NF_AXIS_COUNT; axis++) {
+    if (extent[axis] == 1 || !(axes >> axis & 1)) {
+      axes &= ~(1U << axis);
+    } else if (stride[axis] > (INT64_MAX >> 5) / extent[axis] || stride[axis] < (INT64_MIN >> 5) / extent[axis]) {
+      return BAD("the %s stride of '%s' reaches outside any address space", axis_names[axis], name);
+    }
+  }
+  nf_axis inner = nf_axis_at(kernel->layout, NF_AXIS_COUNT - 1);
+  if (axes >> inner & 1 && stride[inner] != 1)
+    return BAD("the %s stride of '%s' is %" PRId64 ", but this layout needs 1", axis_names[inner], name, stride[inner]);
+  if (plan->module->writes >> slot & 1 && !is_one_to_one(extent, stride, axes))
+    return BAD("the strides of '%s' make its elements overlap, and it is written", name);
+  return NF_OK;
+}
+
+// Tiles run along positions, so rows of one position each are better seen as one sample.
+static void turn_samples_into_positions(nf_planned *plan) {
+  nf_geometry *geometry = &plan->geometry;
+  geometry->extent[NF_POSITION] = geometry->extent[NF_SAMPLE];
+  geometry->extent[NF_SAMPLE] = 1;
+  for (int slot = 0; slot < plan->module->signature.slot_count; slot++)
+    geometry->stride[slot][NF_POSITION] = geometry->stride[slot][NF_SAMPLE];
+}
+
+static nf_status lay_out(nf_planned *plan, const nf_tensor_use *const *uses, nf_error *error) {
+  const nf_module *module = plan->module;
+  for (int slot = 0; slot < module->signature.slot_count; slot++) {
+    const nf_slot *argument = &module->signature.slots[slot];
+    uint64_t bit = UINT64_C(1) << slot;
+    if (!((module->reads | module->writes) & bit)) continue;
+    if (argument->role == NF_SCALAR) {
+      if (argument->dtype == NF_F32) plan->ranged |= bit;
+      continue;
+    }
+    plan->tensors |= bit;
+    bool skippable = argument->role == NF_STATISTIC && module->writes & bit;
+    if (!skippable && nf_product(plan->geometry.extent, argument->axes)) plan->required |= bit;
+    const nf_strides *given = uses[slot] ? uses[slot]->strides : NULL;
+    set_strides(plan, slot, given);
+    nf_status status = given ? check_strides(plan, slot, error) : NF_OK;
+    if (status) return status;
+  }
+  if (module->partition.rows_alike && plan->geometry.extent[NF_POSITION] == 1)
+    turn_samples_into_positions(plan);
+  return NF_OK;
+}
+
+// ----
+
+nf_status nf_plan_init(nf_plan *plan, nf_kernel *kernel, const nf_problem *problem, nf_error *error) {
+  if (!plan || !kernel || !problem) return BAD("the plan, the kernel and the problem may not be null");
+  const nf_tensor_use *uses[NF_MAX_SLOTS] = {0};
+  int64_t groups = kernel->signature->groups;
+  nf_planned made = {.geometry.extent = {problem->samples, problem->positions, groups, problem->channels / groups}};
+  nf_variant variant;
+  nf_status status = check_extents(kernel->signature, problem, error);
+  if (!status) status = read_uses(kernel, problem, uses, &variant, error);
+  if (!status) status = kernel->find(kernel, variant, &made.module, error);
+  if (status) return status;
+  if (made.module->abi_version != NF_ABI_VERSION || made.module->features & ~nf_host_features())
+    return NF_REPORT(error, NF_ERROR_UNSUPPORTED, "kernel '%s' was built for another processor or release", kernel->signature->name);
+  status = lay_out(&made, uses, error);
+  if (!status) status = nf_divide_work(&made, problem->threads ? problem->threads : 1, error);
+  if (!status) memcpy(plan, &made, sizeof made);
+  return status;
+}
+
+size_t nf_plan_workspace(const nf_plan *plan) { return nf_planned_of(plan)->workspace_bytes; }
+int nf_plan_phases(const nf_plan *plan) { return nf_planned_of(plan)->stage_count; }
+
+static bool has_slot(uint64_t slots, int slot) { return slot >= 0 && slot < NF_MAX_SLOTS && slots >> slot & 1; }
+
+bool nf_plan_reads(const nf_plan *plan, int slot) { return has_slot(nf_planned_of(plan)->module->reads, slot); }
+bool nf_plan_writes(const nf_plan *plan, int slot) { return has_slot(nf_planned_of(plan)->module->writes, slot); }

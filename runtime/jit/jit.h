@@ -1,0 +1,21 @@
+// What the command line and the tests need of a spec beyond the public interface.
+#ifndef NF_JIT_JIT_H
+#define NF_JIT_JIT_H
+
+#include <normforge/jit.h>
+
+#include "builder.h"
+#include "generator/computation.h"
+#include "generator/program.h"
+#include "generator/target.h"
+
+// Of a kernel that came from an nf_spec.
+const nf_definition *nf_definition_of(const nf_kernel *kernel);
+
+const nf_target *nf_spec_target(const nf_spec *spec);
+const nf_builder *nf_spec_builder(const nf_spec *spec);
+
+// The program that the spec's options give for a computation.
+nf_program *nf_spec_lower(const nf_spec *spec, const nf_computation *computation);
+
+#endif

@@ -1,0 +1,129 @@
+#include "timing.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#include "runtime/core/error.h"
+
+enum { ROUNDS = 15, LINE = 64, PAGE = 4096 };
+
+double nf_seconds_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static double time_calls(const nf_contender *contender, int64_t calls) {
+  double start = nf_seconds_now();
+  for (int64_t call = 0; call < calls; call++) contender->run(contender->data);
+  return (nf_seconds_now() - start) / (double)calls;
+}
+
+static int ascending(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+void nf_race(nf_contender *contenders, int count, double seconds) {
+  int64_t calls[NF_MAX_CONTENDERS];
+  double times[NF_MAX_CONTENDERS][ROUNDS];
+  for (int i = 0; i < count; i++) {
+    time_calls(&contenders[i], 1);
+    for (calls[i] = 1; time_calls(&contenders[i], calls[i]) * (double)calls[i] < seconds / ROUNDS / 2;) calls[i] *= 2;
+  }
+  for (int round = 0; round < ROUNDS; round++)
+    for (int i = 0; i < count; i++) {
+      time_calls(&contenders[i], 1); // so that none pays for what the one before left in the caches
+      times[i][round] = time_calls(&contenders[i], calls[i]);
+    }
+  for (int i = 0; i < count; i++) {
+    qsort(times[i], ROUNDS, sizeof times[i][0], ascending);
+    contenders[i].seconds = times[i][ROUNDS / 2];
+  }
+}
+
+// ---- The copy limit
+
+typedef struct {
+  char *to, *from;
+  size_t lines;
+  int threads;
+  nf_parallel_for *parallel_for;
+  bool streams;
+} copy;
+
+static void stream_lines(char *to, const char *from, size_t lines) {
+#ifdef __SSE2__
+  for (size_t line = 0; line < lines; line++, to += LINE, from += LINE) {
+    __builtin_prefetch(from + PAGE, 0, 2);
+    for (int i = 0; i < LINE / 16; i++) _mm_stream_si128((__m128i *)to + i, _mm_load_si128((const __m128i *)from + i));
+  }
+  _mm_sfence();
+#else
+  memcpy(to, from, lines * LINE);
+#endif
+}
+
+static void copy_share(void *data, int index) {
+  const copy *c = data;
+  size_t first = c->lines * (size_t)index / (size_t)c->threads;
+  size_t lines = c->lines * (size_t)(index + 1) / (size_t)c->threads - first;
+  if (c->streams)
+    stream_lines(c->to + first * LINE, c->from + first * LINE, lines);
+  else
+    memcpy(c->to + first * LINE, c->from + first * LINE, lines * LINE);
+}
+
+static void run_copy(void *data) {
+  const copy *c = data;
+  if (c->threads > 1)
+    c->parallel_for(NULL, c->threads, copy_share, data);
+  else
+    copy_share(data, 0);
+}
+
+typedef struct {
+  nf_trial *trial;
+  nf_direction direction;
+} kernel_call;
+
+static void run_kernel(void *data) {
+  const kernel_call *call = data;
+  nf_trial_run(call->trial, call->direction, NULL);
+}
+
+nf_status nf_trial_time(nf_trial *trial, nf_direction direction, nf_contender *peers, int peer_count,
+                        double seconds, nf_timing *timing, nf_error *error) {
+  nf_status status = nf_trial_run(trial, direction, error);
+  if (status) return status;
+  timing->bytes = nf_trial_minimum_bytes(trial, direction);
+  size_t lines = (size_t)(timing->bytes / 2 / LINE) + 1, room = (lines * LINE / PAGE + 2) * PAGE;
+  char *memory = aligned_alloc(PAGE, 2 * room);
+  if (!memory) return NF_REPORT(error, NF_ERROR_MEMORY, "no memory to measure the copy limit");
+  memset(memory, 0x3c, 2 * room);
+
+  // A small copy is fastest on one thread, as a small kernel is.
+  int threads = trial->options.parallel_for && trial->options.threads > 1 ? trial->options.threads : 1;
+  copy copies[] = {{memory + room, memory, lines, threads, trial->options.parallel_for, false},
+                   {memory + room, memory, lines, threads, trial->options.parallel_for, true},
+                   {memory + room, memory, lines, 1, NULL, false}};
+  int copy_count = threads > 1 && room < 1 << 20 ? 3 : 2, count = 0;
+  nf_contender contenders[NF_MAX_CONTENDERS];
+  kernel_call call = {trial, direction};
+  for (int i = 0; i < peer_count; i++) contenders[count++] = peers[i];
+  contenders[count++] = (nf_contender){run_kernel, &call, 0};
+  for (int i = 0; i < copy_count; i++) contenders[count++] = (nf_contender){run_copy, &copies[i], 0};
+  nf_race(contenders, count, seconds);
+  free(memory);
+
+  for (int i = 0; i < peer_count; i++) peers[i] = contenders[i];
+  timing->seconds = contenders[peer_count].seconds;
+  timing->copy_seconds = INFINITY;
+  for (int i = peer_count + 1; i < count; i++) timing->copy_seconds = fmin(timing->copy_seconds, contenders[i].seconds);
+  return NF_OK;
+}

@@ -1,0 +1,29 @@
+// Timing on a noisy machine: contenders take turns, and each gets the median of its rounds.
+#ifndef NF_JIT_TIMING_H
+#define NF_JIT_TIMING_H
+
+#include "trial.h"
+
+double nf_seconds_now(void);
+
+typedef struct {
+  void (*run)(void *data);
+  void *data;
+  double seconds; // for one call: what the race fills in
+} nf_contender;
+
+enum { NF_MAX_CONTENDERS = 8 };
+
+// Takes about `seconds` for each contender, or longer if a few calls do.
+void nf_race(nf_contender *contenders, int count, double seconds);
+
+typedef struct {
+  double seconds, bytes;
+  double copy_seconds; // to move those bytes, by the fastest copy on the trial's threads
+} nf_timing;
+
+// Races one direction of a trial against the copy limit, and against up to three `peers`.
+nf_status nf_trial_time(nf_trial *trial, nf_direction direction, nf_contender *peers, int peer_count,
+                        double seconds, nf_timing *timing, nf_error *error);
+
+#endif

@@ -1,0 +1,66 @@
+// A kernel with tensors of its own, full of random data: what checks and timings run on.
+#ifndef NF_JIT_TRIAL_H
+#define NF_JIT_TRIAL_H
+
+#include "generator/evaluate.h"
+#include "jit.h"
+
+typedef struct {
+  int64_t samples, positions, channels;
+  int threads;
+  nf_parallel_for *parallel_for;
+  uint64_t absent, accumulate; // slots
+  uint64_t seed;
+  double drift; // x gets a mean of up to this many deviations, which varies through the tensor
+  int64_t gap;  // unused elements after each innermost run of a tensor
+  // Each tensor lies between pages that fault. It starts against one or, with this, ends against one.
+  bool end_at_guard;
+} nf_trial_options;
+
+typedef struct {
+  char *mapping; // with its guard pages
+  size_t mapped_bytes;
+  void *data;
+  size_t bytes;
+} nf_region;
+
+typedef struct {
+  nf_kernel *kernel;
+  nf_trial_options options;
+  nf_data data;
+  nf_plan plans[2]; // by direction; backward only if the kernel has it
+  nf_execution execution;
+  nf_region regions[NF_MAX_SLOTS], workspace;
+} nf_trial;
+
+// Outputs, gaps and the workspace start as bytes of 0xff, which is NaN in every float format. A
+// gradient that accumulates starts at NF_TRIAL_BALANCE.
+#define NF_TRIAL_BALANCE 0.5
+
+nf_status nf_trial_open(nf_trial **trial, nf_kernel *kernel, const nf_trial_options *options, nf_error *error);
+void nf_trial_close(nf_trial *trial);
+
+// Backward needs a forward run before it.
+nf_status nf_trial_run(nf_trial *trial, nf_direction direction, nf_error *error);
+
+// Each input read once and each output written once.
+double nf_trial_minimum_bytes(const nf_trial *trial, nf_direction direction);
+
+typedef struct {
+  int slot;
+  int64_t elements, wrong;
+  int64_t unbounded; // elements for which any value would have passed
+  double error;      // relative, in the L2 norm
+  // The first wrong element
+  int64_t index[NF_AXIS_COUNT];
+  double got;
+  nf_estimate wanted;
+} nf_verdict;
+
+// Holds what one run wrote against the evaluator, with a verdict for each tensor.
+nf_status nf_trial_verify(const nf_trial *trial, nf_direction direction, nf_verdict verdicts[NF_MAX_SLOTS], int *count, nf_error *error);
+
+// A shape as a layout reads it: [rows, C], [N, ..., C] or [N, C, ...].
+void nf_trial_set_shape(nf_trial_options *options, nf_layout layout, const nf_shape *shape);
+
+#endif

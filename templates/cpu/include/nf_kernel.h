@@ -1,0 +1,118 @@
+// What every generated kernel needs around its arithmetic: finding its chunk, and moving sums from
+// f32 to f64. Include it after an instruction set's header.
+#ifndef NF_KERNEL_H
+#define NF_KERNEL_H
+
+#include "normforge/abi.h"
+
+#ifdef __GNUC__
+#define NF_INFINITY __builtin_inff()
+#define NF_NAN __builtin_nanf("")
+#define nf_zero(p, bytes) __builtin_memset(p, 0, bytes)
+#else
+#include <string.h>
+#define NF_INFINITY INFINITY
+#define NF_NAN NAN
+#define nf_zero(p, bytes) memset(p, 0, bytes)
+#endif
+
+// How many terms an f32 total takes before it is added into an f64 one. Each can lose 2^-24 of the
+// total, and a variance is allowed a tenth of the error of a gradient.
+enum { NF_MOMENT_LINES = 16, NF_SUM_LINES = 64, NF_BLOCK = NF_MOMENT_LINES * LANES };
+
+NF_INLINE int64_t nf_least(int64_t a, int64_t b) { return a < b ? a : b; }
+NF_INLINE double nf_larger(double a, double b) { return a > b || a != a ? a : b; }
+NF_INLINE double nf_reciprocal(int64_t count) { return 1 / (double)count; }
+NF_INLINE int nf_can_stream(const void *p) { return (uintptr_t)p % 16 == 0; }
+
+// The Philox block of element `first` of a line; lines are padded to whole blocks.
+NF_INLINE uint64_t nf_block_of(int64_t line, int64_t length, int64_t first) {
+  return (uint64_t)line * (((uint64_t)length + 7) / 8) + (uint64_t)first / 8;
+}
+
+// ---- Chunks
+
+typedef struct {
+  int64_t first[NF_AXIS_COUNT], end[NF_AXIS_COUNT];
+  int64_t place[NF_AXIS_COUNT]; // in the grid of chunks
+} nf_chunk;
+
+// Where piece `index` starts when `size` is cut into `count` near-equal multiples of `quantum`.
+NF_INLINE int64_t nf_share(int64_t size, int64_t index, int64_t count, int64_t quantum) {
+  int64_t quanta = (size + quantum - 1) / quantum;
+  return nf_least((quanta / count * index + nf_least(index, quanta % count)) * quantum, size);
+}
+
+// Chunks are numbered in memory order.
+NF_OUTLINE nf_chunk nf_chunk_at(const nf_geometry *geometry, nf_layout layout, int64_t index) {
+  nf_chunk chunk;
+  for (int depth = NF_AXIS_COUNT - 1; depth >= 0; depth--) {
+    nf_axis axis = nf_axis_at(layout, depth);
+    int64_t cuts = geometry->cuts[axis], size = geometry->extent[axis];
+    chunk.place[axis] = chunk.first[axis] = 0;
+    chunk.end[axis] = size;
+    if (cuts == 1) continue;
+    int64_t quantum = layout == NF_CHANNELS_FIRST && axis == NF_POSITION ? NF_POSITION_QUANTUM : 1;
+    int64_t place = chunk.place[axis] = index % cuts;
+    index /= cuts;
+    chunk.first[axis] = cuts == size && quantum == 1 ? place : nf_share(size, place, cuts, quantum);
+    chunk.end[axis] = cuts == size && quantum == 1 ? place + 1 : nf_share(size, place + 1, cuts, quantum);
+  }
+  return chunk;
+}
+
+// Which copy of a shared buffer over `axes` belongs to a chunk.
+NF_INLINE int64_t nf_copy_of(const nf_geometry *geometry, const nf_chunk *chunk, nf_axes axes) {
+  int64_t copy = 0;
+  for (int axis = 0; axis < NF_AXIS_COUNT; axis++)
+    if (!(axes >> axis & 1)) copy = copy * geometry->cuts[axis] + chunk->place[axis];
+  return copy;
+}
+
+// Elements that are `step` apart in a tensor from `offset` on, up to dense index `end`.
+typedef struct {
+  int64_t offset, step, end;
+} nf_stretch;
+
+// The stretch of a tensor over `axes` that starts at dense index `at` and stops by `end`.
+NF_OUTLINE nf_stretch nf_stretch_at(const nf_geometry *geometry, nf_layout layout, int slot,
+                                    nf_axes axes, int64_t at, int64_t end) {
+  nf_stretch stretch = {0, 0, end};
+  int64_t rest = at, innermost = 1;
+  for (int depth = NF_AXIS_COUNT - 1; depth >= 0; depth--) {
+    nf_axis axis = nf_axis_at(layout, depth);
+    if (!(axes >> axis & 1)) continue;
+    int64_t size = geometry->extent[axis], index = rest % size;
+    rest /= size;
+    stretch.offset += index * geometry->stride[slot][axis];
+    if (innermost) {
+      stretch.step = geometry->stride[slot][axis];
+      stretch.end = nf_least(end, at + size - index);
+    }
+    innermost = 0;
+  }
+  return stretch;
+}
+
+// ---- Each of these empties `count` f32 totals into f64 cells.
+
+NF_OUTLINE void nf_flush(double *cells, float *lanes, int64_t count) {
+  int64_t i = 0;
+  for (; i + LANES <= count; i += LANES) {
+    v_add_into(cells + i, v_load_f32(lanes + i));
+    v_store_f32(lanes + i, v_splat(0));
+  }
+  for (; i < count; i++) cells[i] += lanes[i], lanes[i] = 0;
+}
+
+NF_OUTLINE void nf_flush_total(double *cell, float *lanes, int64_t count) {
+  double total = 0;
+  for (int64_t i = 0; i < count; i++) total += lanes[i], lanes[i] = 0;
+  *cell += total;
+}
+
+NF_OUTLINE void nf_flush_peaks(double *cells, float *lanes, int64_t count) {
+  for (int64_t i = 0; i < count; i++) cells[i] = nf_larger(cells[i], lanes[i]), lanes[i] = 0;
+}
+
+#endif
