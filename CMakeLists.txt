@@ -64,3 +64,10 @@ target_link_libraries(normforge_openmp PUBLIC OpenMP::OpenMP_C PRIVATE Threads::
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(normforge ${cli_sources})
 target_link_libraries(normforge PRIVATE normforge_jit normforge_openmp m)
+
+pkg_check_modules(CRITERION IMPORTED_TARGET criterion)
+option(NF_TESTS "Build the tests, which need Criterion" ${CRITERION_FOUND})
+if(NF_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

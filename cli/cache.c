@@ -17,7 +17,8 @@ int command_cache(const options *given) {
     return fail("%s", error.message);
   double megabytes = (double)tally.bytes / (1 << 20);
   if (info)
-    printf("folder   %s\nentries  %" PRId64 "\nsize     %.1f MiB of %" PRId64 "\n", cache.folder, tally.files, megabytes, cache.limit >> 20);
+    printf("folder   %s\nentries  %" PRId64 "\nsize     %.1f MiB of %" PRId64 "\n", cache.folder,
+           tally.files, megabytes, cache.limit >> 20);
   else
     printf("removed %" PRId64 " files, %.1f MiB, from %s\n", tally.files, megabytes, cache.folder);
   return SUCCEEDED;

@@ -23,18 +23,22 @@ static int check_trial(const selection *chosen, nf_trial *trial, const char *sha
     nf_verdict verdicts[NF_MAX_SLOTS];
     nf_error error;
     int count;
-    if (nf_trial_run(trial, direction, &error) || nf_trial_verify(trial, direction, verdicts, &count, &error))
+    if (nf_trial_run(trial, direction, &error) ||
+        nf_trial_verify(trial, direction, verdicts, &count, &error))
       return fail("%s at %s: %s", kernel->name, shape, error.message);
     bool wrong = false;
     for (int i = 0; i < count; i++) wrong |= verdicts[i].wrong > 0;
-    printf("%-4s %-26s %-16s %-6s %-8s", wrong ? "FAIL" : "ok", kernel->name, shape, chosen->target, direction_name(direction));
-    for (int i = 0; i < count; i++) printf("  %s %.0e", kernel->slots[verdicts[i].slot].name, verdicts[i].error);
+    printf("%-4s %-26s %-16s %-6s %-8s", wrong ? "FAIL" : "ok", kernel->name, shape, chosen->target,
+           direction_name(direction));
+    for (int i = 0; i < count; i++)
+      printf("  %s %.0e", kernel->slots[verdicts[i].slot].name, verdicts[i].error);
     putchar('\n');
     for (const nf_verdict *verdict = verdicts; verdict < verdicts + count; verdict++) {
       const char *name = kernel->slots[verdict->slot].name;
       if (verdict->wrong) print_fault(trial, verdict, name);
       if (verdict->unbounded * 100 > verdict->elements)
-        printf("     %s: %" PRId64 " of %" PRId64 " not checked, as f32 overflows or divides by noise there\n",
+        printf("     %s: %" PRId64 " of %" PRId64
+               " not checked, as f32 overflows or divides by noise there\n",
                name, verdict->unbounded, verdict->elements);
     }
     fflush(stdout);
@@ -43,6 +47,8 @@ static int check_trial(const selection *chosen, nf_trial *trial, const char *sha
   return result;
 }
 
-static int check_kernel(const selection *chosen) { return for_each_trial(chosen, DRIFT, check_trial); }
+static int check_kernel(const selection *chosen) {
+  return for_each_trial(chosen, DRIFT, check_trial);
+}
 
 int command_check(const options *given) { return for_each_kernel(given, check_kernel, NULL); }

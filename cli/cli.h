@@ -47,7 +47,8 @@ int for_each_trial(const selection *chosen, double drift,
                    int (*visit)(const selection *chosen, nf_trial *trial, const char *shape));
 
 // Calls `visit` with the program of each direction, at the width of the spec or of --shape.
-typedef void program_visitor(const selection *chosen, const nf_computation *meaning, const nf_program *program);
+typedef void program_visitor(const selection *chosen, const nf_computation *meaning,
+                             const nf_program *program);
 int for_each_program(const selection *chosen, nf_arena *arena, program_visitor *visit);
 
 const char *direction_name(nf_direction direction);

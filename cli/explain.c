@@ -4,9 +4,11 @@
 #include "cli.h"
 #include "generator/emit.h"
 
-static void explain_program(const selection *chosen, const nf_computation *meaning, const nf_program *program) {
+static void explain_program(const selection *chosen, const nf_computation *meaning,
+                            const nf_program *program) {
   bool *started = chosen->data;
-  printf("%s%s", *started ? "\n\n" : "", nf_explain(meaning, program, nf_spec_target(chosen->spec)));
+  printf("%s%s", *started ? "\n\n" : "",
+         nf_explain(meaning, program, nf_spec_target(chosen->spec)));
   *started = true;
 }
 
@@ -17,4 +19,6 @@ static int explain_kernel(const selection *chosen) {
   return result;
 }
 
-int command_explain(const options *given) { return for_each_kernel(given, explain_kernel, &(bool){false}); }
+int command_explain(const options *given) {
+  return for_each_kernel(given, explain_kernel, &(bool){false});
+}

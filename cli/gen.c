@@ -26,12 +26,15 @@ typedef struct {
 
 static void add_file(output *out, const char *name, const char *text) {
   for (int i = 0; i < out->files.count; i++)
-    if (strcmp(out->files.items[i].name, name) == 0) return; // as when native and avx2 are both asked for
+    if (strcmp(out->files.items[i].name, name) == 0)
+      return; // as when native and avx2 are both asked for
   char *path = nf_format(out->arena, "%s/%s", out->folder, name);
-  NF_APPEND(out->arena, out->files, ((file){name, text, path, nf_format(out->arena, "%s.%d.tmp", path, getpid())}));
+  NF_APPEND(out->arena, out->files,
+            ((file){name, text, path, nf_format(out->arena, "%s.%d.tmp", path, getpid())}));
 }
 
-static void add_program(const selection *chosen, const nf_computation *meaning, const nf_program *program) {
+static void add_program(const selection *chosen, const nf_computation *meaning,
+                        const nf_program *program) {
   output *out = chosen->data;
   const nf_target *target = nf_spec_target(chosen->spec);
   const char *source = nf_emit(program, target);
@@ -53,17 +56,21 @@ static void make_parents(output *out, const char *path) {
 static void write_files(nf_arena *arena, void *data) {
   output *out = data;
   out->sources = out->files.count;
-  for (int i = 0; i < out->headers.count; i++) add_file(out, out->headers.items[i], nf_embedded(out->headers.items[i])->text);
+  for (int i = 0; i < out->headers.count; i++)
+    add_file(out, out->headers.items[i], nf_embedded(out->headers.items[i])->text);
   for (const file *each = out->files.items; each < out->files.items + out->files.count; each++) {
     make_parents(out, each->path);
     struct stat existing;
-    if (stat(each->path, &existing) == 0 && S_ISDIR(existing.st_mode)) nf_fail(arena, "cannot write %s: it is a folder", each->path);
+    if (stat(each->path, &existing) == 0 && S_ISDIR(existing.st_mode))
+      nf_fail(arena, "cannot write %s: it is a folder", each->path);
     FILE *stream = fopen(each->temporary, "wbe");
     bool written = stream && fputs(each->text, stream) >= 0;
-    if (!stream || fclose(stream) != 0 || !written) nf_fail(arena, "cannot write %s: %s", each->path, strerror(errno));
+    if (!stream || fclose(stream) != 0 || !written)
+      nf_fail(arena, "cannot write %s: %s", each->path, strerror(errno));
   }
   for (const file *each = out->files.items; each < out->files.items + out->files.count; each++)
-    if (rename(each->temporary, each->path) != 0) nf_fail(arena, "cannot write %s: %s", each->path, strerror(errno));
+    if (rename(each->temporary, each->path) != 0)
+      nf_fail(arena, "cannot write %s: %s", each->path, strerror(errno));
 }
 
 int command_gen(const options *given) {

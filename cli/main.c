@@ -19,11 +19,13 @@ typedef struct {
 
 static const command commands[] = {
     {"gen", "SPEC", "write the source into the folder given by -o", "okstS", command_gen},
-    {"explain", "SPEC", "show the graph, passes, schedule and bytes moved per element", "kstSn", command_explain},
+    {"explain", "SPEC", "show the graph, passes, schedule and bytes moved per element", "kstSn",
+     command_explain},
     {"check", "SPEC", "run against the f64 evaluator, gradients too", "kstSn", command_check},
     {"bench", "SPEC", "time beside a plain copy of the same bytes", "kstSnjT", command_bench},
     {"cache", "info|prune|clear", "look after the cache of compiled kernels", "", command_cache},
-    {"doctor", "", "show what was found on this machine, and how to get the rest", "", command_doctor},
+    {"doctor", "", "show what was found on this machine, and how to get the rest", "",
+     command_doctor},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
@@ -33,11 +35,21 @@ static const struct {
 } known[] = {
     {{"output", required_argument, NULL, 'o'}, "-o, --output DIR", "where to write"},
     {{"kernel", required_argument, NULL, 'k'}, "--kernel NAME", "only this kernel (repeatable)"},
-    {{"shape", required_argument, NULL, 's'}, "--shape 8192x4096", "in place of the spec's shapes (repeatable)"},
-    {{"target", required_argument, NULL, 't'}, "--target NAME", "native (the default), avx2 or scalar (repeatable)"},
-    {{"schedule", required_argument, NULL, 'S'}, "--schedule TEXT", "changes to the default, such as tile=4,stream=never"},
-    {{"threads", required_argument, NULL, 'n'}, "--threads N", "default: all that this process may use"},
-    {{"seconds", required_argument, NULL, 'T'}, "--seconds S", "time spent on each measurement (default 0.2)"},
+    {{"shape", required_argument, NULL, 's'},
+     "--shape 8192x4096",
+     "in place of the spec's shapes (repeatable)"},
+    {{"target", required_argument, NULL, 't'},
+     "--target NAME",
+     "native (the default), avx2 or scalar (repeatable)"},
+    {{"schedule", required_argument, NULL, 'S'},
+     "--schedule TEXT",
+     "changes to the default, such as tile=4,stream=never"},
+    {{"threads", required_argument, NULL, 'n'},
+     "--threads N",
+     "default: all that this process may use"},
+    {{"seconds", required_argument, NULL, 'T'},
+     "--seconds S",
+     "time spent on each measurement (default 0.2)"},
     {{"json", no_argument, NULL, 'j'}, "--json", "print a list of objects in place of the table"},
     {{"help", no_argument, NULL, 'h'}, "-h, --help", "show this"},
     {{"version", no_argument, NULL, 'V'}, "--version", "show the version"},
@@ -54,13 +66,15 @@ static int print_help(FILE *to, const command *chosen) {
             *chosen->operand ? " " : "", toupper(*chosen->summary), chosen->summary + 1);
   } else {
     fputs("usage: normforge COMMAND [options]\n\n"
-          "Generates fused normalization kernels from a Lua spec.\n\ncommands:\n", to);
+          "Generates fused normalization kernels from a Lua spec.\n\ncommands:\n",
+          to);
     for (const command *each = commands; each < commands + COMMAND_COUNT; each++)
       fprintf(to, "  %-7s %-17s %s\n", each->name, each->operand, each->summary);
   }
   fputs("\noptions:\n", to);
   for (int i = 0; i < OPTION_COUNT; i++)
-    if (takes(chosen, known[i].option.val)) fprintf(to, "  %-25s %s\n", known[i].usage, known[i].summary);
+    if (takes(chosen, known[i].option.val))
+      fprintf(to, "  %-25s %s\n", known[i].usage, known[i].summary);
   return to == stdout ? SUCCEEDED : MISUSED;
 }
 
@@ -83,7 +97,9 @@ static bool read_shape(const char *text, nf_shape *shape) {
 
 // Null, or what is wrong with the value.
 static const char *read_option(options *given, int letter, const char *value) {
-  int *repeats = letter == 'k' ? &given->kernel_count : letter == 't' ? &given->target_count : &given->shape_count;
+  int *repeats = letter == 'k'   ? &given->kernel_count
+                 : letter == 't' ? &given->target_count
+                                 : &given->shape_count;
   if (strchr("kts", letter) && *repeats == MAX_REPEATS) return "is given too many times";
   int64_t number;
   char *end;
@@ -93,12 +109,18 @@ static const char *read_option(options *given, int letter, const char *value) {
   case 'j': given->json = true; return NULL;
   case 'k': given->kernels[(*repeats)++] = value; return NULL;
   case 't': given->targets[(*repeats)++] = value; return NULL;
-  case 's': return read_shape(value, &given->shapes[(*repeats)++]) ? NULL : "needs 1 to 8 whole numbers, as in 8192x4096";
+  case 's':
+    return read_shape(value, &given->shapes[(*repeats)++])
+               ? NULL
+               : "needs 1 to 8 whole numbers, as in 8192x4096";
   case 'T':
     given->seconds = strtod(value, &end);
-    return !*end && given->seconds > 0 && given->seconds <= 3600 ? NULL : "needs a number above 0, up to 3600";
+    return !*end && given->seconds > 0 && given->seconds <= 3600
+               ? NULL
+               : "needs a number above 0, up to 3600";
   default:
-    if (!read_number(&value, &number) || *value || number < 1 || number > MAX_THREADS) return "needs a whole number from 1 to 4096";
+    if (!read_number(&value, &number) || *value || number < 1 || number > MAX_THREADS)
+      return "needs a whole number from 1 to 4096";
     given->threads = (int)number;
     return NULL;
   }
@@ -121,7 +143,8 @@ static int run(const command *chosen, int count, char **words) {
     const char *fault = read_option(&given, letter, optarg);
     if (fault) return MISUSE("--%s %s, not '%s'", option->name, fault, optarg);
   }
-  if (!chosen && optind < count) return MISUSE("unknown command '%s'; see normforge --help", words[optind]);
+  if (!chosen && optind < count)
+    return MISUSE("unknown command '%s'; see normforge --help", words[optind]);
   if (!chosen || count - optind != (*chosen->operand != '\0')) return print_help(stderr, chosen);
   given.operand = words[optind];
   if (!given.target_count) given.targets[given.target_count++] = "native";
@@ -134,6 +157,7 @@ int main(int count, char **words) {
   for (const command *each = commands; count > 1 && each < commands + COMMAND_COUNT; each++)
     if (strcmp(words[1], each->name) == 0) chosen = each;
   int result = chosen ? run(chosen, count - 1, words + 1) : run(NULL, count, words);
-  if (fflush(stdout) != 0 || ferror(stdout)) return fail("cannot write the output: %s", strerror(errno));
+  if (fflush(stdout) != 0 || ferror(stdout))
+    return fail("cannot write the output: %s", strerror(errno));
   return result;
 }

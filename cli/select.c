@@ -16,7 +16,9 @@ int fail(const char *format, ...) {
   return FAILED;
 }
 
-const char *direction_name(nf_direction direction) { return direction == NF_FORWARD ? "forward" : "backward"; }
+const char *direction_name(nf_direction direction) {
+  return direction == NF_FORWARD ? "forward" : "backward";
+}
 
 static void warn(void *warned, const char *message) {
   if (!*(bool *)warned) fprintf(stderr, "warning: %s\n", message);
@@ -28,9 +30,12 @@ static int visit_kernels(selection *chosen, int (*visit)(const selection *chosen
   nf_kernel *named[MAX_REPEATS] = {0};
   nf_error error;
   for (int i = 0; i < given->kernel_count; i++)
-    if (nf_spec_kernel(chosen->spec, given->kernels[i], &named[i], &error)) return fail("%s", error.message);
+    if (nf_spec_kernel(chosen->spec, given->kernels[i], &named[i], &error))
+      return fail("%s", error.message);
   int result = SUCCEEDED;
-  for (int i = 0; given->kernel_count ? i < given->kernel_count : nf_spec_kernel_at(chosen->spec, i) != NULL; i++) {
+  for (int i = 0;
+       given->kernel_count ? i < given->kernel_count : nf_spec_kernel_at(chosen->spec, i) != NULL;
+       i++) {
     chosen->kernel = given->kernel_count ? named[i] : nf_spec_kernel_at(chosen->spec, i);
     chosen->definition = nf_definition_of(chosen->kernel);
     result |= visit(chosen);
@@ -43,7 +48,10 @@ int for_each_kernel(const options *given, int (*visit)(const selection *chosen),
   bool warned = false;
   int opened = 0, result = SUCCEEDED;
   for (; opened < given->target_count; opened++) {
-    nf_jit_options jit = {.target = given->targets[opened], .schedule = given->schedule, .warn = warn, .warn_data = &warned};
+    nf_jit_options jit = {.target = given->targets[opened],
+                          .schedule = given->schedule,
+                          .warn = warn,
+                          .warn_data = &warned};
     nf_error error;
     if (nf_spec_open(&specs[opened], given->operand, &jit, &error)) {
       result = fail("%s", error.message);
@@ -51,7 +59,8 @@ int for_each_kernel(const options *given, int (*visit)(const selection *chosen),
     }
   }
   for (int i = 0; i < opened; i++) {
-    selection chosen = {.given = given, .spec = specs[i], .target = nf_spec_target(specs[i])->name, .data = data};
+    selection chosen = {
+        .given = given, .spec = specs[i], .target = nf_spec_target(specs[i])->name, .data = data};
     if (opened == given->target_count) result |= visit_kernels(&chosen, visit);
     nf_spec_close(specs[i]);
   }
@@ -61,7 +70,8 @@ int for_each_kernel(const options *given, int (*visit)(const selection *chosen),
 // ---- Trials
 
 static nf_shape made_up_shape(const nf_signature *kernel) {
-  int64_t channels = kernel->channels ? kernel->channels : (767 / kernel->groups + 1) * kernel->groups;
+  int64_t channels =
+      kernel->channels ? kernel->channels : (767 / kernel->groups + 1) * kernel->groups;
   int64_t positions = channels > 65536 ? 4 : 256;
   if (kernel->layout == NF_CHANNELS_FIRST) return (nf_shape){3, {2, channels, positions}};
   return (nf_shape){3, {2, positions, channels}};
@@ -73,13 +83,18 @@ int for_each_trial(const selection *chosen, double drift,
   const nf_shape made_up = made_up_shape(&definition->signature), *shapes = &made_up;
   int count = 1, result = SUCCEEDED;
   if (definition->shape_count) shapes = definition->shapes, count = definition->shape_count;
-  if (chosen->given->shape_count) shapes = chosen->given->shapes, count = chosen->given->shape_count;
+  if (chosen->given->shape_count)
+    shapes = chosen->given->shapes, count = chosen->given->shape_count;
 
   for (const nf_shape *shape = shapes; shape < shapes + count; shape++) {
     char text[NF_MAX_RANK * 21];
     for (int i = 0, used = 0; i < shape->rank; i++)
-      used += snprintf(text + used, sizeof text - (size_t)used, "%s%" PRId64, i ? "x" : "", shape->extent[i]);
-    nf_trial_options setup = {.threads = chosen->given->threads, .parallel_for = nf_openmp_parallel_for, .seed = 1, .drift = drift};
+      used += snprintf(text + used, sizeof text - (size_t)used, "%s%" PRId64, i ? "x" : "",
+                       shape->extent[i]);
+    nf_trial_options setup = {.threads = chosen->given->threads,
+                              .parallel_for = nf_openmp_parallel_for,
+                              .seed = 1,
+                              .drift = drift};
     nf_trial_set_shape(&setup, definition->signature.layout, shape);
     nf_trial *trial;
     nf_error error;
@@ -104,11 +119,14 @@ static void visit_programs(nf_arena *arena, void *data) {
   const selection *chosen = walk->chosen;
   const nf_signature *kernel = &chosen->definition->signature;
   nf_trial_options shape = {.channels = kernel->channels};
-  if (chosen->given->shape_count) nf_trial_set_shape(&shape, kernel->layout, &chosen->given->shapes[0]);
+  if (chosen->given->shape_count)
+    nf_trial_set_shape(&shape, kernel->layout, &chosen->given->shapes[0]);
   if (kernel->channels && shape.channels != kernel->channels)
-    nf_fail(arena, "kernel '%s' has %" PRId64 " channels, but --shape has %" PRId64, kernel->name, kernel->channels, shape.channels);
+    nf_fail(arena, "kernel '%s' has %" PRId64 " channels, but --shape has %" PRId64, kernel->name,
+            kernel->channels, shape.channels);
   if (shape.channels % kernel->groups)
-    nf_fail(arena, "the %" PRId64 " groups of kernel '%s' do not divide %" PRId64 " channels", kernel->groups, kernel->name, shape.channels);
+    nf_fail(arena, "the %" PRId64 " groups of kernel '%s' do not divide %" PRId64 " channels",
+            kernel->groups, kernel->name, shape.channels);
   for (int direction = NF_FORWARD; direction <= kernel->backward; direction++) {
     nf_variant variant = {(nf_direction)direction, shape.channels, 0, 0};
     const nf_computation *meaning = nf_specialise(arena, chosen->definition, variant);
@@ -118,5 +136,7 @@ static void visit_programs(nf_arena *arena, void *data) {
 
 int for_each_program(const selection *chosen, nf_arena *arena, program_visitor *visit) {
   if (!arena) return fail("out of memory");
-  return nf_protect(arena, visit_programs, &(program_walk){chosen, visit}) ? SUCCEEDED : fail("%s", nf_failure(arena));
+  return nf_protect(arena, visit_programs, &(program_walk){chosen, visit})
+             ? SUCCEEDED
+             : fail("%s", nf_failure(arena));
 }

@@ -15,6 +15,7 @@ typedef struct {
 void nf_tally_add(const nf_node *reduction, nf_tally *tally, nf_estimate term);
 
 // `args` are the node's: the element itself, for a normalization, and eps.
-nf_estimate nf_estimate_reduction(const nf_node *node, const nf_tally *tally, const nf_estimate *args);
+nf_estimate nf_estimate_reduction(const nf_node *node, const nf_tally *tally,
+                                  const nf_estimate *args);
 
 #endif

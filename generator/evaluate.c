@@ -23,7 +23,8 @@ typedef struct {
 
 // Philox4x32-10, from its definition.
 static unsigned halfword(uint64_t element, uint64_t offset, uint64_t seed) {
-  uint32_t c[] = {(uint32_t)(element / 8), (uint32_t)(element / 8 >> 32), (uint32_t)offset, (uint32_t)(offset >> 32)};
+  uint32_t c[] = {(uint32_t)(element / 8), (uint32_t)(element / 8 >> 32), (uint32_t)offset,
+                  (uint32_t)(offset >> 32)};
   for (uint32_t round = 0; round < 10; round++) {
     uint64_t low = UINT64_C(0xD2511F53) * c[0], high = UINT64_C(0xCD9E8D57) * c[2];
     c[0] = (uint32_t)(high >> 32) ^ c[1] ^ ((uint32_t)seed + round * 0x9E3779B9);
@@ -38,10 +39,14 @@ static unsigned halfword(uint64_t element, uint64_t offset, uint64_t seed) {
 static uint64_t element_number(const evaluator *e, const nf_node *draw) {
   const int64_t *at = e->index, *extent = e->data->extent;
   if (draw->axes == NF_SAMPLES) return (uint64_t)at[NF_SAMPLE];
-  int64_t channel = at[NF_GROUP] * extent[NF_MEMBER] + at[NF_MEMBER], channels = nf_product(extent, NF_CHANNELS);
+  int64_t channel = at[NF_GROUP] * extent[NF_MEMBER] + at[NF_MEMBER],
+          channels = nf_product(extent, NF_CHANNELS);
   if (e->inner == NF_POSITION)
-    return (uint64_t)((at[NF_SAMPLE] * channels + channel) * ((extent[NF_POSITION] + 7) & -8) + at[NF_POSITION]);
-  return (uint64_t)((at[NF_SAMPLE] * extent[NF_POSITION] + at[NF_POSITION]) * ((channels + 7) & -8) + channel);
+    return (uint64_t)((at[NF_SAMPLE] * channels + channel) * ((extent[NF_POSITION] + 7) & -8) +
+                      at[NF_POSITION]);
+  return (uint64_t)((at[NF_SAMPLE] * extent[NF_POSITION] + at[NF_POSITION]) *
+                        ((channels + 7) & -8) +
+                    channel);
 }
 
 static nf_tally *tally_at(const evaluator *e, const nf_node *reduction, int step) {
@@ -61,7 +66,8 @@ static double leaf_value(const evaluator *e, const nf_node *node, int step) {
   if (node->op == NF_CONSTANT) return nf_dtype_round(NF_F32, node->constant);
   if (e->computation->slots[node->slot].role == NF_SCALAR) return data->args[node->slot].f32;
   const int64_t *stride = data->stride[node->slot];
-  return nf_dtype_read(node->dtype, data->args[node->slot].in, nf_offset_at(stride, e->index) + step * stride[e->inner]);
+  return nf_dtype_read(node->dtype, data->args[node->slot].in,
+                       nf_offset_at(stride, e->index) + step * stride[e->inner]);
 }
 
 static void compute(evaluator *e, const nf_node *node) {
@@ -69,9 +75,11 @@ static void compute(evaluator *e, const nf_node *node) {
   int length = node->axes >> e->inner & 1 ? e->length : 1, arity = nf_ops[node->op].arity;
   if (node->op == NF_DRAW) {
     uint64_t seed = e->data->args[nf_slot_named(e->computation, "seed")].u64;
-    uint64_t offset = e->data->args[nf_slot_named(e->computation, "offset")].u64 + (uint64_t)node->slot;
+    uint64_t offset =
+        e->data->args[nf_slot_named(e->computation, "offset")].u64 + (uint64_t)node->slot;
     for (int step = 0; step < length; step++)
-      out[step] = (nf_estimate){halfword(element_number(e, node) + (uint64_t)step, offset, seed), 0};
+      out[step] =
+          (nf_estimate){halfword(element_number(e, node) + (uint64_t)step, offset, seed), 0};
     return;
   }
   for (int step = 0; step < length; step++) {
@@ -119,7 +127,8 @@ static void start_sweep(evaluator *e) {
 
 // A norm and its statistics share one tally.
 static void tally_level(evaluator *e, const bool *live, int level) {
-  const nf_node **reductions = NF_NEW(e->graph->arena, const nf_node *, e->graph->count), *norm = NULL;
+  const nf_node **reductions = NF_NEW(e->graph->arena, const nf_node *, e->graph->count),
+                *norm = NULL;
   int count = 0;
   start_sweep(e);
   for (int id = 0; id < e->graph->count; id++) {
@@ -131,14 +140,16 @@ static void tally_level(evaluator *e, const bool *live, int level) {
       continue;
     }
     if (of_norm) norm = node;
-    e->tallies[id] = NF_NEW(e->graph->arena, nf_tally, nf_product(e->data->extent, e->computation->full & ~node->over));
+    e->tallies[id] = NF_NEW(e->graph->arena, nf_tally,
+                            nf_product(e->data->extent, e->computation->full & ~node->over));
     reductions[count++] = node;
     need(e, node->args[0]);
   }
   while (advance(e, e->computation->full))
     for (int i = 0; i < count; i++)
       for (int step = 0; step < e->length; step++)
-        nf_tally_add(reductions[i], tally_at(e, reductions[i], step), value_at(e, reductions[i]->args[0], step));
+        nf_tally_add(reductions[i], tally_at(e, reductions[i], step),
+                     value_at(e, reductions[i]->args[0], step));
 }
 
 static void visit_stores(evaluator *e, nf_axes axes, nf_visitor *visit, void *context) {
@@ -157,9 +168,11 @@ static void visit_stores(evaluator *e, nf_axes axes, nf_visitor *visit, void *co
     }
 }
 
-void nf_evaluate(const nf_computation *computation, const nf_data *data, nf_visitor *visit, void *context) {
+void nf_evaluate(const nf_computation *computation, const nf_data *data, nf_visitor *visit,
+                 void *context) {
   const nf_graph *graph = computation->graph;
-  evaluator e = {computation, data, graph, nf_axis_at(computation->kernel->signature.layout, NF_AXIS_COUNT - 1)};
+  evaluator e = {computation, data, graph,
+                 nf_axis_at(computation->kernel->signature.layout, NF_AXIS_COUNT - 1)};
   e.values = nf_allocate(graph->arena, (size_t)graph->count, sizeof *e.values);
   e.tallies = NF_NEW(graph->arena, nf_tally *, graph->count);
   e.level = NF_NEW(graph->arena, int, graph->count);

@@ -18,9 +18,11 @@ typedef struct {
 } nf_estimate;
 
 // Gets one element of the computation's store number `store`.
-typedef void nf_visitor(void *context, int store, const int64_t index[NF_AXIS_COUNT], nf_estimate estimate);
+typedef void nf_visitor(void *context, int store, const int64_t index[NF_AXIS_COUNT],
+                        nf_estimate estimate);
 
-void nf_evaluate(const nf_computation *computation, const nf_data *data, nf_visitor *visit, void *context);
+void nf_evaluate(const nf_computation *computation, const nf_data *data, nf_visitor *visit,
+                 void *context);
 
 static inline int64_t nf_offset_at(const int64_t *stride, const int64_t *index) {
   return stride[0] * index[0] + stride[1] * index[1] + stride[2] * index[2] + stride[3] * index[3];

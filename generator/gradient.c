@@ -46,7 +46,8 @@ static nf_node *read_term(formula *f) {
   if (!isalpha(*f->at)) return nf_constant(f->graph, read_number(f));
   char name[16] = {0};
   for (int i = 0; isalpha(*f->at); i++) name[i] = *f->at++;
-  if (!name[1]) return *name == 'g' ? f->gradient : *name == 'r' ? f->result : f->result->args[*name - 'a'];
+  if (!name[1])
+    return *name == 'g' ? f->gradient : *name == 'r' ? f->result : f->result->args[*name - 'a'];
   nf_node pattern = {.op = nf_op_named(name)};
   for (int i = 0; i < nf_ops[pattern.op].arity; i++) {
     f->at += strspn(f->at, "(, ");
@@ -97,8 +98,12 @@ static void through_where(deriver *d, const nf_node *node, adjoint g) {
 
 static nf_node *sum(nf_graph *graph, nf_node *value, nf_axes kept, nf_axes over, nf_divisor divisor,
                     const char *name) {
-  return nf_make(graph, (nf_node){.op = NF_SUM, .axes = kept, .args = {value}, .over = over,
-                                  .divisor = divisor, .name = name});
+  return nf_make(graph, (nf_node){.op = NF_SUM,
+                                  .axes = kept,
+                                  .args = {value},
+                                  .over = over,
+                                  .divisor = divisor,
+                                  .name = name});
 }
 
 static nf_node *saved(const nf_computation *computation, nf_graph *graph, const char *name) {
@@ -111,7 +116,8 @@ static nf_node *standardized(const nf_computation *computation, nf_graph *graph,
   nf_node *half_mean = nf_binary(graph, NF_MUL, saved(computation, graph, "mean"), half);
   nf_node *centred = nf_binary(graph, NF_SUB, nf_binary(graph, NF_MUL, value, half),
                                nf_named(half_mean, "half_mean"));
-  return nf_binary(graph, NF_MUL, centred, nf_named(nf_binary(graph, NF_ADD, rstd, rstd), "twice_rstd"));
+  return nf_binary(graph, NF_MUL, centred,
+                   nf_named(nf_binary(graph, NF_ADD, rstd, rstd), "twice_rstd"));
 }
 
 // rstd * (g - mean(g) - u * mean(g * u)) for the normalized u: two sweeps, where differentiating
@@ -121,10 +127,13 @@ static void through_norm(deriver *d, nf_node *norm, adjoint incoming) {
   nf_axes kept = norm->axes & ~norm->over;
   // Rounded, so that the sum and the difference see one g, and cancel when they should.
   nf_node *g = nf_named(nf_round(graph, value_of(graph, incoming), NF_F32), "g");
-  nf_node *along = sum(graph, nf_binary(graph, NF_MUL, g, norm), kept, norm->over, norm->divisor, "g_dot_u");
+  nf_node *along =
+      sum(graph, nf_binary(graph, NF_MUL, g, norm), kept, norm->over, norm->divisor, "g_dot_u");
   nf_node *direction = norm;
-  if (norm->about_mean && !norm->centred) direction = standardized(d->computation, graph, norm->args[0]);
-  if (norm->centred) g = nf_binary(graph, NF_SUB, g, sum(graph, g, kept, norm->over, NF_BY_COUNT, "g_mean"));
+  if (norm->about_mean && !norm->centred)
+    direction = standardized(d->computation, graph, norm->args[0]);
+  if (norm->centred)
+    g = nf_binary(graph, NF_SUB, g, sum(graph, g, kept, norm->over, NF_BY_COUNT, "g_mean"));
   g = nf_binary(graph, NF_SUB, g, nf_binary(graph, NF_MUL, direction, along));
   g = nf_binary(graph, NF_MUL, g, saved(d->computation, graph, "rstd"));
   bool whole_groups = incoming.taken && !(incoming.taken->axes & norm->over);
@@ -176,7 +185,8 @@ static int tensors_read(const nf_computation *computation, const int *stand_in) 
 
 // For each node, the slot to read in its place, or 0 (which is x). An extra output is read unless
 // recomputing it saves a tensor; y, which the next layer may overwrite, only if reading it does.
-static int *choose_stand_ins(const nf_computation *computation, const nf_store *outputs, int count) {
+static int *choose_stand_ins(const nf_computation *computation, const nf_store *outputs,
+                             int count) {
   int *stand_in = NF_NEW(computation->graph->arena, int, computation->graph->count);
   int y = nf_slot_named(computation, "y");
   for (int i = 0; i < count; i++)
@@ -195,7 +205,8 @@ static int *choose_stand_ins(const nf_computation *computation, const nf_store *
 static nf_node *from_statistics(nf_rewriter *rewriter, const nf_node *original, nf_node *copy) {
   if (original->op != NF_NORMALIZE) return NULL;
   if (original->centred) return standardized(rewriter->data, rewriter->graph, copy->args[0]);
-  return nf_binary(rewriter->graph, NF_MUL, copy->args[0], saved(rewriter->data, rewriter->graph, "rstd"));
+  return nf_binary(rewriter->graph, NF_MUL, copy->args[0],
+                   saved(rewriter->data, rewriter->graph, "rstd"));
 }
 
 static void read_saved_tensors(nf_computation *computation, const nf_store *outputs, int count) {
@@ -216,7 +227,8 @@ static void store_gradient(deriver *d, int slot, int forward_count) {
   nf_computation *computation = d->computation;
   const nf_slot *gradient = &computation->slots[slot];
   const nf_node *input = nf_load(d->graph, computation->slots, gradient->primal);
-  nf_node *value = value_of(d->graph, input->id < forward_count ? d->adjoints[input->id] : (adjoint){0});
+  nf_node *value =
+      value_of(d->graph, input->id < forward_count ? d->adjoints[input->id] : (adjoint){0});
   nf_axes over = computation->full & ~gradient->axes;
   if (over)
     value = sum(d->graph, value, gradient->axes, over, NF_BY_ONE,
@@ -232,7 +244,8 @@ void nf_differentiate(nf_computation *computation, const nf_store *outputs, int 
   for (int slot = 0; slot < slot_count; slot++)
     for (int i = 0; i < output_count; i++)
       if (computation->slots[slot].primal == outputs[i].slot && !nf_is_absent(computation, slot))
-        add_adjoint(&d, outputs[i].value, (adjoint){.value = nf_load(graph, computation->slots, slot)});
+        add_adjoint(&d, outputs[i].value,
+                    (adjoint){.value = nf_load(graph, computation->slots, slot)});
 
   for (int id = forward_count - 1; id >= 0; id--) propagate(&d, graph->nodes[id]);
 

@@ -14,10 +14,10 @@ typedef struct {
   nf_graph *graph;
   nf_arena *arena;
   bool *live;
-  moment *ready;              // by node
-  nf_reduction **source;      // by node: the reduction that gives it
+  moment *ready;         // by node
+  nf_reduction **source; // by node: the reduction that gives it
   NF_LIST(nf_reduction *) reductions;
-  NF_LIST(nf_store) stores;   // those that a launch makes
+  NF_LIST(nf_store) stores; // those that a launch makes
 } lowering;
 
 // ---- Spelling out
@@ -40,9 +40,11 @@ static nf_node *fuse(nf_graph *graph, const nf_node *sum) {
   nf_axes axes = a->axes | b->axes;
   if (a == b) return NULL;
   if (a->op == NF_MUL && a->axes == axes)
-    return nf_make(graph, (nf_node){.op = sum->op == NF_ADD ? NF_FMA : NF_FMS, .args = {a->args[0], a->args[1], b}});
+    return nf_make(graph, (nf_node){.op = sum->op == NF_ADD ? NF_FMA : NF_FMS,
+                                    .args = {a->args[0], a->args[1], b}});
   if (b->op == NF_MUL && b->axes == axes)
-    return nf_make(graph, (nf_node){.op = sum->op == NF_ADD ? NF_FMA : NF_FNMA, .args = {b->args[0], b->args[1], a}});
+    return nf_make(graph, (nf_node){.op = sum->op == NF_ADD ? NF_FMA : NF_FNMA,
+                                    .args = {b->args[0], b->args[1], a}});
   return NULL;
 }
 
@@ -55,7 +57,8 @@ static void copy_computation(lowering *l, const nf_computation *original) {
   nf_computation *copy = &l->program->computation;
   *copy = *original;
   copy->graph = l->graph = nf_graph_new(l->arena, NF_MAX_DERIVED_VALUES);
-  nf_rewriter rewriter = {l->graph, spell_out, NULL, NF_NEW(l->arena, nf_node *, original->graph->count)};
+  nf_rewriter rewriter = {l->graph, spell_out, NULL,
+                          NF_NEW(l->arena, nf_node *, original->graph->count)};
   for (int i = 0; i < copy->store_count; i++)
     copy->stores[i].value = nf_rewrite(&rewriter, copy->stores[i].value);
   l->live = NF_NEW(l->arena, bool, l->graph->count);
@@ -84,8 +87,10 @@ static void choose_partition(lowering *l) {
   const nf_computation *computation = &program->computation;
   const nf_node *norm = computation->kernel->norm;
   nf_partition *partition = &program->partition;
-  *partition = (nf_partition){.max_chunks = program->schedule.chunks, .min_chunk = 1 << 15,
-                              .tile = program->schedule.tile, .stream = program->schedule.stream};
+  *partition = (nf_partition){.max_chunks = program->schedule.chunks,
+                              .min_chunk = 1 << 15,
+                              .tile = program->schedule.tile,
+                              .stream = program->schedule.stream};
   if (program->strategy != NF_PLANES) partition->whole = NF_CHANNELS;
   if (norm && norm->over & NF_POSITIONS)
     partition->single = computation->full & ~norm->over & ~partition->whole;
@@ -114,21 +119,29 @@ static moment ready_after(const nf_reduction *reduction) {
 }
 
 static nf_reduction *reduction_for(lowering *l, const nf_node *node, moment terms_ready) {
-  nf_reduction_kind kind = node->op == NF_SUM ? NF_SUMS : node->op == NF_PEAK ? NF_PEAKS : NF_MOMENTS;
+  nf_reduction_kind kind = node->op == NF_SUM    ? NF_SUMS
+                           : node->op == NF_PEAK ? NF_PEAKS
+                                                 : NF_MOMENTS;
   for (int i = 0; kind == NF_MOMENTS && i < l->reductions.count; i++)
-    if (l->reductions.items[i]->kind == NF_MOMENTS) return l->reductions.items[i]; // of the one norm
+    if (l->reductions.items[i]->kind == NF_MOMENTS)
+      return l->reductions.items[i]; // of the one norm
 
   nf_program *program = l->program;
   nf_reduction *reduction = NF_NEW(l->arena, nf_reduction, 1);
-  *reduction = (nf_reduction){.kind = kind, .node = node, .launch = terms_ready.launch, .pass = terms_ready.pass};
-  reduction->name = nf_unique_name(l->arena, &program->names, nf_format(l->arena, "%s_acc", kind == NF_MOMENTS ? "norm" : node->name));
+  *reduction = (nf_reduction){
+      .kind = kind, .node = node, .launch = terms_ready.launch, .pass = terms_ready.pass};
+  reduction->name =
+      nf_unique_name(l->arena, &program->names,
+                     nf_format(l->arena, "%s_acc", kind == NF_MOMENTS ? "norm" : node->name));
   reduction->split = (node->over & ~program->partition.whole) != 0;
-  nf_axes run = program->partition.flat ? program->computation.full & NF_CHANNELS : nf_vector_axis(program);
+  nf_axes run =
+      program->partition.flat ? program->computation.full & NF_CHANNELS : nf_vector_axis(program);
   reduction->along = (run & ~node->over) == 0;
   reduction->cell_axes = node->axes | (kind == NF_MOMENTS && !reduction->along ? run : 0);
   if (reduction->split) {
-    reduction->partial = nf_new_buffer(program, NULL, kind == NF_MOMENTS ? "norm" : node->name, "partial",
-                                       kind == NF_MOMENTS ? NF_ITEM_MOMENTS : NF_ITEM_DOUBLE, node->axes);
+    reduction->partial =
+        nf_new_buffer(program, NULL, kind == NF_MOMENTS ? "norm" : node->name, "partial",
+                      kind == NF_MOMENTS ? NF_ITEM_MOMENTS : NF_ITEM_DOUBLE, node->axes);
     program->partition.fixed = true;
   }
   NF_APPEND(l->arena, l->reductions, reduction);
@@ -151,26 +164,31 @@ static void place_reductions(lowering *l) {
 }
 
 static void give_accumulators(nf_program *program, nf_launch *launch, nf_reduction *reduction) {
-  static const char *const roles[][2] = {{"cells", "lanes"}, {"sums", "sum_lanes"}, {"squares", "square_lanes"}};
+  static const char *const roles[][2] = {
+      {"cells", "lanes"}, {"sums", "sum_lanes"}, {"squares", "square_lanes"}};
   bool moments = reduction->kind == NF_MOMENTS;
   const char *owner = moments ? "norm" : reduction->node->name;
-  nf_axes line = nf_vector_axis(program) == NF_POSITIONS ? NF_POSITIONS : program->computation.full & NF_CHANNELS;
+  nf_axes line = nf_vector_axis(program) == NF_POSITIONS ? NF_POSITIONS
+                                                         : program->computation.full & NF_CHANNELS;
   for (int i = moments && !reduction->node->about_mean; i <= moments; i++) {
     const char *const *role = roles[moments + i];
-    reduction->cells[i] = reduction->split && !moments
+    reduction->cells[i] =
+        reduction->split && !moments
             ? reduction->partial
             : nf_new_buffer(program, launch, owner, role[0], NF_ITEM_DOUBLE, reduction->cell_axes);
     if (!reduction->along)
       reduction->lanes[i] = nf_new_buffer(program, launch, owner, role[1], NF_ITEM_FLOAT, line);
   }
   for (int i = 0; moments && i <= reduction->node->about_mean; i++)
-    reduction->frame[i] = nf_new_buffer(program, launch, "frame", i ? "centres" : "units", NF_ITEM_FLOAT, reduction->cell_axes);
+    reduction->frame[i] = nf_new_buffer(program, launch, "frame", i ? "centres" : "units",
+                                        NF_ITEM_FLOAT, reduction->cell_axes);
 }
 
 static void give_results(nf_program *program, nf_launch *launch, const nf_reduction *reduction) {
   for (int i = 0; i < reduction->values.count; i++) {
     const nf_node *value = reduction->values.items[i];
-    launch->home[value->id] = nf_new_buffer(program, launch, value->name, "of", NF_ITEM_FLOAT, value->axes);
+    launch->home[value->id] =
+        nf_new_buffer(program, launch, value->name, "of", NF_ITEM_FLOAT, value->axes);
   }
 }
 
@@ -187,9 +205,14 @@ enum { RETRY_NODES = 3 }; // what add_retry adds to the graph
 
 static void add_retry(nf_pass_builder *builder, nf_pass *pass, const nf_reduction *moments) {
   nf_graph *graph = builder->program->computation.graph;
-  nf_node framed = {.op = moments->frame[1] ? NF_FMS : NF_MUL, .args = {moments->node->args[0]}, .name = "framed"};
+  nf_node framed = {.op = moments->frame[1] ? NF_FMS : NF_MUL,
+                    .args = {moments->node->args[0]},
+                    .name = "framed"};
   for (int i = 0; i < 2 && moments->frame[i]; i++) {
-    nf_node load = {.op = NF_LOAD, .axes = moments->cell_axes, .slot = NF_MAX_SLOTS + i, .name = i ? "frame_centre" : "frame_unit"};
+    nf_node load = {.op = NF_LOAD,
+                    .axes = moments->cell_axes,
+                    .slot = NF_MAX_SLOTS + i,
+                    .name = i ? "frame_centre" : "frame_unit"};
     framed.args[1 + i] = nf_make(graph, load);
     builder->launch->home[framed.args[1 + i]->id] = moments->frame[i];
   }
@@ -229,7 +252,8 @@ static void add_full_pass(lowering *l, nf_pass_builder *builder, moment now, boo
   for (int i = 0; last && i < l->stores.count; i++) {
     nf_store store = l->stores.items[i];
     gather_for(l, builder->launch, store.value, seen);
-    if (program->computation.slots[store.slot].axes == pass->domain) NF_APPEND(l->arena, pass->stores, store);
+    if (program->computation.slots[store.slot].axes == pass->domain)
+      NF_APPEND(l->arena, pass->stores, store);
   }
   if (!pass->terms.count && !pass->stores.count) return;
   nf_fill_pass(builder, pass);
@@ -253,7 +277,8 @@ static void add_launch(lowering *l, int index, moment end) {
   int nodes = l->graph->count + RETRY_NODES;
   launch->home = NF_NEW(l->arena, const nf_buffer *, nodes);
   launch->chained = index > 0;
-  nf_pass_builder builder = {l->program, launch, NF_NEW(l->arena, const nf_buffer *, nodes), NF_NEW(l->arena, nf_pass *, nodes)};
+  nf_pass_builder builder = {l->program, launch, NF_NEW(l->arena, const nf_buffer *, nodes),
+                             NF_NEW(l->arena, nf_pass *, nodes)};
   int last_pass = index == end.launch ? end.pass : 0;
   for (int i = 0; i < l->reductions.count; i++)
     if (l->reductions.items[i]->launch == index && l->reductions.items[i]->pass > last_pass)
@@ -266,7 +291,8 @@ static void add_launch(lowering *l, int index, moment end) {
   for (int i = 0; i < launch->passes.count; i++) {
     nf_pass *pass = launch->passes.items[i];
     for (int j = 0; j < pass->terms.count; j++)
-      if (pass->terms.items[j].reduction->kind == NF_MOMENTS) add_retry(&builder, pass, pass->terms.items[j].reduction);
+      if (pass->terms.items[j].reduction->kind == NF_MOMENTS)
+        add_retry(&builder, pass, pass->terms.items[j].reduction);
   }
   NF_APPEND(l->arena, l->program->launches, launch);
 }
@@ -295,7 +321,9 @@ static moment sort_stores(lowering *l) {
 nf_program *nf_lower(const nf_computation *computation, const nf_schedule *schedule) {
   nf_arena *arena = computation->graph->arena;
   const char *fault = nf_schedule_fault(computation, schedule);
-  if (fault) nf_fail(arena, "the schedule does not suit kernel '%s': %s", computation->kernel->signature.name, fault);
+  if (fault)
+    nf_fail(arena, "the schedule does not suit kernel '%s': %s",
+            computation->kernel->signature.name, fault);
 
   lowering l = {.program = NF_NEW(arena, nf_program, 1), .arena = arena};
   l.program->schedule = *schedule;
@@ -305,6 +333,7 @@ nf_program *nf_lower(const nf_computation *computation, const nf_schedule *sched
   choose_partition(&l);
   place_reductions(&l);
   moment end = sort_stores(&l);
-  for (int index = 0; computation->store_count && index <= end.launch; index++) add_launch(&l, index, end);
+  for (int index = 0; computation->store_count && index <= end.launch; index++)
+    add_launch(&l, index, end);
   return l.program;
 }

@@ -114,7 +114,8 @@ static void push_results(model *m, const nf_reduction *reduction, const nf_launc
   SET(m, "reduction", push_reduction(m, reduction));
   for (int i = 0; i < reduction->values.count; i++) {
     const nf_node *value = reduction->values.items[i];
-    SET(m, reduction->kind == NF_MOMENTS ? value->name : "total", push_buffer(m, launch->home[value->id]));
+    SET(m, reduction->kind == NF_MOMENTS ? value->name : "total",
+        push_buffer(m, launch->home[value->id]));
   }
 }
 
@@ -144,8 +145,9 @@ static void push_store(model *m, nf_store store) {
   SET(m, "slot", push_slot(m, store.slot));
   set_text(m, "value", m->printer.names[value->id]);
   set_flag(m, "accumulate", store.accumulate);
-  set_flag(m, "rounded", (value->op == NF_ROUND || value->op == NF_LOAD) &&
-                             value->dtype == m->program->computation.slots[store.slot].dtype);
+  set_flag(m, "rounded",
+           (value->op == NF_ROUND || value->op == NF_LOAD) &&
+               value->dtype == m->program->computation.slots[store.slot].dtype);
 }
 
 static void push_term(model *m, nf_term term, const nf_launch *launch) {
@@ -235,8 +237,8 @@ void nf_push_model(lua_State *L, const nf_program *program, const nf_target *tar
   const nf_signature *signature = &computation->kernel->signature;
   luaL_checkstack(L, 32, NULL);
   lua_newtable(L);
-  model state = {L, computation->graph->arena, program,
-                 nf_new_printer(computation, false), lua_gettop(L)};
+  model state = {L, computation->graph->arena, program, nf_new_printer(computation, false),
+                 lua_gettop(L)};
   model *m = &state;
   lua_newtable(L);
   set_text(m, "name", signature->name);

@@ -22,7 +22,8 @@ nf_pass *nf_new_pass(const nf_program *program, const char *purpose, nf_axes dom
 static int spend(const nf_pass_builder *builder, const nf_node *node, int budget) {
   if (budget < 0 || !(node->axes & nf_vector_axis(builder->program))) return budget;
   if (builder->launch->home[node->id] || builder->spread[node->id]) return budget - 1;
-  if (node->op == NF_LOAD) return budget - (node->dtype == NF_F32 ? 1 : nf_dtype_bytes(node->dtype) == 2 ? 2 : 6);
+  if (node->op == NF_LOAD)
+    return budget - (node->dtype == NF_F32 ? 1 : nf_dtype_bytes(node->dtype) == 2 ? 2 : 6);
   if (node->op != NF_ROUND || node->dtype != NF_F32) budget -= nf_ops[node->op].cost;
   for (int i = 0; i < nf_ops[node->op].arity; i++) budget = spend(builder, node->args[i], budget);
   return budget;
@@ -41,7 +42,8 @@ static nf_buffer *buffer_for(nf_pass_builder *builder, const nf_node *node, cons
   return nf_new_buffer(builder->program, builder->launch, owner, role, item, axes);
 }
 
-static void keep(nf_pass_builder *builder, nf_pass *pass, const nf_node *node, const nf_buffer *buffer) {
+static void keep(nf_pass_builder *builder, nf_pass *pass, const nf_node *node,
+                 const nf_buffer *buffer) {
   NF_APPEND(builder->program->computation.graph->arena, pass->keeps, ((nf_value){node, buffer}));
 }
 
@@ -91,7 +93,8 @@ static void require(filler *f, const nf_node *node) {
     if (node->op != NF_DRAW) {
       for (int i = 0; i < nf_ops[node->op].arity; i++) require(f, node->args[i]);
     } else if (node->axes & NF_POSITIONS) {
-      nf_axes line = nf_vector_axis(builder->program) == NF_POSITIONS ? NF_POSITIONS : node->axes & NF_CHANNELS;
+      nf_axes line = nf_vector_axis(builder->program) == NF_POSITIONS ? NF_POSITIONS
+                                                                      : node->axes & NF_CHANNELS;
       value.buffer = buffer_for(builder, node, "bits", NF_ITEM_DRAW, line);
       NF_APPEND(arena, f->pass->draws, value);
     }

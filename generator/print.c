@@ -21,7 +21,8 @@ typedef struct {
 
 nf_printer nf_new_printer(const nf_computation *computation, bool plain) {
   const nf_graph *graph = computation->graph;
-  return (nf_printer){computation->slots, graph, plain, NF_NEW(graph->arena, const char *, graph->count)};
+  return (nf_printer){computation->slots, graph, plain,
+                      NF_NEW(graph->arena, const char *, graph->count)};
 }
 
 const char *nf_float_text(nf_arena *arena, double value) {
@@ -88,13 +89,15 @@ static const char *expression(pass_printer *p, const nf_node *node) {
   }
   if (node->op == NF_ROUND && node->dtype == NF_F32) return p->text[args[0]->id];
   if (node->op == NF_ROUND)
-    return call(p, nf_format(p->arena, "round_%s", nf_dtype_name(node->dtype)), args[0], NULL, NULL);
+    return call(p, nf_format(p->arena, "round_%s", nf_dtype_name(node->dtype)), args[0], NULL,
+                NULL);
   const char *special = p->printer->plain ? NULL : special_form(p, node);
   return special ? special : call(p, nf_ops[node->op].name, args[0], args[1], args[2]);
 }
 
 static bool is_computed(const nf_printer *printer, nf_value value) {
-  return !value.buffer && value.node->op != NF_LOAD && (printer->plain || value.node->op != NF_DRAW);
+  return !value.buffer && value.node->op != NF_LOAD &&
+         (printer->plain || value.node->op != NF_DRAW);
 }
 
 static void count_uses(pass_printer *p, const nf_pass *pass) {
@@ -125,8 +128,8 @@ static bool goes_inline(const pass_printer *p, const nf_node *node, const char *
 nf_statements nf_print_pass(nf_printer *printer, const nf_pass *pass) {
   nf_arena *arena = printer->graph->arena;
   int count = printer->graph->count;
-  pass_printer p = {printer, arena, NF_NEW(arena, int, count), NF_NEW(arena, const nf_node *, count),
-                    NF_NEW(arena, const char *, count)};
+  pass_printer p = {printer, arena, NF_NEW(arena, int, count),
+                    NF_NEW(arena, const nf_node *, count), NF_NEW(arena, const char *, count)};
   count_uses(&p, pass);
   nf_statements statements = {0};
   for (int i = 0; i < pass->values.count; i++) {

@@ -46,12 +46,13 @@ static int clamp(int64_t value, int low, int high) {
   return value < low ? low : value > high ? high : (int)value;
 }
 
-// Only `rows` may go by the width: elsewhere the tile sets the order of sums, which must be the same
-// in a general kernel.
+// Only `rows` may go by the width: elsewhere the tile sets the order of sums, which must be the
+// same in a general kernel.
 static int default_tile(const nf_computation *computation) {
   int64_t channels = computation->variant.channels ? computation->variant.channels : 1024;
   switch (nf_strategy_of(computation)) {
-  case NF_ROWS: return clamp(2048 / channels, 1, 16); // enough to hide the latency of the statistics
+  case NF_ROWS:
+    return clamp(2048 / channels, 1, 16); // enough to hide the latency of the statistics
   case NF_COLUMNS: return 256;
   case NF_PIXELS: return 256;
   default: return 8192;
@@ -59,8 +60,12 @@ static int default_tile(const nf_computation *computation) {
 }
 
 nf_schedule nf_default_schedule(const nf_computation *computation) {
-  return (nf_schedule){.tile = default_tile(computation), .unroll = 1, .prefetch = 1, .stream = 1,
-                       .keep = 4, .chunks = 64};
+  return (nf_schedule){.tile = default_tile(computation),
+                       .unroll = 1,
+                       .prefetch = 1,
+                       .stream = 1,
+                       .keep = 4,
+                       .chunks = 64};
 }
 
 static bool sums_over_positions(const nf_computation *computation) {
@@ -76,7 +81,8 @@ const char *nf_schedule_fault(const nf_computation *computation, const nf_schedu
       return nf_format(arena, "%s must be from %d to %d", which->name, which->low, which->high);
   nf_strategy strategy = nf_strategy_of(computation);
   if ((strategy == NF_COLUMNS || strategy == NF_PLANES) && schedule->tile % NF_POSITION_QUANTUM)
-    return nf_format(arena, "in channels_first, tile must be a multiple of %d", NF_POSITION_QUANTUM);
+    return nf_format(arena, "in channels_first, tile must be a multiple of %d",
+                     NF_POSITION_QUANTUM);
 
   nf_schedule usual = nf_default_schedule(computation);
   bool reordered =
@@ -94,7 +100,8 @@ nf_schedule *nf_schedule_candidates(const nf_computation *computation, int *coun
     for (const int *value = which->tries; *value >= 0; value++) {
       list[*count] = usual;
       *field(&list[*count], which) = *value;
-      if (*value != value_of(usual, which) && !nf_schedule_fault(computation, &list[*count])) ++*count;
+      if (*value != value_of(usual, which) && !nf_schedule_fault(computation, &list[*count]))
+        ++*count;
     }
   return list;
 }
@@ -103,8 +110,9 @@ const char *nf_schedule_text(nf_arena *arena, const nf_schedule *schedule) {
   const char *text = "";
   for (const choice *which = choices; which < choices + CHOICE_COUNT; which++) {
     int value = value_of(*schedule, which);
-    text = nf_format(arena, "%s%s%s=%s", text, *text ? "," : "", which->name,
-                     which->value_names ? which->value_names[value] : nf_format(arena, "%d", value));
+    text =
+        nf_format(arena, "%s%s%s=%s", text, *text ? "," : "", which->name,
+                  which->value_names ? which->value_names[value] : nf_format(arena, "%d", value));
   }
   return text;
 }

@@ -136,8 +136,7 @@ static int place_blame(lua_State *L) {
 // ---- Running
 
 static int run(lua_State *L) {
-  static const luaL_Reg place[] = {
-      {"here", place_here}, {"blame", place_blame}, {NULL, NULL}};
+  static const luaL_Reg place[] = {{"here", place_here}, {"blame", place_blame}, {NULL, NULL}};
   reader *spec = lua_touserdata(L, 1);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   lua_newtable(L);

@@ -149,10 +149,12 @@ static int import_c(lua_State *L) {
   const char *file = luaL_checkstring(L, 1), *slash = strrchr(tracer->path, '/');
   int folder = slash && file[0] != '/' ? (int)(slash - tracer->path) + 1 : 0;
   int count = lua_gettop(L) - 2;
-  if (count > MAX_C_ARGUMENTS) luaL_error(L, "a C function takes %d values at most", MAX_C_ARGUMENTS);
+  if (count > MAX_C_ARGUMENTS)
+    luaL_error(L, "a C function takes %d values at most", MAX_C_ARGUMENTS);
   nf_node *args[MAX_C_ARGUMENTS];
   for (int i = 0; i < count; i++) args[i] = check_node(L, i + 3);
-  const char *path = lua_pushfstring(L, "%s%s", lua_pushlstring(L, tracer->path, (size_t)folder), file);
+  const char *path =
+      lua_pushfstring(L, "%s%s", lua_pushlstring(L, tracer->path, (size_t)folder), file);
   return push_node(L, nf_import_c(graph_of(L), path, luaL_checkstring(L, 2), args, count));
 }
 
@@ -245,11 +247,19 @@ static int close_kernel(lua_State *L) {
 }
 
 void nf_push_trace_module(lua_State *L, nf_tracer *tracer) {
-  static const luaL_Reg functions[] = {
-      {"is_value", is_value}, {"load", load},           {"round", round_to},     {"draw", draw},
-      {"peak", peak},         {"normalize", normalize}, {"import_c", import_c},  {"name", name},
-      {"open", open_kernel},  {"declare", declare},     {"close", close_kernel}, {"store", store},
-      {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"is_value", is_value},
+                                       {"load", load},
+                                       {"round", round_to},
+                                       {"draw", draw},
+                                       {"peak", peak},
+                                       {"normalize", normalize},
+                                       {"import_c", import_c},
+                                       {"name", name},
+                                       {"open", open_kernel},
+                                       {"declare", declare},
+                                       {"close", close_kernel},
+                                       {"store", store},
+                                       {NULL, NULL}};
   lua_newtable(L);
   lua_pushlightuserdata(L, tracer);
   luaL_setfuncs(L, functions, 1);

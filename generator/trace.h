@@ -1,5 +1,6 @@
 // The Lua module "trace": the few primitives on which the spec language is written. They build a
-// kernel's graph from arithmetic on traced values, and trust lua/ to have checked names and options.
+// kernel's graph from arithmetic on traced values, and trust lua/ to have checked names and
+// options.
 #ifndef NF_GENERATOR_TRACE_H
 #define NF_GENERATOR_TRACE_H
 

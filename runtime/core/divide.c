@@ -55,22 +55,27 @@ static void cut(nf_geometry *geometry, const nf_module *module, int64_t pieces) 
 static nf_status lay_out_workspace(nf_planned *plan, int threads, nf_error *error) {
   const nf_module *module = plan->module;
   nf_geometry *geometry = &plan->geometry;
-  const int64_t tile[] = {1, module->partition.tile, geometry->extent[NF_GROUP], geometry->extent[NF_MEMBER]};
+  const int64_t tile[] = {1, module->partition.tile, geometry->extent[NF_GROUP],
+                          geometry->extent[NF_MEMBER]};
   double total = 0;
   for (int i = 0; i < module->buffer_count; i++) {
     const nf_buffer_shape *buffer = &module->buffers[i];
     const int64_t *extent = buffer->shared ? geometry->extent : tile;
     double bytes = buffer->item_bytes;
     for (int axis = 0; axis < NF_AXIS_COUNT; axis++)
-      bytes *= (double)(buffer->axes >> axis & 1 ? extent[axis] : buffer->shared ? geometry->cuts[axis] : 1);
+      bytes *= (double)(buffer->axes >> axis & 1 ? extent[axis]
+                        : buffer->shared         ? geometry->cuts[axis]
+                                                 : 1);
     total += (bytes + 2 * BUFFER_SLACK) * (buffer->shared ? 1 : threads);
-    if (total > 0x1p52) return NF_REPORT(error, NF_ERROR_MEMORY, "the workspace would be larger than any memory");
+    if (total > 0x1p52)
+      return NF_REPORT(error, NF_ERROR_MEMORY, "the workspace would be larger than any memory");
     int64_t *used = buffer->shared ? &geometry->shared_bytes : &geometry->private_bytes;
     geometry->offset[i] = *used;
     *used += ((int64_t)bytes + BUFFER_SLACK + NF_WORKSPACE_ALIGNMENT - 1) & -NF_WORKSPACE_ALIGNMENT;
   }
   if (module->buffer_count)
-    plan->workspace_bytes = (size_t)(geometry->shared_bytes + threads * geometry->private_bytes + NF_WORKSPACE_ALIGNMENT);
+    plan->workspace_bytes = (size_t)(geometry->shared_bytes + threads * geometry->private_bytes +
+                                     NF_WORKSPACE_ALIGNMENT);
   return NF_OK;
 }
 
@@ -81,7 +86,8 @@ static void add_stages(nf_planned *plan, int tasks) {
   int64_t unit_elements = nf_product(geometry->extent, NF_ALL_AXES & ~module->partition.single);
   bool balanced = units % tasks == 0 || units >= 8 * (int64_t)tasks;
   for (int index = 0; index < module->phase_count; index++) {
-    nf_stage stage = {index, 1, (int)least(tasks, geometry->chunks), geometry->chunks, 1, geometry->chunks};
+    nf_stage stage = {index,           1, (int)least(tasks, geometry->chunks), geometry->chunks, 1,
+                      geometry->chunks};
     if (module->phases[index].finishing) {
       stage.tasks = (int)least(tasks, at_least_one(geometry->shared_bytes / FINISHING_TASK_BYTES));
       stage.items = stage.batch = stage.tasks;
@@ -104,7 +110,8 @@ static bool should_stream(const nf_planned *plan) {
   for (int slot = 0; slot < module->signature.slot_count; slot++) {
     const nf_slot *tensor = &module->signature.slots[slot];
     if (plan->tensors >> slot & 1)
-      bytes += (double)nf_product(plan->geometry.extent, tensor->axes) * nf_dtype_bytes(tensor->dtype);
+      bytes +=
+          (double)nf_product(plan->geometry.extent, tensor->axes) * nf_dtype_bytes(tensor->dtype);
   }
   return bytes > (double)nf_host_cache_bytes(3) / 2;
 }

@@ -14,7 +14,8 @@
 
 static const char *const axis_names[] = {"sample", "position", "group", "channel"};
 
-static nf_status check_extents(const nf_signature *kernel, const nf_problem *problem, nf_error *error) {
+static nf_status check_extents(const nf_signature *kernel, const nf_problem *problem,
+                               nf_error *error) {
   const int64_t extents[] = {problem->samples, problem->positions, problem->channels};
   double elements = 1;
   for (int i = 0; i < 3; i++) {
@@ -42,14 +43,16 @@ static nf_status no_such_tensor(const nf_signature *kernel, const char *name, nf
     if (kernel->slots[slot].role != NF_SCALAR)
       snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", slot ? ", " : "",
                kernel->slots[slot].name);
-  return BAD("kernel '%s' has no tensor '%s'; it has %s", kernel->name, name ? name : "(null)", known);
+  return BAD("kernel '%s' has no tensor '%s'; it has %s", kernel->name, name ? name : "(null)",
+             known);
 }
 
 // Sorts the problem's tensor uses by slot, and gives the variant that they ask for.
 static nf_status read_uses(const nf_kernel *kernel, const nf_problem *problem,
                            const nf_tensor_use **uses, nf_variant *variant, nf_error *error) {
   *variant = (nf_variant){problem->direction, problem->channels, 0, 0};
-  if (problem->tensor_count && !problem->tensors) return BAD("tensors is null, but tensor_count is not 0");
+  if (problem->tensor_count && !problem->tensors)
+    return BAD("tensors is null, but tensor_count is not 0");
   for (size_t i = 0; i < problem->tensor_count; i++) {
     const nf_tensor_use *use = &problem->tensors[i];
     int index = nf_kernel_slot(kernel, use->name);
@@ -58,7 +61,8 @@ static nf_status read_uses(const nf_kernel *kernel, const nf_problem *problem,
     const nf_slot *slot = &kernel->signature->slots[index];
     if (uses[index]) return BAD("the problem lists '%s' twice", use->name);
     uses[index] = use;
-    if (use->flags > NF_ACCUMULATE) return BAD("'%s' may have NF_ABSENT or NF_ACCUMULATE, and no other flag", use->name);
+    if (use->flags > NF_ACCUMULATE)
+      return BAD("'%s' may have NF_ABSENT or NF_ACCUMULATE, and no other flag", use->name);
     if (use->flags & NF_ABSENT && !slot->optional)
       return BAD("'%s' cannot be absent%s", use->name,
                  slot->role == NF_STATISTIC ? "; forward skips it if its pointer is null" : "");
@@ -68,9 +72,11 @@ static nf_status read_uses(const nf_kernel *kernel, const nf_problem *problem,
     variant->absent |= (uint64_t)(use->flags == NF_ABSENT) << index;
     variant->accumulate |= (uint64_t)(use->flags == NF_ACCUMULATE) << index;
   }
-  for (int index = 0; problem->direction == NF_BACKWARD && index < kernel->signature->slot_count; index++) {
+  for (int index = 0; problem->direction == NF_BACKWARD && index < kernel->signature->slot_count;
+       index++) {
     const nf_slot *slot = &kernel->signature->slots[index];
-    if (slot->role == NF_INPUT_GRADIENT) variant->absent |= (variant->absent >> slot->primal & 1) << index;
+    if (slot->role == NF_INPUT_GRADIENT)
+      variant->absent |= (variant->absent >> slot->primal & 1) << index;
   }
   return NF_OK;
 }
@@ -96,7 +102,9 @@ static void set_strides(nf_planned *plan, int slot, const nf_strides *given) {
   stride[NF_POSITION] = given->position;
   stride[NF_MEMBER] = given->channel;
   stride[NF_GROUP] = given->group;
-  if (!given->group && __builtin_mul_overflow(given->channel, axes & NF_MEMBERS ? extent[NF_MEMBER] : 1, &stride[NF_GROUP]))
+  if (!given->group &&
+      __builtin_mul_overflow(given->channel, axes & NF_MEMBERS ? extent[NF_MEMBER] : 1,
+                             &stride[NF_GROUP]))
     stride[NF_GROUP] = INT64_MAX;
 }
 
@@ -118,19 +126,22 @@ static nf_status check_strides(const nf_planned *plan, int slot, nf_error *error
   const char *name = kernel->slots[slot].name;
   nf_axes axes = axes_in_play(kernel, slot);
   if (nf_product(extent, axes) == 0) return NF_OK;
-  if (plan->module->partition.flat && (axes & NF_CHANNELS) == NF_CHANNELS && stride[NF_GROUP] != extent[NF_MEMBER] &&
-      (stride[NF_MEMBER] == 1 || extent[NF_MEMBER] == 1))
-    return BAD("the groups of '%s' must be adjacent for a norm over positions in channels_last", name);
+  if (plan->module->partition.flat && (axes & NF_CHANNELS) == NF_CHANNELS &&
+      stride[NF_GROUP] != extent[NF_MEMBER] && (stride[NF_MEMBER] == 1 || extent[NF_MEMBER] == 1))
+    return BAD("the groups of '%s' must be adjacent for a norm over positions in channels_last",
+               name);
   for (int axis = 0; axis < NF_AXIS_COUNT; axis++) {
     if (extent[axis] == 1 || !(axes >> axis & 1)) {
       axes &= ~(1U << axis);
-    } else if (stride[axis] > (INT64_MAX >> 5) / extent[axis] || stride[axis] < (INT64_MIN >> 5) / extent[axis]) {
+    } else if (stride[axis] > (INT64_MAX >> 5) / extent[axis] ||
+               stride[axis] < (INT64_MIN >> 5) / extent[axis]) {
       return BAD("the %s stride of '%s' reaches outside any address space", axis_names[axis], name);
     }
   }
   nf_axis inner = nf_axis_at(kernel->layout, NF_AXIS_COUNT - 1);
   if (axes >> inner & 1 && stride[inner] != 1)
-    return BAD("the %s stride of '%s' is %" PRId64 ", but this layout needs 1", axis_names[inner], name, stride[inner]);
+    return BAD("the %s stride of '%s' is %" PRId64 ", but this layout needs 1", axis_names[inner],
+               name, stride[inner]);
   if (plan->module->writes >> slot & 1 && !is_one_to_one(extent, stride, axes))
     return BAD("the strides of '%s' make its elements overlap, and it is written", name);
   return NF_OK;
@@ -170,18 +181,23 @@ static nf_status lay_out(nf_planned *plan, const nf_tensor_use *const *uses, nf_
 
 // ----
 
-nf_status nf_plan_init(nf_plan *plan, nf_kernel *kernel, const nf_problem *problem, nf_error *error) {
-  if (!plan || !kernel || !problem) return BAD("the plan, the kernel and the problem may not be null");
+nf_status nf_plan_init(nf_plan *plan, nf_kernel *kernel, const nf_problem *problem,
+                       nf_error *error) {
+  if (!plan || !kernel || !problem)
+    return BAD("the plan, the kernel and the problem may not be null");
   const nf_tensor_use *uses[NF_MAX_SLOTS] = {0};
   int64_t groups = kernel->signature->groups;
-  nf_planned made = {.geometry.extent = {problem->samples, problem->positions, groups, problem->channels / groups}};
+  nf_planned made = {.geometry.extent = {problem->samples, problem->positions, groups,
+                                         problem->channels / groups}};
   nf_variant variant;
   nf_status status = check_extents(kernel->signature, problem, error);
   if (!status) status = read_uses(kernel, problem, uses, &variant, error);
   if (!status) status = kernel->find(kernel, variant, &made.module, error);
   if (status) return status;
   if (made.module->abi_version != NF_ABI_VERSION || made.module->features & ~nf_host_features())
-    return NF_REPORT(error, NF_ERROR_UNSUPPORTED, "kernel '%s' was built for another processor or release", kernel->signature->name);
+    return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
+                     "kernel '%s' was built for another processor or release",
+                     kernel->signature->name);
   status = lay_out(&made, uses, error);
   if (!status) status = nf_divide_work(&made, problem->threads ? problem->threads : 1, error);
   if (!status) memcpy(plan, &made, sizeof made);
@@ -191,7 +207,13 @@ nf_status nf_plan_init(nf_plan *plan, nf_kernel *kernel, const nf_problem *probl
 size_t nf_plan_workspace(const nf_plan *plan) { return nf_planned_of(plan)->workspace_bytes; }
 int nf_plan_phases(const nf_plan *plan) { return nf_planned_of(plan)->stage_count; }
 
-static bool has_slot(uint64_t slots, int slot) { return slot >= 0 && slot < NF_MAX_SLOTS && slots >> slot & 1; }
+static bool has_slot(uint64_t slots, int slot) {
+  return slot >= 0 && slot < NF_MAX_SLOTS && slots >> slot & 1;
+}
 
-bool nf_plan_reads(const nf_plan *plan, int slot) { return has_slot(nf_planned_of(plan)->module->reads, slot); }
-bool nf_plan_writes(const nf_plan *plan, int slot) { return has_slot(nf_planned_of(plan)->module->writes, slot); }
+bool nf_plan_reads(const nf_plan *plan, int slot) {
+  return has_slot(nf_planned_of(plan)->module->reads, slot);
+}
+bool nf_plan_writes(const nf_plan *plan, int slot) {
+  return has_slot(nf_planned_of(plan)->module->writes, slot);
+}

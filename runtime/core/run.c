@@ -14,27 +14,32 @@ typedef struct {
 static inline nf_status prepare(call *c, const nf_plan *public_plan, const nf_arg *args,
                                 const nf_execution *execution, nf_error *error) {
   const nf_planned *plan = nf_planned_of(public_plan);
-  if (!plan || !plan->module || !args) return BAD("a run needs a plan from nf_plan_init, and arguments");
+  if (!plan || !plan->module || !args)
+    return BAD("a run needs a plan from nf_plan_init, and arguments");
   const nf_slot *slots = plan->module->signature.slots;
   for (uint64_t rest = plan->tensors; rest; rest &= rest - 1) {
     int slot = __builtin_ctzll(rest);
     if (!args[slot].in && plan->required >> slot & 1)
-      return BAD("'%s' is null%s", slots[slot].name, slots[slot].optional ? ", but the plan does not have it as NF_ABSENT" : "");
-    int bytes = plan->module->variant.accumulate >> slot & 1 ? 4 : nf_dtype_bytes(slots[slot].dtype);
+      return BAD("'%s' is null%s", slots[slot].name,
+                 slots[slot].optional ? ", but the plan does not have it as NF_ABSENT" : "");
+    int bytes =
+        plan->module->variant.accumulate >> slot & 1 ? 4 : nf_dtype_bytes(slots[slot].dtype);
     if ((uintptr_t)args[slot].in & (uintptr_t)(bytes - 1))
       return BAD("'%s' is not aligned to its elements of %d bytes", slots[slot].name, bytes);
   }
   for (uint64_t rest = plan->ranged; rest; rest &= rest - 1) {
     int slot = __builtin_ctzll(rest);
     if (!(args[slot].f32 >= slots[slot].low && args[slot].f32 <= slots[slot].high))
-      return BAD("'%s' must be from %g to %g, not %g", slots[slot].name, slots[slot].low, slots[slot].high, args[slot].f32);
+      return BAD("'%s' must be from %g to %g, not %g", slots[slot].name, slots[slot].low,
+                 slots[slot].high, args[slot].f32);
   }
   *c = (call){plan, plan->stages, args, NULL};
   if (!plan->workspace_bytes) return NF_OK;
   size_t given = execution && execution->workspace ? execution->workspace_bytes : 0;
   if (given < plan->workspace_bytes)
     return BAD("the plan needs %zu bytes of workspace, but has %zu", plan->workspace_bytes, given);
-  c->workspace = (char *)execution->workspace + -(uintptr_t)execution->workspace % NF_WORKSPACE_ALIGNMENT;
+  c->workspace =
+      (char *)execution->workspace + -(uintptr_t)execution->workspace % NF_WORKSPACE_ALIGNMENT;
   return NF_OK;
 }
 
@@ -49,7 +54,8 @@ static inline void run_task(void *data, int task) {
   const nf_geometry *geometry = &c->plan->geometry;
   const nf_phase *phases = c->plan->module->phases + stage->first_phase;
   nf_work work = {geometry, c->args, c->workspace, NULL, 0, 0, stage->items * stage->item_size};
-  if (c->workspace) work.scratch = c->workspace + geometry->shared_bytes + task * geometry->private_bytes;
+  if (c->workspace)
+    work.scratch = c->workspace + geometry->shared_bytes + task * geometry->private_bytes;
   int64_t end = stage->tasks == 1 ? stage->items : share(stage, task + 1);
   for (int64_t item = task ? share(stage, task) : 0; item < end; item += stage->batch) {
     work.first = item * stage->item_size;
@@ -58,7 +64,8 @@ static inline void run_task(void *data, int task) {
   }
 }
 
-nf_status nf_run(const nf_plan *plan, const nf_arg *args, const nf_execution *execution, nf_error *error) {
+nf_status nf_run(const nf_plan *plan, const nf_arg *args, const nf_execution *execution,
+                 nf_error *error) {
   call c;
   nf_status status = prepare(&c, plan, args, execution, error);
   if (status) return status;
@@ -76,7 +83,8 @@ nf_status nf_run_phase(const nf_plan *plan, const nf_arg *args, const nf_executi
   call c;
   nf_status status = prepare(&c, plan, args, execution, error);
   if (status) return status;
-  if (phase < 0 || phase >= c.plan->stage_count) return BAD("there is no phase %d: the plan has %d", phase, c.plan->stage_count);
+  if (phase < 0 || phase >= c.plan->stage_count)
+    return BAD("there is no phase %d: the plan has %d", phase, c.plan->stage_count);
   if (index < 0 || index >= count) return BAD("there is no thread %d among %d", index, count);
   c.stage += phase;
   for (int64_t task = index; task < c.stage->tasks; task += count) run_task(&c, (int)task);

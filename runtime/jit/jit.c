@@ -36,7 +36,9 @@ struct nf_spec {
   nf_builder builder;
 };
 
-const nf_definition *nf_definition_of(const nf_kernel *kernel) { return ((const jit_kernel *)kernel)->definition; }
+const nf_definition *nf_definition_of(const nf_kernel *kernel) {
+  return ((const jit_kernel *)kernel)->definition;
+}
 const nf_target *nf_spec_target(const nf_spec *spec) { return spec->target; }
 const nf_builder *nf_spec_builder(const nf_spec *spec) { return &spec->builder; }
 
@@ -68,13 +70,15 @@ static void generate(nf_arena *arena, void *data) {
   g->symbol = nf_module_symbol(computation, spec->target);
 }
 
-static nf_status build(const jit_kernel *kernel, nf_variant variant, loaded *entry, nf_error *error) {
+static nf_status build(const jit_kernel *kernel, nf_variant variant, loaded *entry,
+                       nf_error *error) {
   nf_spec *spec = kernel->spec;
   nf_arena *arena = nf_arena_new();
   generation g = {kernel, variant, NULL, NULL};
   nf_status status;
   if (arena && nf_protect(arena, generate, &g)) {
-    nf_build_job job = {g.symbol, g.source, strlen(g.source), spec->target->flags, spec->target->features};
+    nf_build_job job = {g.symbol, g.source, strlen(g.source), spec->target->flags,
+                        spec->target->features};
     status = nf_build(&spec->builder, &job, &entry->image, error);
   } else {
     status = failure_of(arena, NF_ERROR_SPEC, error);
@@ -109,7 +113,8 @@ static nf_status add_module(jit_kernel *kernel, nf_variant variant, nf_error *er
   return NF_OK;
 }
 
-static nf_status find(nf_kernel *base, nf_variant variant, const nf_module **module, nf_error *error) {
+static nf_status find(nf_kernel *base, nf_variant variant, const nf_module **module,
+                      nf_error *error) {
   jit_kernel *kernel = (jit_kernel *)base;
   nf_status status = NF_OK;
   if ((*module = look_up(kernel, variant))) return status;
@@ -133,7 +138,8 @@ static void read_spec(nf_arena *arena, void *data) {
   opening *o = data;
   nf_spec *spec = o->spec;
   spec->name = nf_format(arena, "%s", o->name);
-  spec->target = nf_target_named(arena, o->options.target ? o->options.target : "native", nf_host_features());
+  spec->target =
+      nf_target_named(arena, o->options.target ? o->options.target : "native", nf_host_features());
   spec->schedule = nf_format(arena, "%s", o->options.schedule ? o->options.schedule : "");
   nf_schedule example = {1, 1, 1, 1, 4, 64};
   nf_schedule_parse(arena, spec->schedule, &example);
@@ -150,7 +156,8 @@ static void read_spec(nf_arena *arena, void *data) {
 
 static nf_status open_spec(nf_spec **result, const char *text, const char *name,
                            const nf_jit_options *options, nf_error *error) {
-  if (!result || !name) return NF_REPORT(error, NF_ERROR_ARGUMENT, "a spec needs a name and a place for its handle");
+  if (!result || !name)
+    return NF_REPORT(error, NF_ERROR_ARGUMENT, "a spec needs a name and a place for its handle");
   *result = NULL;
   nf_spec *spec = calloc(1, sizeof *spec);
   if (!spec) return failure_of(NULL, NF_OK, error);
@@ -171,7 +178,8 @@ static nf_status open_spec(nf_spec **result, const char *text, const char *name,
   return status;
 }
 
-nf_status nf_spec_open(nf_spec **spec, const char *path, const nf_jit_options *options, nf_error *error) {
+nf_status nf_spec_open(nf_spec **spec, const char *path, const nf_jit_options *options,
+                       nf_error *error) {
   return open_spec(spec, NULL, path, options, error);
 }
 
@@ -199,13 +207,18 @@ nf_kernel *nf_spec_kernel_at(nf_spec *spec, int index) {
 }
 
 nf_status nf_spec_kernel(nf_spec *spec, const char *name, nf_kernel **kernel, nf_error *error) {
-  if (!spec || !kernel) return NF_REPORT(error, NF_ERROR_ARGUMENT, "the spec and the place for the kernel may not be null");
+  if (!spec || !kernel)
+    return NF_REPORT(error, NF_ERROR_ARGUMENT,
+                     "the spec and the place for the kernel may not be null");
   char known[sizeof error->message] = "";
   for (int i = 0; (*kernel = nf_spec_kernel_at(spec, i)); i++) {
     const char *has = (*kernel)->signature->name;
     if (name ? strcmp(name, has) == 0 : spec->kernel_count == 1) return NF_OK;
     snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", i ? ", " : "", has);
   }
-  if (!name) return NF_REPORT(error, NF_ERROR_ARGUMENT, "%s has several kernels; name one of %s", spec->name, known);
-  return NF_REPORT(error, NF_ERROR_NOT_FOUND, "%s has no kernel '%s'; it has %s", spec->name, name, known);
+  if (!name)
+    return NF_REPORT(error, NF_ERROR_ARGUMENT, "%s has several kernels; name one of %s", spec->name,
+                     known);
+  return NF_REPORT(error, NF_ERROR_NOT_FOUND, "%s has no kernel '%s'; it has %s", spec->name, name,
+                   known);
 }

@@ -34,7 +34,9 @@ void nf_race(nf_contender *contenders, int count, double seconds) {
   double times[NF_MAX_CONTENDERS][ROUNDS];
   for (int i = 0; i < count; i++) {
     time_calls(&contenders[i], 1);
-    for (calls[i] = 1; time_calls(&contenders[i], calls[i]) * (double)calls[i] < seconds / ROUNDS / 2;) calls[i] *= 2;
+    for (calls[i] = 1;
+         time_calls(&contenders[i], calls[i]) * (double)calls[i] < seconds / ROUNDS / 2;)
+      calls[i] *= 2;
   }
   for (int round = 0; round < ROUNDS; round++)
     for (int i = 0; i < count; i++) {
@@ -61,7 +63,8 @@ static void stream_lines(char *to, const char *from, size_t lines) {
 #ifdef __SSE2__
   for (size_t line = 0; line < lines; line++, to += LINE, from += LINE) {
     __builtin_prefetch(from + PAGE, 0, 2);
-    for (int i = 0; i < LINE / 16; i++) _mm_stream_si128((__m128i *)to + i, _mm_load_si128((const __m128i *)from + i));
+    for (int i = 0; i < LINE / 16; i++)
+      _mm_stream_si128((__m128i *)to + i, _mm_load_si128((const __m128i *)from + i));
   }
   _mm_sfence();
 #else
@@ -97,8 +100,8 @@ static void run_kernel(void *data) {
   nf_trial_run(call->trial, call->direction, NULL);
 }
 
-nf_status nf_trial_time(nf_trial *trial, nf_direction direction, nf_contender *peers, int peer_count,
-                        double seconds, nf_timing *timing, nf_error *error) {
+nf_status nf_trial_time(nf_trial *trial, nf_direction direction, nf_contender *peers,
+                        int peer_count, double seconds, nf_timing *timing, nf_error *error) {
   nf_status status = nf_trial_run(trial, direction, error);
   if (status) return status;
   timing->bytes = nf_trial_minimum_bytes(trial, direction);
@@ -108,7 +111,8 @@ nf_status nf_trial_time(nf_trial *trial, nf_direction direction, nf_contender *p
   memset(memory, 0x3c, 2 * room);
 
   // A small copy is fastest on one thread, as a small kernel is.
-  int threads = trial->options.parallel_for && trial->options.threads > 1 ? trial->options.threads : 1;
+  int threads =
+      trial->options.parallel_for && trial->options.threads > 1 ? trial->options.threads : 1;
   copy copies[] = {{memory + room, memory, lines, threads, trial->options.parallel_for, false},
                    {memory + room, memory, lines, threads, trial->options.parallel_for, true},
                    {memory + room, memory, lines, 1, NULL, false}};
@@ -117,13 +121,15 @@ nf_status nf_trial_time(nf_trial *trial, nf_direction direction, nf_contender *p
   kernel_call call = {trial, direction};
   for (int i = 0; i < peer_count; i++) contenders[count++] = peers[i];
   contenders[count++] = (nf_contender){run_kernel, &call, 0};
-  for (int i = 0; i < copy_count; i++) contenders[count++] = (nf_contender){run_copy, &copies[i], 0};
+  for (int i = 0; i < copy_count; i++)
+    contenders[count++] = (nf_contender){run_copy, &copies[i], 0};
   nf_race(contenders, count, seconds);
   free(memory);
 
   for (int i = 0; i < peer_count; i++) peers[i] = contenders[i];
   timing->seconds = contenders[peer_count].seconds;
   timing->copy_seconds = INFINITY;
-  for (int i = peer_count + 1; i < count; i++) timing->copy_seconds = fmin(timing->copy_seconds, contenders[i].seconds);
+  for (int i = peer_count + 1; i < count; i++)
+    timing->copy_seconds = fmin(timing->copy_seconds, contenders[i].seconds);
   return NF_OK;
 }

@@ -23,7 +23,7 @@ typedef struct {
 } nf_timing;
 
 // Races one direction of a trial against the copy limit, and against up to three `peers`.
-nf_status nf_trial_time(nf_trial *trial, nf_direction direction, nf_contender *peers, int peer_count,
-                        double seconds, nf_timing *timing, nf_error *error);
+nf_status nf_trial_time(nf_trial *trial, nf_direction direction, nf_contender *peers,
+                        int peer_count, double seconds, nf_timing *timing, nf_error *error);
 
 #endif

@@ -15,7 +15,8 @@ void nf_trial_set_shape(nf_trial_options *options, nf_layout layout, const nf_sh
   options->samples = shape->rank > 1 ? shape->extent[0] : 1;
   options->positions = 1;
   for (int i = 1; i < shape->rank; i++)
-    if (i != channel && __builtin_mul_overflow(options->positions, shape->extent[i], &options->positions))
+    if (i != channel &&
+        __builtin_mul_overflow(options->positions, shape->extent[i], &options->positions))
       options->positions = INT64_MAX; // for the plan to refuse
 }
 
@@ -24,13 +25,17 @@ void nf_trial_set_shape(nf_trial_options *options, nf_layout layout, const nf_sh
 static nf_status map(nf_region *region, double wanted_bytes, bool at_end, nf_error *error) {
   size_t page = (size_t)sysconf(_SC_PAGESIZE);
   if (wanted_bytes > (double)sysconf(_SC_PHYS_PAGES) * (double)page)
-    return NF_REPORT(error, NF_ERROR_MEMORY, "a tensor of %.0f MB does not fit in this machine's memory", wanted_bytes / 1e6);
+    return NF_REPORT(error, NF_ERROR_MEMORY,
+                     "a tensor of %.0f MB does not fit in this machine's memory",
+                     wanted_bytes / 1e6);
   size_t bytes = (size_t)wanted_bytes, usable = (bytes + page - 1) / page * page;
   char *mapping = mmap(NULL, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping != MAP_FAILED)
-    *region = (nf_region){mapping, usable + 2 * page, mapping + page + (at_end ? usable - bytes : 0), bytes};
+    *region = (nf_region){mapping, usable + 2 * page,
+                          mapping + page + (at_end ? usable - bytes : 0), bytes};
   if (mapping == MAP_FAILED || mprotect(mapping + page, usable, PROT_READ | PROT_WRITE) != 0)
-    return NF_REPORT(error, NF_ERROR_MEMORY, "no memory for a tensor of %.0f MB", wanted_bytes / 1e6);
+    return NF_REPORT(error, NF_ERROR_MEMORY, "no memory for a tensor of %.0f MB",
+                     wanted_bytes / 1e6);
   memset(mapping + page, 0xff, usable);
   return NF_OK;
 }
@@ -48,7 +53,9 @@ void nf_trial_close(nf_trial *trial) {
 
 // ---- Tensors
 
-static const nf_slot *slot_of(const nf_trial *trial, int slot) { return &nf_kernel_signature(trial->kernel)->slots[slot]; }
+static const nf_slot *slot_of(const nf_trial *trial, int slot) {
+  return &nf_kernel_signature(trial->kernel)->slots[slot];
+}
 
 static nf_dtype dtype_of(const nf_trial *trial, int slot) {
   return trial->options.accumulate >> slot & 1 ? NF_F32 : slot_of(trial, slot)->dtype;
@@ -74,7 +81,8 @@ static double random_normal(uint64_t *state) {
   z = (z ^ z >> 32) * 0xd6e8feb86659fd93;
   z = (z ^ z >> 32) * 0xd6e8feb86659fd93;
   z ^= z >> 32;
-  return ((double)((z & 0xffff) + (z >> 16 & 0xffff) + (z >> 32 & 0xffff) + (z >> 48)) - 131070) / 37837;
+  return ((double)((z & 0xffff) + (z >> 16 & 0xffff) + (z >> 32 & 0xffff) + (z >> 48)) - 131070) /
+         37837;
 }
 
 static void fill(nf_trial *trial, int slot, double mean, double deviation, double drift) {
@@ -91,7 +99,8 @@ static void fill(nf_trial *trial, int slot, double mean, double deviation, doubl
     for (int64_t b = 0; b < extent[1]; b++)
       for (int64_t c = 0; c < extent[2]; c++)
         for (int64_t d = 0; d < extent[3]; d++)
-          nf_dtype_write(dtype_of(trial, slot), trial->regions[slot].data, nf_offset_at(stride, (int64_t[]){a, b, c, d}),
+          nf_dtype_write(dtype_of(trial, slot), trial->regions[slot].data,
+                         nf_offset_at(stride, (int64_t[]){a, b, c, d}),
                          centre + deviation * random_normal(&state));
   }
 }
@@ -102,12 +111,14 @@ static nf_status make_tensor(nf_trial *trial, int index, nf_error *error) {
   for (int axis = 0; elements && axis < NF_AXIS_COUNT; axis++)
     elements += (double)trial->data.stride[index][axis] * (double)(trial->data.extent[axis] - 1);
   nf_region *region = &trial->regions[index];
-  nf_status status = map(region, elements * nf_dtype_bytes(dtype_of(trial, index)), trial->options.end_at_guard, error);
+  nf_status status = map(region, elements * nf_dtype_bytes(dtype_of(trial, index)),
+                         trial->options.end_at_guard, error);
   if (status) return status;
   trial->data.args[index].out = region->data;
   if (trial->options.accumulate >> index & 1) fill(trial, index, NF_TRIAL_BALANCE, 0, 0);
   if (slot->role != NF_INPUT && slot->role != NF_OUTPUT_GRADIENT) return NF_OK;
-  // The value that an absent input stands for tells a scale from a shift, and a floor from a ceiling.
+  // The value that an absent input stands for tells a scale from a shift, and a floor from a
+  // ceiling.
   double mean = fmin(fmax(slot->value, -1), 1);
   fill(trial, index, mean, mean ? 0.25 : 1, index == 0 ? trial->options.drift : 0);
   return NF_OK;
@@ -120,14 +131,20 @@ static nf_status make_plans(nf_trial *trial, nf_error *error) {
   const nf_trial_options *options = &trial->options;
   nf_tensor_use uses[NF_MAX_SLOTS];
   nf_strides strides[NF_MAX_SLOTS];
-  nf_problem problem = {NF_FORWARD, options->samples, options->positions, options->channels, options->threads, uses, 0};
+  nf_problem problem = {
+      NF_FORWARD, options->samples, options->positions, options->channels, options->threads, uses,
+      0};
   for (int slot = 0; slot < signature->slot_count; slot++) {
     if (signature->slots[slot].role == NF_SCALAR) continue;
     set_strides(trial, slot);
     const int64_t *stride = trial->data.stride[slot];
-    strides[slot] = (nf_strides){stride[NF_SAMPLE], stride[NF_POSITION], stride[NF_MEMBER], stride[NF_GROUP]};
-    unsigned flags = options->absent >> slot & 1 ? NF_ABSENT : options->accumulate >> slot & 1 ? NF_ACCUMULATE : 0;
-    uses[problem.tensor_count++] = (nf_tensor_use){signature->slots[slot].name, flags, options->gap ? &strides[slot] : NULL};
+    strides[slot] =
+        (nf_strides){stride[NF_SAMPLE], stride[NF_POSITION], stride[NF_MEMBER], stride[NF_GROUP]};
+    unsigned flags = options->absent >> slot & 1       ? NF_ABSENT
+                     : options->accumulate >> slot & 1 ? NF_ACCUMULATE
+                                                       : 0;
+    uses[problem.tensor_count++] =
+        (nf_tensor_use){signature->slots[slot].name, flags, options->gap ? &strides[slot] : NULL};
   }
   for (int direction = NF_FORWARD; direction <= signature->backward; direction++) {
     problem.direction = (nf_direction)direction;
@@ -139,13 +156,15 @@ static nf_status make_plans(nf_trial *trial, nf_error *error) {
   return NF_OK;
 }
 
-nf_status nf_trial_open(nf_trial **result, nf_kernel *kernel, const nf_trial_options *options, nf_error *error) {
+nf_status nf_trial_open(nf_trial **result, nf_kernel *kernel, const nf_trial_options *options,
+                        nf_error *error) {
   const nf_signature *signature = nf_kernel_signature(kernel);
   nf_trial *trial = *result = calloc(1, sizeof *trial);
   if (!trial) return NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
   trial->kernel = kernel;
   trial->options = *options;
-  trial->data = (nf_data){.extent = {options->samples, options->positions, signature->groups, options->channels / signature->groups}};
+  trial->data = (nf_data){.extent = {options->samples, options->positions, signature->groups,
+                                     options->channels / signature->groups}};
   nf_kernel_defaults(kernel, trial->data.args);
 
   nf_status status = make_plans(trial, error);
@@ -155,7 +174,8 @@ nf_status nf_trial_open(nf_trial **result, nf_kernel *kernel, const nf_trial_opt
     else if (signature->slots[slot].role != NF_SCALAR && !(options->absent >> slot & 1))
       status = make_tensor(trial, slot, error);
   }
-  if (!status) status = map(&trial->workspace, (double)trial->execution.workspace_bytes, true, error);
+  if (!status)
+    status = map(&trial->workspace, (double)trial->execution.workspace_bytes, true, error);
   trial->execution.workspace = trial->workspace.data;
   trial->execution.parallel_for = options->parallel_for;
   if (status) {
@@ -173,7 +193,9 @@ double nf_trial_minimum_bytes(const nf_trial *trial, nf_direction direction) {
   const nf_plan *plan = &trial->plans[direction];
   double bytes = 0;
   for (int slot = 0; slot < nf_kernel_signature(trial->kernel)->slot_count; slot++)
-    if (slot_of(trial, slot)->role != NF_SCALAR && (nf_plan_reads(plan, slot) || nf_plan_writes(plan, slot)))
-      bytes += (double)nf_product(trial->data.extent, slot_of(trial, slot)->axes) * nf_dtype_bytes(dtype_of(trial, slot));
+    if (slot_of(trial, slot)->role != NF_SCALAR &&
+        (nf_plan_reads(plan, slot) || nf_plan_writes(plan, slot)))
+      bytes += (double)nf_product(trial->data.extent, slot_of(trial, slot)->axes) *
+               nf_dtype_bytes(dtype_of(trial, slot));
   return bytes;
 }

@@ -13,7 +13,8 @@ typedef struct {
   uint64_t seed;
   double drift; // x gets a mean of up to this many deviations, which varies through the tensor
   int64_t gap;  // unused elements after each innermost run of a tensor
-  // Each tensor lies between pages that fault. It starts against one or, with this, ends against one.
+  // Each tensor lies between pages that fault. It starts against one or, with this, ends against
+  // one.
   bool end_at_guard;
 } nf_trial_options;
 
@@ -37,7 +38,8 @@ typedef struct {
 // gradient that accumulates starts at NF_TRIAL_BALANCE.
 #define NF_TRIAL_BALANCE 0.5
 
-nf_status nf_trial_open(nf_trial **trial, nf_kernel *kernel, const nf_trial_options *options, nf_error *error);
+nf_status nf_trial_open(nf_trial **trial, nf_kernel *kernel, const nf_trial_options *options,
+                        nf_error *error);
 void nf_trial_close(nf_trial *trial);
 
 // Backward needs a forward run before it.
@@ -58,7 +60,8 @@ typedef struct {
 } nf_verdict;
 
 // Holds what one run wrote against the evaluator, with a verdict for each tensor.
-nf_status nf_trial_verify(const nf_trial *trial, nf_direction direction, nf_verdict verdicts[NF_MAX_SLOTS], int *count, nf_error *error);
+nf_status nf_trial_verify(const nf_trial *trial, nf_direction direction,
+                          nf_verdict verdicts[NF_MAX_SLOTS], int *count, nf_error *error);
 
 // A shape as a layout reads it: [rows, C], [N, ..., C] or [N, C, ...].
 void nf_trial_set_shape(nf_trial_options *options, nf_layout layout, const nf_shape *shape);

@@ -19,15 +19,18 @@ typedef struct {
 static bool agrees(nf_dtype dtype, double got, nf_estimate wanted) {
   if (wanted.bound == INFINITY) return true;
   double low = nf_dtype_round(dtype, wanted.value - wanted.bound);
-  return isnan(low) ? isnan(got) : low <= got && got <= nf_dtype_round(dtype, wanted.value + wanted.bound);
+  return isnan(low) ? isnan(got)
+                    : low <= got && got <= nf_dtype_round(dtype, wanted.value + wanted.bound);
 }
 
-static void compare(void *context, int store_index, const int64_t index[NF_AXIS_COUNT], nf_estimate wanted) {
+static void compare(void *context, int store_index, const int64_t index[NF_AXIS_COUNT],
+                    nf_estimate wanted) {
   comparison *c = context;
   const nf_store *store = &c->computation->stores[store_index];
   const nf_data *data = &c->trial->data;
   nf_dtype dtype = c->computation->slots[store->slot].dtype;
-  double got = nf_dtype_read(dtype, data->args[store->slot].in, nf_offset_at(data->stride[store->slot], index));
+  double got = nf_dtype_read(dtype, data->args[store->slot].in,
+                             nf_offset_at(data->stride[store->slot], index));
   if (store->accumulate) wanted.value += NF_TRIAL_BALANCE;
 
   nf_verdict *verdict = &c->verdicts[store_index];
@@ -50,10 +53,12 @@ static void compare_all(nf_arena *arena, void *data) {
     c->verdicts[i] = (nf_verdict){.slot = c->computation->stores[i].slot};
   nf_evaluate(c->computation, &c->trial->data, compare, c);
   for (int i = 0; i < c->computation->store_count; i++)
-    c->verdicts[i].error = sqrt(c->squared_errors[i] / (c->squared_values[i] ? c->squared_values[i] : 1));
+    c->verdicts[i].error =
+        sqrt(c->squared_errors[i] / (c->squared_values[i] ? c->squared_values[i] : 1));
 }
 
-nf_status nf_trial_verify(const nf_trial *trial, nf_direction direction, nf_verdict verdicts[NF_MAX_SLOTS], int *count, nf_error *error) {
+nf_status nf_trial_verify(const nf_trial *trial, nf_direction direction,
+                          nf_verdict verdicts[NF_MAX_SLOTS], int *count, nf_error *error) {
   comparison c = {trial, nf_planned_of(&trial->plans[direction])->module->variant, NULL, verdicts};
   nf_arena *arena = nf_arena_new();
   bool done = arena && nf_protect(arena, compare_all, &c);

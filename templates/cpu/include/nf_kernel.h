@@ -56,7 +56,8 @@ NF_OUTLINE nf_chunk nf_chunk_at(const nf_geometry *geometry, nf_layout layout, i
     int64_t place = chunk.place[axis] = index % cuts;
     index /= cuts;
     chunk.first[axis] = cuts == size && quantum == 1 ? place : nf_share(size, place, cuts, quantum);
-    chunk.end[axis] = cuts == size && quantum == 1 ? place + 1 : nf_share(size, place + 1, cuts, quantum);
+    chunk.end[axis] =
+        cuts == size && quantum == 1 ? place + 1 : nf_share(size, place + 1, cuts, quantum);
   }
   return chunk;
 }

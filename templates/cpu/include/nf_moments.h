@@ -66,8 +66,10 @@ NF_INLINE int nf_reframe(float *unit, float *centre, nf_sums sums, float eps, in
     *unit = 1;
     if (centre) *centre = 0;
   }
-  int doubtful = nf_overflowed(sums) || nf_underflowed(sums, eps) || (centre && nf_off_centre(sums));
-  return NF_UNLIKELY(doubtful) && attempt < NF_MAX_ATTEMPTS && nf_choose_frame(unit, centre, sums, eps);
+  int doubtful =
+      nf_overflowed(sums) || nf_underflowed(sums, eps) || (centre && nf_off_centre(sums));
+  return NF_UNLIKELY(doubtful) && attempt < NF_MAX_ATTEMPTS &&
+         nf_choose_frame(unit, centre, sums, eps);
 }
 
 NF_INLINE nf_moments nf_moments_of(nf_sums sums, float unit, float centre) {
@@ -96,7 +98,8 @@ NF_INLINE nf_statistics nf_statistics_of(nf_moments moments, int64_t divisor, fl
   nf_statistics plain = {(float)mean, (float)rstd, 1, (float)mean, (float)rstd};
   if (!NF_UNLIKELY(rstd < 0x1p-100 || rstd > 0x1p100)) return plain;
   double unit = rstd < 1 ? 0x1p-32 : 0x1p64;
-  return (nf_statistics){plain.mean, plain.rstd, (float)unit, (float)(mean * unit), (float)(rstd / unit)};
+  return (nf_statistics){plain.mean, plain.rstd, (float)unit, (float)(mean * unit),
+                         (float)(rstd / unit)};
 }
 
 #endif

@@ -1,0 +1,34 @@
+set(NF_TEST_CACHE "${PROJECT_BINARY_DIR}/test-cache" CACHE PATH "Where tests keep the kernels they compile")
+
+# A Criterion program of the C files in one folder, linked with the libraries that follow.
+function(nf_add_suite name folder)
+  file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.c")
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(test_${name} ${sources})
+  target_compile_definitions(test_${name} PRIVATE NF_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                             NF_PROGRAM="$<TARGET_FILE:normforge>")
+  target_link_libraries(test_${name} PRIVATE ${ARGN} PkgConfig::CRITERION m)
+  add_test(NAME ${name} COMMAND test_${name})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "NORMFORGE_CACHE=${NF_TEST_CACHE}" TIMEOUT 1800)
+endfunction()
+
+function(nf_add_primitives_suite target)
+  nf_add_suite(primitives_${target} primitives)
+  target_include_directories(test_primitives_${target} PRIVATE "${PROJECT_SOURCE_DIR}/templates/cpu/include")
+  target_compile_definitions(test_primitives_${target} PRIVATE NF_ISA_HEADER="nf_${target}.h")
+  target_compile_options(test_primitives_${target} PRIVATE ${ARGN})
+endfunction()
+
+nf_add_primitives_suite(scalar)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  nf_add_primitives_suite(avx2 -mavx2 -mfma -mf16c)
+endif()
+
+nf_add_suite(generator generator normforge_jit)
+nf_add_suite(core core normforge_jit normforge_openmp Threads::Threads)
+nf_add_suite(jit jit normforge_jit normforge_openmp Threads::Threads)
+nf_add_suite(kernels kernels normforge_jit normforge_openmp Threads::Threads)
+nf_add_suite(property property normforge_jit normforge_openmp)
+nf_add_suite(cli cli normforge_jit)
