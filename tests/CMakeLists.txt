@@ -32,3 +32,17 @@ nf_add_suite(jit jit normforge_jit normforge_openmp Threads::Threads)
 nf_add_suite(kernels kernels normforge_jit normforge_openmp Threads::Threads)
 nf_add_suite(property property normforge_jit normforge_openmp)
 nf_add_suite(cli cli normforge_jit)
+
+add_test(NAME example COMMAND example_add_norm)
+set_tests_properties(example PROPERTIES ENVIRONMENT "NORMFORGE_CACHE=${NF_TEST_CACHE}"
+                     PASS_REGULAR_EXPRESSION "^y = 2.000, 14.000, ...\n$")
+add_test(NAME generated COMMAND "${CMAKE_COMMAND}" "-DPROGRAM=$<TARGET_FILE:normforge>" -DSCRATCH=regenerated
+         -P "${PROJECT_SOURCE_DIR}/cmake/generated.cmake")
+
+# generator/libclang.h declares libclang's interface itself, and is held against the real headers.
+file(GLOB llvm_folders /usr/lib/llvm-1[7-9]/include /usr/lib/llvm-[2-9][0-9]/include)
+find_path(NF_CLANG_C_INCLUDE clang-c/Index.h PATHS ${llvm_folders} NO_DEFAULT_PATH)
+if(NF_CLANG_C_INCLUDE)
+  target_compile_definitions(test_generator PRIVATE NF_HAVE_CLANG_C)
+  target_include_directories(test_generator SYSTEM PRIVATE "${NF_CLANG_C_INCLUDE}")
+endif()

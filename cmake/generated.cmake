@@ -1,0 +1,41 @@
+# Has PROGRAM write the kernels of generated/list.txt into SCRATCH. Then fails unless generated/
+# holds exactly those sources or, with REWRITE, makes it so.
+cmake_minimum_required(VERSION 3.18)
+get_filename_component(root "${CMAKE_CURRENT_LIST_DIR}" DIRECTORY)
+get_filename_component(SCRATCH "${SCRATCH}" ABSOLUTE)
+set(kept "${root}/generated")
+
+file(REMOVE_RECURSE "${SCRATCH}")
+file(STRINGS "${kept}/list.txt" rows REGEX "^[^#]")
+foreach(row IN LISTS rows)
+  separate_arguments(row UNIX_COMMAND "${row}")
+  list(POP_FRONT row spec kernel target)
+  execute_process(
+    COMMAND "${PROGRAM}" gen "${root}/specs/${spec}.lua" --kernel ${kernel} --target ${target} -o "${SCRATCH}"
+    OUTPUT_QUIET RESULT_VARIABLE failed)
+  if(failed)
+    message(FATAL_ERROR "cannot generate ${kernel} for ${target}")
+  endif()
+endforeach()
+
+file(GLOB new RELATIVE "${SCRATCH}" "${SCRATCH}/*.c" "${SCRATCH}/*.cu")
+file(GLOB old RELATIVE "${kept}" "${kept}/*.c" "${kept}/*.cu")
+set(names ${new} ${old})
+list(REMOVE_DUPLICATES names)
+set(stale "")
+foreach(name IN LISTS names)
+  execute_process(COMMAND "${CMAKE_COMMAND}" -E compare_files "${SCRATCH}/${name}" "${kept}/${name}"
+                  OUTPUT_QUIET ERROR_QUIET RESULT_VARIABLE differs)
+  if(differs AND REWRITE)
+    message(STATUS "${name}")
+    file(REMOVE "${kept}/${name}")
+    if(name IN_LIST new)
+      file(COPY "${SCRATCH}/${name}" DESTINATION "${kept}")
+    endif()
+  elseif(differs)
+    string(APPEND stale "  ${name}\n")
+  endif()
+endforeach()
+if(stale)
+  message(FATAL_ERROR "generated/ is out of date; run ./dev regenerate and read the changes:\n${stale}")
+endif()

@@ -1,0 +1,58 @@
+// A residual sum and an RMSNorm in one kernel, compiled on first use and run on all cores.
+#include <normforge/jit.h>
+#include <normforge/openmp.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { ROWS = 64, CHANNELS = 1024 };
+
+static float x[ROWS][CHANNELS], residual[ROWS][CHANNELS], gamma[CHANNELS], y[ROWS][CHANNELS];
+
+static nf_status add_norm(nf_spec *spec, nf_error *error) {
+  // Once: find the kernel and plan it.
+  nf_kernel *kernel;
+  nf_plan plan;
+  nf_problem problem = {
+      .samples = ROWS, .positions = 1, .channels = CHANNELS, .threads = nf_available_threads()};
+  nf_status status = nf_spec_kernel(spec, "add_norm", &kernel, error);
+  if (!status) status = nf_plan_init(&plan, kernel, &problem, error);
+  if (status) return status;
+
+  nf_arg args[NF_MAX_SLOTS];
+  nf_kernel_defaults(kernel, args);
+  args[nf_kernel_slot(kernel, "x")].in = x;
+  args[nf_kernel_slot(kernel, "residual")].in = residual;
+  args[nf_kernel_slot(kernel, "gamma")].in = gamma;
+  args[nf_kernel_slot(kernel, "y")].out = y;
+  size_t bytes = nf_plan_workspace(&plan);
+  nf_execution execution = {bytes ? malloc(bytes) : NULL, bytes, nf_openmp_parallel_for};
+
+  // As often as needed: no allocation, locking or hashing.
+  status = nf_run(&plan, args, &execution, error);
+  free(execution.workspace);
+  return status;
+}
+
+int main(void) {
+  for (int channel = 0; channel < CHANNELS; channel++) {
+    gamma[channel] = 10;
+    for (int row = 0; row < ROWS; row++) {
+      x[row][channel] = channel % 2 ? 5 : -1;
+      residual[row][channel] = 2;
+    }
+  }
+
+  nf_spec *spec;
+  nf_error error;
+  nf_status status =
+      nf_spec_parse(&spec, "kernel 'add_norm' { residual(), rms_norm() }", NULL, NULL, &error);
+  if (!status) status = add_norm(spec, &error);
+  nf_spec_close(spec);
+  if (status) {
+    fprintf(stderr, "%s\n", error.message);
+    return EXIT_FAILURE;
+  }
+  // The sums are 1, 7, 1, 7, ..., whose root mean square is 5.
+  printf("y = %.3f, %.3f, ...\n", y[ROWS - 1][0], y[ROWS - 1][1]);
+  return EXIT_SUCCESS;
+}
