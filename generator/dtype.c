@@ -23,67 +23,93 @@ const char *nf_dtype_name(nf_dtype dtype) { return formats[dtype].name; }
 
 static int bias_of(const format *f) { return (1 << (f->exponent_bits - 1)) - 1; }
 
-// For exponents that a normal f64 has; much quicker than ldexp.
-static double power_of_two(int exponent) {
-  uint64_t bits = (uint64_t)(exponent + 1023) << 52;
+static uint64_t bits_of(double value) {
+  uint64_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+static double from_bits(uint64_t bits) {
   double value;
   memcpy(&value, &bits, sizeof value);
   return value;
 }
 
+// For exponents that a normal f64 has; much quicker than ldexp.
+static double power_of_two(int exponent) { return from_bits((uint64_t)(exponent + 1023) << 52); }
+
 // The exponent that the format would give a finite value.
 static int exponent_in(const format *f, double value) {
-  uint64_t bits;
-  memcpy(&bits, &value, sizeof bits);
-  int exponent = (int)(bits >> 52 & 0x7ff) - 1023;
+  int exponent = (int)(bits_of(value) >> 52 & 0x7ff) - 1023;
   return exponent < 1 - bias_of(f) ? 1 - bias_of(f) : exponent;
 }
 
-double nf_dtype_round(nf_dtype dtype, double value) {
-  if (dtype == NF_I8) return isnan(value) ? 0 : rint(fmin(fmax(value, -128), 127));
-  const format *f = &formats[dtype];
-  if (isfinite(value)) {
-    int last_place = exponent_in(f, value) - f->fraction_bits;
-    value = rint(value * power_of_two(-last_place)) * power_of_two(last_place);
+// ---- Any format. These are inlined so that a constant format folds.
+
+static inline double round_to(const format *f, double value) {
+  double magnitude = fabs(value);
+  if (magnitude < 0x1p128) {
+    // The last place of this sum is the format's last place.
+    double shifter = power_of_two(exponent_in(f, value) - f->fraction_bits + 52);
+    magnitude = magnitude + shifter - shifter;
   }
-  if (fabs(value) > f->largest) return copysign(f->saturates ? f->largest : INFINITY, value);
-  return value;
+  if (magnitude > f->largest) magnitude = f->saturates ? f->largest : INFINITY;
+  return copysign(magnitude, value);
 }
 
-double nf_dtype_read(nf_dtype dtype, const void *tensor, int64_t index) {
-  if (dtype == NF_F32) return ((const float *)tensor)[index];
-  if (dtype == NF_I8) return ((const int8_t *)tensor)[index];
-  const format *f = &formats[dtype];
-  int bits = nf_dtype_bytes(dtype) == 2 ? ((const uint16_t *)tensor)[index]
-                                        : ((const uint8_t *)tensor)[index];
-  int one = 1 << f->fraction_bits, top = (1 << f->exponent_bits) - 1;
-  int fraction = bits % one, exponent = bits / one & top;
-  double sign = bits / one > top ? -1 : 1;
-  double magnitude = (exponent ? one + fraction : fraction) *
-                     power_of_two((exponent ? exponent : 1) - bias_of(f) - f->fraction_bits);
-  if (magnitude > f->largest) return fraction ? NAN : sign * INFINITY;
-  return sign * magnitude;
+static inline double decode(const format *f, int bits) {
+  int one = 1 << f->fraction_bits, width = f->exponent_bits + f->fraction_bits;
+  int fraction = bits & (one - 1), exponent = (bits & ((1 << width) - 1)) >> f->fraction_bits;
+  double magnitude = exponent
+                         ? (one + fraction) * power_of_two(exponent - bias_of(f) - f->fraction_bits)
+                         : fraction * power_of_two(1 - bias_of(f) - f->fraction_bits);
+  if (magnitude > f->largest) magnitude = fraction ? NAN : INFINITY;
+  return from_bits(bits_of(magnitude) | (uint64_t)(bits >> width) << 63);
 }
 
-static int encode(const format *f, double rounded) {
+__attribute__((always_inline)) static inline int encode(const format *f, double value) {
   int one = 1 << f->fraction_bits, top = (1 << f->exponent_bits) - 1;
-  int sign = signbit(rounded) ? (top + 1) * one : 0;
+  int sign = (int)(bits_of(value) >> 63) * (top + 1) * one;
+  if (fabs(value) >= power_of_two(1 - bias_of(f)) && fabs(value) <= f->largest) {
+    int dropped = 52 - f->fraction_bits;
+    uint64_t bits = bits_of(fabs(value));
+    bits += (UINT64_C(1) << (dropped - 1)) - 1 + (bits >> dropped & 1);
+    return sign + (int)(bits >> dropped) - (1023 - bias_of(f)) * one;
+  }
+  double rounded = round_to(f, value);
   if (isnan(rounded)) return top * one + one - 1;
   if (isinf(rounded)) return sign + top * one;
   int exponent = exponent_in(f, rounded);
   int units = (int)(fabs(rounded) * power_of_two(f->fraction_bits - exponent));
-  return sign + (exponent + bias_of(f) - 1) * one +
-         units; // a leading one carries into the exponent
+  // A leading one carries into the exponent.
+  return sign + (exponent + bias_of(f) - 1) * one + units;
+}
+
+// ----
+
+double nf_dtype_round(nf_dtype dtype, double value) {
+  switch (dtype) {
+  case NF_F16: return round_to(&formats[NF_F16], value);
+  case NF_BF16: return round_to(&formats[NF_BF16], value);
+  case NF_I8: return isnan(value) ? 0 : rint(fmin(fmax(value, -128), 127));
+  default: return round_to(&formats[dtype], value);
+  }
+}
+
+double nf_dtype_read_narrow(nf_dtype dtype, const void *tensor, int64_t index) {
+  switch (dtype) {
+  case NF_F16: return decode(&formats[NF_F16], ((const uint16_t *)tensor)[index]);
+  case NF_I8: return ((const int8_t *)tensor)[index];
+  default: return decode(&formats[dtype], ((const uint8_t *)tensor)[index]);
+  }
 }
 
 void nf_dtype_write(nf_dtype dtype, void *tensor, int64_t index, double value) {
-  value = nf_dtype_round(dtype, value);
-  if (dtype == NF_F32)
-    ((float *)tensor)[index] = (float)value;
-  else if (dtype == NF_I8)
-    ((int8_t *)tensor)[index] = (int8_t)value;
-  else if (nf_dtype_bytes(dtype) == 2)
-    ((uint16_t *)tensor)[index] = (uint16_t)encode(&formats[dtype], value);
-  else
-    ((uint8_t *)tensor)[index] = (uint8_t)encode(&formats[dtype], value);
+  switch (dtype) {
+  case NF_F32: ((float *)tensor)[index] = (float)value; break;
+  case NF_F16: ((uint16_t *)tensor)[index] = (uint16_t)encode(&formats[NF_F16], value); break;
+  case NF_BF16: ((uint16_t *)tensor)[index] = (uint16_t)encode(&formats[NF_BF16], value); break;
+  case NF_I8: ((int8_t *)tensor)[index] = (int8_t)nf_dtype_round(dtype, value); break;
+  default: ((uint8_t *)tensor)[index] = (uint8_t)encode(&formats[dtype], value);
+  }
 }

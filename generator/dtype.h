@@ -9,7 +9,19 @@ const char *nf_dtype_name(nf_dtype dtype);
 // To nearest even. The formats that quantize stores (i8, f8e4m3) saturate; the others overflow.
 double nf_dtype_round(nf_dtype dtype, double value);
 
-double nf_dtype_read(nf_dtype dtype, const void *tensor, int64_t index);
+// The part of nf_dtype_read for formats with less range than f32.
+double nf_dtype_read_narrow(nf_dtype dtype, const void *tensor, int64_t index);
+
+static inline double nf_dtype_read(nf_dtype dtype, const void *tensor, int64_t index) {
+  if (dtype == NF_F32) return ((const float *)tensor)[index];
+  if (dtype != NF_BF16) return nf_dtype_read_narrow(dtype, tensor, index);
+  union {
+    uint32_t bits;
+    float value;
+  } widened = {(uint32_t)((const uint16_t *)tensor)[index] << 16};
+  return widened.value;
+}
+
 void nf_dtype_write(nf_dtype dtype, void *tensor, int64_t index, double value);
 
 #endif

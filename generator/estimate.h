@@ -4,18 +4,37 @@
 
 #include "evaluate.h"
 
-nf_estimate nf_estimate_pointwise(const nf_node *node, const nf_estimate *args);
+// Estimates along a stretch of elements: the i-th is at[i * step], and step is 0 or 1.
+typedef struct {
+  const nf_estimate *at;
+  ptrdiff_t step;
+} nf_estimates;
+
+// `args` has three entries, whatever the arity.
+void nf_estimate_pointwise(const nf_node *node, const nf_estimates *args, nf_estimate *out,
+                           int length);
 
 // The terms of one reduction so far. Starts zeroed.
 typedef struct {
   double count, total, squares; // for a norm about the mean: the mean and the squares about it
   double bounds, bound_squares;
+  // Of a norm, worked out when its first result is asked for
+  bool summarised;
+  double rstd;
+  double drift;   // the share of itself by which the errors of the terms can move rstd
+  double typical; // the mean square of the normalized values
 } nf_tally;
 
-void nf_tally_add(const nf_node *reduction, nf_tally *tally, nf_estimate term);
+// Tallies along a stretch, as in nf_estimates.
+typedef struct {
+  nf_tally *at;
+  ptrdiff_t step;
+} nf_tallies;
+
+void nf_tally_add(const nf_node *reduction, nf_tallies tallies, nf_estimates terms, int length);
 
 // `args` are the node's: the element itself, for a normalization, and eps.
-nf_estimate nf_estimate_reduction(const nf_node *node, const nf_tally *tally,
-                                  const nf_estimate *args);
+void nf_estimate_reduction(const nf_node *node, nf_tallies tallies, const nf_estimates *args,
+                           nf_estimate *out, int length);
 
 #endif

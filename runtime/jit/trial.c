@@ -81,8 +81,8 @@ static double random_normal(uint64_t *state) {
   z = (z ^ z >> 32) * 0xd6e8feb86659fd93;
   z = (z ^ z >> 32) * 0xd6e8feb86659fd93;
   z ^= z >> 32;
-  return ((double)((z & 0xffff) + (z >> 16 & 0xffff) + (z >> 32 & 0xffff) + (z >> 48)) - 131070) /
-         37837;
+  int sum = (int)((z & 0xffff) + (z >> 16 & 0xffff) + (z >> 32 & 0xffff) + (z >> 48));
+  return (sum - 131070) * (1.0 / 37837);
 }
 
 static void fill(nf_trial *trial, int slot, double mean, double deviation, double drift) {
@@ -93,15 +93,17 @@ static void fill(nf_trial *trial, int slot, double mean, double deviation, doubl
     extent[depth] = slot_of(trial, slot)->axes >> axis & 1 ? trial->data.extent[axis] : 1;
     stride[depth] = trial->data.stride[slot][axis];
   }
+  nf_dtype dtype = dtype_of(trial, slot);
+  void *data = trial->regions[slot].data;
   uint64_t state = (trial->options.seed * NF_MAX_SLOTS + (uint64_t)slot) * 0xd1342543de82ef95;
   for (int64_t a = 0; a < extent[0]; a++) {
     double centre = mean + (a % 3 == 1 ? 0 : drift * tanh(random_normal(&state)));
     for (int64_t b = 0; b < extent[1]; b++)
-      for (int64_t c = 0; c < extent[2]; c++)
+      for (int64_t c = 0; c < extent[2]; c++) {
+        int64_t at = nf_offset_at(stride, (int64_t[]){a, b, c, 0});
         for (int64_t d = 0; d < extent[3]; d++)
-          nf_dtype_write(dtype_of(trial, slot), trial->regions[slot].data,
-                         nf_offset_at(stride, (int64_t[]){a, b, c, d}),
-                         centre + deviation * random_normal(&state));
+          nf_dtype_write(dtype, data, at + d, centre + deviation * random_normal(&state));
+      }
   }
 }
 

@@ -7,40 +7,48 @@
 #include "runtime/core/plan.h"
 #include "trial.h"
 
+// One tensor that the run wrote.
+typedef struct {
+  nf_dtype dtype;
+  const void *data;
+  const int64_t *stride;
+  double balance; // what it held before, if it accumulates
+  double squared_errors, squared_values;
+} output;
+
 typedef struct {
   const nf_trial *trial;
   nf_variant variant;
   const nf_computation *computation;
   nf_verdict *verdicts;
-  double squared_errors[NF_MAX_SLOTS], squared_values[NF_MAX_SLOTS];
+  output outputs[NF_MAX_SLOTS];
 } comparison;
 
-// Right is whatever some value within the bound rounds to.
+// Right is whatever some value within the bound rounds to. Rounding keeps order, so only the end
+// of the bound that faces `got` matters.
 static bool agrees(nf_dtype dtype, double got, nf_estimate wanted) {
-  if (wanted.bound == INFINITY) return true;
-  double low = nf_dtype_round(dtype, wanted.value - wanted.bound);
-  return isnan(low) ? isnan(got)
-                    : low <= got && got <= nf_dtype_round(dtype, wanted.value + wanted.bound);
+  double error = got - wanted.value;
+  if (wanted.bound == INFINITY || fabs(error) <= wanted.bound) return true;
+  double nearest = nf_dtype_round(dtype, wanted.value + copysign(wanted.bound, error));
+  return isnan(nearest) ? isnan(got) : got == nearest || (got - nearest) * error < 0;
 }
 
-static void compare(void *context, int store_index, const int64_t index[NF_AXIS_COUNT],
+static void compare(void *context, int store, const int64_t index[NF_AXIS_COUNT],
                     nf_estimate wanted) {
   comparison *c = context;
-  const nf_store *store = &c->computation->stores[store_index];
-  const nf_data *data = &c->trial->data;
-  nf_dtype dtype = c->computation->slots[store->slot].dtype;
-  double got = nf_dtype_read(dtype, data->args[store->slot].in,
-                             nf_offset_at(data->stride[store->slot], index));
-  if (store->accumulate) wanted.value += NF_TRIAL_BALANCE;
+  output *out = &c->outputs[store];
+  double got = nf_dtype_read(out->dtype, out->data, nf_offset_at(out->stride, index));
+  wanted.value += out->balance;
 
-  nf_verdict *verdict = &c->verdicts[store_index];
+  nf_verdict *verdict = &c->verdicts[store];
   verdict->elements++;
-  verdict->unbounded += wanted.bound == INFINITY;
-  if (isfinite(got - wanted.value) && wanted.bound < INFINITY) {
-    c->squared_errors[store_index] += (got - wanted.value) * (got - wanted.value);
-    c->squared_values[store_index] += wanted.value * wanted.value;
+  if (wanted.bound == INFINITY) {
+    verdict->unbounded++;
+  } else if (isfinite(got - wanted.value)) {
+    out->squared_errors += (got - wanted.value) * (got - wanted.value);
+    out->squared_values += wanted.value * wanted.value;
   }
-  if (agrees(dtype, got, wanted) || verdict->wrong++) return;
+  if (agrees(out->dtype, got, wanted) || verdict->wrong++) return;
   memcpy(verdict->index, index, sizeof verdict->index);
   verdict->got = got;
   verdict->wanted = wanted;
@@ -49,12 +57,19 @@ static void compare(void *context, int store_index, const int64_t index[NF_AXIS_
 static void compare_all(nf_arena *arena, void *data) {
   comparison *c = data;
   c->computation = nf_specialise(arena, nf_definition_of(c->trial->kernel), c->variant);
-  for (int i = 0; i < c->computation->store_count; i++)
-    c->verdicts[i] = (nf_verdict){.slot = c->computation->stores[i].slot};
-  nf_evaluate(c->computation, &c->trial->data, compare, c);
-  for (int i = 0; i < c->computation->store_count; i++)
+  const nf_data *tensors = &c->trial->data;
+  for (int i = 0; i < c->computation->store_count; i++) {
+    nf_store store = c->computation->stores[i];
+    c->verdicts[i] = (nf_verdict){.slot = store.slot};
+    c->outputs[i] = (output){c->computation->slots[store.slot].dtype, tensors->args[store.slot].in,
+                             tensors->stride[store.slot], store.accumulate ? NF_TRIAL_BALANCE : 0};
+  }
+  nf_evaluate(c->computation, tensors, compare, c);
+  for (int i = 0; i < c->computation->store_count; i++) {
+    const output *out = &c->outputs[i];
     c->verdicts[i].error =
-        sqrt(c->squared_errors[i] / (c->squared_values[i] ? c->squared_values[i] : 1));
+        sqrt(out->squared_errors / (out->squared_values ? out->squared_values : 1));
+  }
 }
 
 nf_status nf_trial_verify(const nf_trial *trial, nf_direction direction,
