@@ -46,3 +46,12 @@ if(NF_CLANG_C_INCLUDE)
   target_compile_definitions(test_generator PRIVATE NF_HAVE_CLANG_C)
   target_include_directories(test_generator SYSTEM PRIVATE "${NF_CLANG_C_INCLUDE}")
 endif()
+
+# The stand-in for the CUDA driver. It is optimised in every build, since it runs whole kernels.
+file(GLOB standin_sources CONFIGURE_DEPENDS standin/*.c)
+add_library(standin MODULE ${standin_sources})
+set_target_properties(standin PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 C_VISIBILITY_PRESET hidden
+                      LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/standin")
+target_include_directories(standin PRIVATE "${PROJECT_SOURCE_DIR}/runtime/include")
+target_compile_options(standin PRIVATE -O3 -frounding-math -fno-math-errno)
+target_link_libraries(standin PRIVATE Threads::Threads m)
