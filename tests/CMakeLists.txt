@@ -55,3 +55,13 @@ set_target_properties(standin PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 C_VISIBIL
 target_include_directories(standin PRIVATE "${PROJECT_SOURCE_DIR}/runtime/include")
 target_compile_options(standin PRIVATE -O3 -frounding-math -fno-math-errno)
 target_link_libraries(standin PRIVATE Threads::Threads m)
+
+nf_add_suite(standin_faults standin_faults normforge_core Threads::Threads)
+add_dependencies(test_standin_faults standin)
+target_compile_definitions(test_standin_faults PRIVATE NF_STANDIN="$<TARGET_FILE:standin>")
+find_path(NF_CUDA_INCLUDE cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
+          PATH_SUFFIXES include DOC "The folder of cuda.h, to check our declarations against")
+if(NF_CUDA_INCLUDE)
+  target_compile_definitions(test_standin_faults PRIVATE NF_HAVE_CUDA_H)
+  target_include_directories(test_standin_faults SYSTEM PRIVATE "${NF_CUDA_INCLUDE}")
+endif()
