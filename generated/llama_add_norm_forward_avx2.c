@@ -187,7 +187,7 @@ static const nf_slot slots[] = {
   {"residual", NF_INPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},
   {"sum", NF_OUTPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},
   {"rstd", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS, 0, -1, 0.0f, 0, 0},
-  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-05f, -NF_INFINITY, NF_INFINITY},
+  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-05f, 0.0f, NF_INFINITY},
   {"gamma", NF_INPUT, NF_BF16, NF_CHANNELS, 1, -1, 1.0f, 0, 0},
   {"y", NF_OUTPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},
   {"grad_x", NF_INPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 0, 0.0f, 0, 0},

@@ -169,7 +169,7 @@ static void qwen3_k_norm_backward_avx2_finish(const nf_work *work) {
 static const nf_slot slots[] = {
   {"x", NF_INPUT, NF_BF16, NF_ALL_AXES, 0, -1, 0.0f, 0, 0},
   {"rstd", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS | NF_GROUPS, 0, -1, 0.0f, 0, 0},
-  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-06f, -NF_INFINITY, NF_INFINITY},
+  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-06f, 0.0f, NF_INFINITY},
   {"gamma", NF_INPUT, NF_BF16, NF_MEMBERS, 1, -1, 1.0f, 0, 0},
   {"y", NF_OUTPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},
   {"grad_x", NF_INPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 0, 0.0f, 0, 0},

@@ -338,7 +338,7 @@ static const nf_slot slots[] = {
   {"x", NF_INPUT, NF_F32, NF_ALL_AXES, 0, -1, 0.0f, 0, 0},
   {"mean", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_GROUPS, 0, -1, 0.0f, 0, 0},
   {"rstd", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_GROUPS, 0, -1, 0.0f, 0, 0},
-  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-05f, -NF_INFINITY, NF_INFINITY},
+  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-05f, 0.0f, NF_INFINITY},
   {"gamma", NF_INPUT, NF_F32, NF_CHANNELS, 1, -1, 1.0f, 0, 0},
   {"beta", NF_INPUT, NF_F32, NF_CHANNELS, 1, -1, 0.0f, 0, 0},
   {"y", NF_OUTPUT, NF_F32, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},
