@@ -41,10 +41,12 @@ endfunction()
 
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS generator/lua/*.lua templates/*.in templates/*.h)
 list(APPEND embedded "${PROJECT_SOURCE_DIR}/runtime/include/normforge/abi.h")
+file(GLOB fingerprinted CONFIGURE_DEPENDS generator/*.c generator/*.h)
 add_custom_command(
   OUTPUT embedded.c
-  COMMAND "${CMAKE_COMMAND}" -DOUTPUT=embedded.c "-DFILES=${embedded}" -P "${PROJECT_SOURCE_DIR}/cmake/embed.cmake"
-  DEPENDS ${embedded} cmake/embed.cmake
+  COMMAND "${CMAKE_COMMAND}" -DOUTPUT=embedded.c "-DFILES=${embedded}" "-DSOURCES=${fingerprinted}"
+          -P "${PROJECT_SOURCE_DIR}/cmake/embed.cmake"
+  DEPENDS ${embedded} ${fingerprinted} cmake/embed.cmake
   COMMENT "Embedding the Lua modules, templates and headers"
   VERBATIM)
 
@@ -67,6 +69,8 @@ target_link_libraries(normforge PRIVATE normforge_jit normforge_openmp m)
 
 add_executable(example_add_norm examples/add_norm.c)
 target_link_libraries(example_add_norm PRIVATE normforge_jit normforge_openmp)
+
+add_subdirectory(bench)
 
 pkg_check_modules(CRITERION IMPORTED_TARGET criterion)
 option(NF_TESTS "Build the tests, which need Criterion" ${CRITERION_FOUND})

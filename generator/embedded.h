@@ -12,6 +12,9 @@ typedef struct {
 
 extern const nf_file nf_embedded_files[]; // ends with a null name
 
+// A hash of those files and of the generator's C.
+extern const char nf_generator_fingerprint[];
+
 static inline const nf_file *nf_embedded(const char *name) {
   const nf_file *file = nf_embedded_files;
   while (file->name && strcmp(file->name, name) != 0) file++;

@@ -6,7 +6,7 @@
 #include "dtype.h"
 #include "ops.h"
 
-enum { BUCKETS = 512, MAX_UNROLLED_POWER = 1024, IDENTITY_WORDS = 8 };
+enum { BUCKETS = 512, MAX_UNROLLED_POWER = 1024 };
 
 nf_graph *nf_graph_new(nf_arena *arena, int limit) {
   nf_graph *graph = NF_NEW(arena, nf_graph, 1);
@@ -16,7 +16,7 @@ nf_graph *nf_graph_new(nf_arena *arena, int limit) {
 
 // ---- Interning
 
-static void identify(const nf_node *node, uint64_t words[IDENTITY_WORDS]) {
+void nf_identify(const nf_node *node, uint64_t words[NF_IDENTITY_WORDS]) {
   for (int i = 0; i < 3; i++) words[i] = node->args[i] ? (uint64_t)node->args[i]->id + 1 : 0;
   if (nf_ops[node->op].flags & NF_OP_COMMUTATIVE && words[0] > words[1]) {
     words[0] = words[1];
@@ -30,12 +30,12 @@ static void identify(const nf_node *node, uint64_t words[IDENTITY_WORDS]) {
 }
 
 static nf_node *intern(nf_graph *graph, nf_node pattern) {
-  uint64_t wanted[IDENTITY_WORDS], found[IDENTITY_WORDS], hash = 0;
-  identify(&pattern, wanted);
-  for (int i = 0; i < IDENTITY_WORDS; i++) hash = (hash ^ wanted[i]) * 0x9e3779b97f4a7c15 + i;
+  uint64_t wanted[NF_IDENTITY_WORDS], found[NF_IDENTITY_WORDS], hash = 0;
+  nf_identify(&pattern, wanted);
+  for (int i = 0; i < NF_IDENTITY_WORDS; i++) hash = (hash ^ wanted[i]) * 0x9e3779b97f4a7c15 + i;
   nf_node **bucket = &graph->buckets[(hash >> 48) % BUCKETS];
   for (nf_node *node = *bucket; node; node = node->same_hash) {
-    identify(node, found);
+    nf_identify(node, found);
     if (memcmp(wanted, found, sizeof found) == 0) return node;
   }
 

@@ -136,6 +136,10 @@ struct nf_rewriter {
 };
 nf_node *nf_rewrite(nf_rewriter *rewriter, const nf_node *node);
 
+// The words that are equal for two nodes of one graph just when they are the same node.
+enum { NF_IDENTITY_WORDS = 8 };
+void nf_identify(const nf_node *node, uint64_t words[NF_IDENTITY_WORDS]);
+
 // Sets live[id] for `node` and all that it depends on.
 void nf_mark(const nf_node *node, bool *live);
 

@@ -139,15 +139,25 @@ static void push_statement(model *m, nf_statement statement) {
   set_text(m, "text", statement.text);
 }
 
+// Whether a value cannot be a signalling NaN. A compiler may turn x * -1 or -0 - x into a negation.
+static bool is_quiet(const nf_node *node) {
+  if (node->op == NF_ROUND && node->dtype == NF_F32) node = node->args[0];
+  bool fused = node->op == NF_FMA || node->op == NF_FMS || node->op == NF_FNMA;
+  if (!fused && node->op != NF_ADD && node->op != NF_SUB && node->op != NF_MUL) return false;
+  for (int i = 0; i < nf_ops[node->op].arity; i++)
+    if (node->args[i]->op == NF_CONSTANT) return false;
+  return true;
+}
+
 static void push_store(model *m, nf_store store) {
   const nf_node *value = store.value;
   lua_newtable(m->L);
   SET(m, "slot", push_slot(m, store.slot));
   set_text(m, "value", m->printer.names[value->id]);
   set_flag(m, "accumulate", store.accumulate);
-  set_flag(m, "rounded",
-           (value->op == NF_ROUND || value->op == NF_LOAD) &&
-               value->dtype == m->program->computation.slots[store.slot].dtype);
+  bool rounded = (value->op == NF_ROUND || value->op == NF_LOAD) &&
+                 value->dtype == m->program->computation.slots[store.slot].dtype;
+  set_text(m, "known", rounded ? "rounded" : is_quiet(value) ? "quiet" : NULL);
 }
 
 static void push_term(model *m, nf_term term, const nf_launch *launch) {
@@ -162,6 +172,8 @@ static void push_pass(model *m, const nf_pass *pass, const nf_launch *launch) {
   set_text(m, "purpose", pass->purpose);
   set_integer(m, "domain", pass->domain);
   set_flag(m, "flat", pass->flat);
+  set_integer(m, "cost", pass->cost);
+  set_integer(m, "unroll", pass->unroll);
   SET_LIST(m, "values", statements.count, push_statement(m, statements.items[i]));
   SET_LIST(m, "draws", pass->draws.count, push_value(m, pass->draws.items[i]));
   SET_LIST(m, "keeps", pass->keeps.count, push_value(m, pass->keeps.items[i]));
@@ -201,7 +213,6 @@ static void push_partition(model *m, const nf_partition *partition) {
 static void push_schedule(model *m, const nf_schedule *schedule) {
   lua_newtable(m->L);
   set_text(m, "text", nf_schedule_text(m->arena, schedule));
-  set_integer(m, "unroll", schedule->unroll);
   set_integer(m, "prefetch", schedule->prefetch);
 }
 

@@ -5,6 +5,9 @@
 // Past this many buffers a program recomputes, whatever the cost.
 enum { MAX_OPTIONAL_BUFFERS = NF_MAX_BUFFERS / 4 };
 
+// In a longer loop than this, unrolling saves little and costs compile time.
+enum { MAX_UNROLLED_COST = 24 };
+
 typedef struct {
   nf_pass_builder *builder;
   nf_pass *pass;
@@ -18,13 +21,20 @@ nf_pass *nf_new_pass(const nf_program *program, const char *purpose, nf_axes dom
   return pass;
 }
 
+static int conversion_cost(nf_dtype dtype) {
+  return dtype == NF_F32 ? 0 : nf_dtype_bytes(dtype) == 2 ? 1 : 5;
+}
+
+static int own_cost(const nf_node *node) {
+  if (node->op == NF_ROUND && node->dtype == NF_F32) return 0;
+  return nf_ops[node->op].cost + (node->op == NF_LOAD ? conversion_cost(node->dtype) : 0);
+}
+
 // What is left of `budget` after computing a node in the vector loop; it stops once that is spent.
 static int spend(const nf_pass_builder *builder, const nf_node *node, int budget) {
   if (budget < 0 || !(node->axes & nf_vector_axis(builder->program))) return budget;
   if (builder->launch->home[node->id] || builder->spread[node->id]) return budget - 1;
-  if (node->op == NF_LOAD)
-    return budget - (node->dtype == NF_F32 ? 1 : nf_dtype_bytes(node->dtype) == 2 ? 2 : 6);
-  if (node->op != NF_ROUND || node->dtype != NF_F32) budget -= nf_ops[node->op].cost;
+  budget -= own_cost(node);
   for (int i = 0; i < nf_ops[node->op].arity; i++) budget = spend(builder, node->args[i], budget);
   return budget;
 }
@@ -99,6 +109,8 @@ static void require(filler *f, const nf_node *node) {
       NF_APPEND(arena, f->pass->draws, value);
     }
   }
+  if (node->axes & nf_vector_axis(builder->program))
+    f->pass->cost += value.buffer ? 1 : own_cost(node);
   NF_APPEND(arena, f->pass->values, value);
 }
 
@@ -111,6 +123,12 @@ static void fill(nf_pass_builder *builder, nf_pass *pass, bool plainly) {
   }
   for (int i = 0; i < pass->stores.count; i++) require(&f, pass->stores.items[i].value);
   for (int i = 0; i < pass->keeps.count; i++) require(&f, pass->keeps.items[i].node);
+
+  const nf_slot *slots = builder->program->computation.slots;
+  pass->cost += 1 + 2 * pass->terms.count;
+  for (int i = 0; i < pass->stores.count; i++)
+    pass->cost += 2 + 4 * conversion_cost(slots[pass->stores.items[i].slot].dtype);
+  pass->unroll = plainly || pass->cost > MAX_UNROLLED_COST ? 1 : builder->program->schedule.unroll;
 }
 
 void nf_fill_pass(nf_pass_builder *builder, nf_pass *pass) { fill(builder, pass, false); }

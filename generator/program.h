@@ -78,6 +78,8 @@ struct nf_pass {
   NF_LIST(nf_value) keeps;  // values to write to buffers
   NF_LIST(nf_term) terms;
   NF_LIST(nf_store) stores;
+  int cost; // rough instructions for each vector
+  int unroll;
   nf_pass *retry; // sums the moments again in a better frame, when the first try is not accurate
 };
 

@@ -17,7 +17,7 @@ nf_strategy nf_strategy_of(const nf_computation *computation);
 
 typedef struct {
   int tile;     // positions that a pass covers before the next pass starts
-  int unroll;   // of the vector loops
+  int unroll;   // of the shorter vector loops
   int prefetch; // tiles ahead that the last pass fetches; 0 for none
   int stream;   // as in nf_partition
   int keep;     // a value that takes more instructions than this to recompute goes in a buffer

@@ -102,10 +102,10 @@ static void add_stages(nf_planned *plan, int tasks) {
   }
 }
 
-// Past the caches, an ordinary store first reads the line that it will overwrite.
-static bool should_stream(const nf_planned *plan) {
+// Past the caches, an ordinary store first reads the line that it will overwrite. Within them,
+// prefetching is only a cost.
+static void choose_cache_policy(nf_planned *plan, int tasks) {
   const nf_module *module = plan->module;
-  if (module->partition.stream != 1) return module->partition.stream;
   double bytes = 0;
   for (int slot = 0; slot < module->signature.slot_count; slot++) {
     const nf_slot *tensor = &module->signature.slots[slot];
@@ -113,7 +113,9 @@ static bool should_stream(const nf_planned *plan) {
       bytes +=
           (double)nf_product(plan->geometry.extent, tensor->axes) * nf_dtype_bytes(tensor->dtype);
   }
-  return bytes > (double)nf_host_cache_bytes(3) / 2;
+  plan->geometry.stream =
+      module->partition.stream + (bytes > (double)nf_host_cache_bytes(3) / 2) > 1;
+  plan->geometry.prefetch = bytes / tasks > (double)nf_host_cache_bytes(2) / 2;
 }
 
 nf_status nf_divide_work(nf_planned *plan, int threads, nf_error *error) {
@@ -122,7 +124,7 @@ nf_status nf_divide_work(nf_planned *plan, int threads, nf_error *error) {
   double worth = (double)nf_product(geometry->extent, NF_ALL_AXES) * partition->cost / TASK_COST;
   int tasks = worth >= threads ? threads : worth >= 1 ? (int)worth : 1;
   cut(geometry, plan->module, partition->fixed ? fixed_pieces(partition, geometry->extent) : tasks);
-  geometry->stream = should_stream(plan);
+  choose_cache_policy(plan, tasks);
   nf_status status = lay_out_workspace(plan, threads, error);
   if (!status) add_stages(plan, tasks);
   return status;

@@ -76,8 +76,11 @@ static nf_status compile_and_publish(nf_builder *builder, const nf_build_job *jo
                                      nf_image *image, nf_error *error) {
   void *object;
   size_t size;
-  nf_status status =
-      nf_compile(&builder->compiler, job->source, job->size, job->flags, &object, &size, error);
+  const char *source = job->source;
+  nf_status status = job->expand ? job->expand(job->data, &source, error) : NF_OK;
+  if (status != NF_OK) return status;
+  status = nf_compile(&builder->compiler, source, job->expand ? strlen(source) : job->size,
+                      job->flags, &object, &size, error);
   if (status != NF_OK) return status;
   nf_error trouble;
   if (nf_image_load(image, object, size, &trouble) != NF_OK)

@@ -24,6 +24,9 @@ typedef struct {
   size_t size;
   const char *const *flags; // for the target, such as -mavx2; ends with null, or is null
   uint32_t features;        // NF_CPU_* that the code needs
+  // If set, `source` is only a recipe for the translation unit, which this writes on a miss.
+  nf_status (*expand)(void *data, const char **source, nf_error *error);
+  void *data;
 } nf_build_job;
 
 // Reads the environment, and keeps no string of `options`, which may be null. A missing compiler or

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "generator/emit.h"
+#include "generator/recipe.h"
 #include "runtime/core/error.h"
 #include "runtime/core/host.h"
 #include "runtime/core/kernel.h"
@@ -49,36 +50,58 @@ static nf_status failure_of(const nf_arena *arena, nf_status otherwise, nf_error
 
 // ---- Building a module
 
-nf_program *nf_spec_lower(const nf_spec *spec, const nf_computation *computation) {
+static nf_schedule schedule_for(const nf_spec *spec, const nf_computation *computation) {
   nf_schedule schedule = nf_default_schedule(computation);
   nf_schedule_parse(computation->graph->arena, spec->schedule, &schedule);
+  return schedule;
+}
+
+nf_program *nf_spec_lower(const nf_spec *spec, const nf_computation *computation) {
+  nf_schedule schedule = schedule_for(spec, computation);
   return nf_lower(computation, &schedule);
 }
 
 typedef struct {
   const jit_kernel *kernel;
   nf_variant variant;
-  const char *source, *symbol;
+  nf_arena *arena;
+  const nf_computation *computation;
+  const char *recipe, *symbol, *source;
 } generation;
 
-static void generate(nf_arena *arena, void *data) {
+static void write_recipe(nf_arena *arena, void *data) {
   generation *g = data;
   const nf_spec *spec = g->kernel->spec;
-  const nf_computation *computation = nf_specialise(arena, g->kernel->definition, g->variant);
-  const char *source = nf_emit(nf_spec_lower(spec, computation), spec->target);
+  g->computation = nf_specialise(arena, g->kernel->definition, g->variant);
+  nf_schedule schedule = schedule_for(spec, g->computation);
+  g->recipe = nf_recipe(g->computation, &schedule, spec->target);
+  g->symbol = nf_module_symbol(g->computation, spec->target);
+}
+
+static void write_source(nf_arena *arena, void *data) {
+  generation *g = data;
+  const nf_spec *spec = g->kernel->spec;
+  const char *source = nf_emit(nf_spec_lower(spec, g->computation), spec->target);
   g->source = nf_expand_includes(arena, source, &(nf_names){0});
-  g->symbol = nf_module_symbol(computation, spec->target);
+}
+
+static nf_status expand(void *data, const char **source, nf_error *error) {
+  generation *g = data;
+  if (!nf_protect(g->arena, write_source, g)) return failure_of(g->arena, NF_ERROR_SPEC, error);
+  *source = g->source;
+  return NF_OK;
 }
 
 static nf_status build(const jit_kernel *kernel, nf_variant variant, loaded *entry,
                        nf_error *error) {
   nf_spec *spec = kernel->spec;
   nf_arena *arena = nf_arena_new();
-  generation g = {kernel, variant, NULL, NULL};
+  generation g = {kernel, variant, arena};
   nf_status status;
-  if (arena && nf_protect(arena, generate, &g)) {
-    nf_build_job job = {g.symbol, g.source, strlen(g.source), spec->target->flags,
-                        spec->target->features};
+  if (arena && nf_protect(arena, write_recipe, &g)) {
+    nf_build_job job = {
+        g.symbol, g.recipe, strlen(g.recipe), spec->target->flags, spec->target->features,
+        expand,   &g};
     status = nf_build(&spec->builder, &job, &entry->image, error);
   } else {
     status = failure_of(arena, NF_ERROR_SPEC, error);

@@ -29,6 +29,11 @@ static int ascending(const void *a, const void *b) {
   return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
+double nf_median(double *values, int count) {
+  qsort(values, (size_t)count, sizeof *values, ascending);
+  return values[count / 2];
+}
+
 void nf_race(nf_contender *contenders, int count, double seconds) {
   int64_t calls[NF_MAX_CONTENDERS];
   double times[NF_MAX_CONTENDERS][ROUNDS];
@@ -43,10 +48,7 @@ void nf_race(nf_contender *contenders, int count, double seconds) {
       time_calls(&contenders[i], 1); // so that none pays for what the one before left in the caches
       times[i][round] = time_calls(&contenders[i], calls[i]);
     }
-  for (int i = 0; i < count; i++) {
-    qsort(times[i], ROUNDS, sizeof times[i][0], ascending);
-    contenders[i].seconds = times[i][ROUNDS / 2];
-  }
+  for (int i = 0; i < count; i++) contenders[i].seconds = nf_median(times[i], ROUNDS);
 }
 
 // ---- The copy limit

@@ -5,6 +5,7 @@
 #include "trial.h"
 
 double nf_seconds_now(void);
+double nf_median(double *values, int count); // sorts them
 
 typedef struct {
   void (*run)(void *data);

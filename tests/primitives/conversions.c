@@ -84,6 +84,21 @@ Test(conversions, i8_rounds_to_nearest_even_and_saturates) {
 }
 
 // Truncation turns a payload in the low bits into infinity, and rounding carries out of a full one.
+// Every upper half, with the lower halves at which rounding changes.
+Test(conversions, the_quiet_bf16_store_is_the_plain_one_but_for_signalling_nans) {
+  const uint32_t lower_halves[] = {0, 0x7fff, 0x8000, 0x8001, 0xffff};
+  for (uint32_t upper = 0; upper < 0x10000; upper++)
+    for (int i = 0; i < COUNT(lower_halves); i++) {
+      float value = nf_from_bits(upper << 16 | lower_halves[i]);
+      if (isnan(value) && !(upper & 0x40)) continue;
+      uint16_t plain[LANES], quiet[LANES];
+      v_store_bf16(plain, v_splat(value));
+      v_store_quiet_bf16(quiet, v_splat(value));
+      bool is_nan = (quiet[0] & 0x7fff) > 0x7f80;
+      CHECK(isnan(value) ? is_nan : memcmp(plain, quiet, sizeof plain) == 0, "%a", value);
+    }
+}
+
 Test(conversions, every_kind_of_nan_survives) {
   for (int bit = 0; bit < 23; bit++) {
     const uint32_t payloads[] = {1u << bit, (2u << bit) - 1, 0x800000 - (1u << bit)};

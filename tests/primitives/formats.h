@@ -4,8 +4,8 @@
 
 #include "support.h"
 
-// An access of n lanes is whole, partial, or ONE element; a whole store can be STREAMED.
-enum { ONE = -1, STREAMED = -2 };
+// An access of n lanes is whole, partial, or ONE element.
+enum { ONE = -1 };
 
 static inline bool is_part(int n) { return n > 0 && n != LANES; }
 
@@ -17,7 +17,6 @@ static inline bool is_part(int n) { return n > 0 && n != LANES; }
 #define DEFINE_STORE(T)                                                                            \
   static inline void store_##T(void *p, vec a, int n) {                                            \
     if (n == ONE) v_store_##T##_one(p, a);                                                         \
-    if (n == STREAMED) v_stream_##T(p, a), nf_stream_fence();                                      \
     if (n == LANES) v_store_##T(p, a);                                                             \
     if (is_part(n)) v_store_##T##_part(p, a, n);                                                   \
   }
@@ -80,7 +79,7 @@ static const format formats[FORMAT_COUNT] = {
     [I8] = {"i8", 1, i8_value, load_i8, store_i8},
 };
 
-// Room for a vec in any format, aligned for streaming.
+// Room for a vec in any format.
 typedef union {
   _Alignas(16) float f32[LANES];
   uint16_t u16[LANES];

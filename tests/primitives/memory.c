@@ -57,10 +57,9 @@ static void check_load(const format *f, int n, int distance) {
 }
 
 static void check_store(const format *f, int n, int distance) {
-  int count = n == ONE ? 1 : n == STREAMED ? LANES : n;
+  int count = n == ONE ? 1 : n;
   int64_t bytes = count * f->size;
-  void *p =
-      n == STREAMED ? place((bytes + 15) / 16 * 16, distance, 16) : place(bytes, distance, f->size);
+  void *p = place(bytes, distance, f->size);
   f->store(p, samples(), n);
   for (int i = 0; i < count; i++)
     CHECK(value_at(f, p, i) == sample(i), "%s, element %d of %d", f->name, i, n);
@@ -79,14 +78,12 @@ Test(memory, stores) {
   for (const format *f = formats; f < formats + FORMAT_COUNT; f++)
     for (int distance = -4; f->store && distance < 4; distance++) {
       check_store(f, ONE, distance);
-      check_store(f, STREAMED, distance);
       for (int n = 1; n <= LANES; n++) check_store(f, n, distance);
     }
 }
 
 static void store_rounded(void *p, vec a, int n) {
   if (n == LANES) v_store_rounded_bf16(p, a);
-  if (n == STREAMED) v_stream_rounded_bf16(p, a), nf_stream_fence();
 }
 
 Test(memory, stores_of_rounded_bf16) {
@@ -94,8 +91,19 @@ Test(memory, stores_of_rounded_bf16) {
   rounded.store = store_rounded;
   for (int distance = -4; distance < 4; distance++) {
     check_store(&rounded, LANES, distance);
-    check_store(&rounded, STREAMED, distance);
   }
+}
+
+Test(memory, streams) {
+  char source[160];
+  for (int i = 0; i < COUNT(source); i++) source[i] = (char)i;
+  for (int distance = -4; distance < 4; distance++)
+    for (int bytes = 16; bytes < COUNT(source); bytes += 16) {
+      void *p = place(bytes, distance, 16);
+      nf_stream(p, source + 1, bytes);
+      nf_stream_fence();
+      CHECK(memcmp(p, source + 1, bytes) == 0 && only_wrote(p, bytes), "%d bytes", bytes);
+    }
 }
 
 static void check_cells(int n, int distance) {
@@ -128,6 +136,6 @@ Test(memory, arrays_of_f64) {
 }
 
 Test(memory, prefetch_never_faults) {
-  nf_prefetch(NULL);
-  nf_prefetch(page + page_size);
+  nf_prefetch(0);
+  nf_prefetch((uintptr_t)(page + page_size));
 }

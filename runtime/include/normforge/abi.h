@@ -114,7 +114,7 @@ typedef struct {
   int64_t cuts[NF_AXIS_COUNT]; // chunks along each axis
   int64_t chunks;              // their product
   int64_t shared_bytes, private_bytes;
-  int32_t stream;
+  int32_t stream, prefetch;
   int64_t offset[NF_MAX_BUFFERS];
   int64_t stride[NF_MAX_SLOTS][NF_AXIS_COUNT]; // in elements
 } nf_geometry;

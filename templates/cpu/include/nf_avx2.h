@@ -56,15 +56,19 @@ typedef f64x4 wide;
 #if __has_builtin(__builtin_ia32_pmaxsd256)
 #define ymm_min(a, b) (u32x8) __builtin_ia32_pminsd256((i32x8)(a), (i32x8)(b))
 #define ymm_max(a, b) (u32x8) __builtin_ia32_pmaxsd256((i32x8)(a), (i32x8)(b))
+#define ymm_max16(a, b) (u16x16) __builtin_ia32_pmaxuw256((i16x16)(a), (i16x16)(b))
 #else
 #define ymm_min(a, b) (u32x8) __builtin_elementwise_min((i32x8)(a), (i32x8)(b))
 #define ymm_max(a, b) (u32x8) __builtin_elementwise_max((i32x8)(a), (i32x8)(b))
+#define ymm_max16 __builtin_elementwise_max
 #endif
 
 #if __has_builtin(__builtin_ia32_psubusw256)
 #define ymm_sub_or_zero(a, b) (u16x16) __builtin_ia32_psubusw256((i16x16)(a), (i16x16)(b))
+#define ymm_add_saturating(a, b) (u16x16) __builtin_ia32_paddsw256((i16x16)(a), (i16x16)(b))
 #else
 #define ymm_sub_or_zero __builtin_elementwise_sub_sat
+#define ymm_add_saturating(a, b) (u16x16) __builtin_elementwise_add_sat((i16x16)(a), (i16x16)(b))
 #endif
 
 #if __has_builtin(__builtin_ia32_vcvtph2ps256)
@@ -78,10 +82,12 @@ typedef _Float16 f16x8 __attribute__((vector_size(16)));
 #define ymm_shuffle(type, a, b, ...) __builtin_shufflevector((type)(a), (type)(b), __VA_ARGS__)
 #define ymm_widen(a) __builtin_convertvector(a, f64x4)
 #define ymm_stream128(p, a) __builtin_nontemporal_store(a, (f32x4 *)(p))
+#define ymm_stream256(p, a) __builtin_nontemporal_store(a, (f32x8 *)(p))
 #else
 #define ymm_shuffle(type, a, b, ...) __builtin_shuffle((type)(a), (type)(b), (type){__VA_ARGS__})
 #define ymm_widen __builtin_ia32_cvtps2pd256
 #define ymm_stream128(p, a) __builtin_ia32_movntps((float *)(p), a)
+#define ymm_stream256(p, a) __builtin_ia32_movntps256((float *)(p), a)
 #endif
 
 #define ymm_low(a) __builtin_ia32_vextractf128_ps256((f32x8)(a), 0)
@@ -101,11 +107,6 @@ NF_INLINE i8x32 ymm_load_twice(const void *p) {
   i8x32 twice;
   __asm__("vbroadcasti128 %1, %0" : "=x"(twice) : "m"(*(const any128 *)p));
   return twice;
-}
-
-NF_INLINE void ymm_stream(void *p, f32x8 a) {
-  ymm_stream128(p, ymm_low(a));
-  ymm_stream128((char *)p + 16, ymm_high(a));
 }
 
 // ---- Arithmetic
@@ -253,7 +254,7 @@ NF_INLINE hvec v_to_rounded_bf16(vec a) {
 }
 
 // Parts the floats into upper and lower halfwords, so that all sixteen round in one register.
-NF_INLINE hvec v_to_bf16(vec a) {
+NF_INLINE hvec ymm_upper_halves(vec a, hvec *carry) {
   const i8x32 lower_first = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15,
                              0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
   i8x32 lo = __builtin_ia32_pshufb256((i8x32)a.lo, lower_first);
@@ -261,7 +262,18 @@ NF_INLINE hvec v_to_bf16(vec a) {
   hvec lower = (hvec)ymm_shuffle(i64x4, lo, hi, 0, 4, 2, 6);
   hvec upper = (hvec)ymm_shuffle(i64x4, lo, hi, 1, 5, 3, 7);
   // The top bit of `lower` rounds up. Taking one off where `upper` is even sends ties to even.
-  hvec carry = ymm_sub_or_zero(lower, ~upper & 1) >> 15;
+  *carry = ymm_sub_or_zero(lower, ~upper & 1) >> 15;
+  return upper;
+}
+
+// A quiet NaN stays one unless the carry wraps it, from 0x7fff or from 0xffff.
+NF_INLINE hvec v_to_quiet_bf16(vec a) {
+  hvec carry, upper = ymm_upper_halves(a, &carry);
+  return (hvec)ymm_swap_middle(ymm_max16(upper, ymm_add_saturating(upper, carry)));
+}
+
+NF_INLINE hvec v_to_bf16(vec a) {
+  hvec carry, upper = ymm_upper_halves(a, &carry);
   mask nan = v_ne(a, a);
   return (hvec)ymm_swap_middle((upper + carry) | (hvec)__builtin_ia32_packssdw256(nan.lo, nan.hi));
 }
@@ -272,7 +284,6 @@ NF_INLINE vec v_load_f32(const float *p) {
   return (vec){*(const any256 *)p, *(const any256 *)(p + 8)};
 }
 NF_INLINE void v_store_f32(float *p, vec a) { *(any256 *)p = a.lo, *(any256 *)(p + 8) = a.hi; }
-NF_INLINE void v_stream_f32(float *p, vec a) { ymm_stream(p, a.lo), ymm_stream(p + 8, a.hi); }
 
 NF_INLINE vec v_load_f32_part(const float *p, int n) {
   mask part = v_lanes_below(n);
@@ -293,9 +304,6 @@ NF_INLINE vec v_load_f16(const uint16_t *p) {
 NF_INLINE void v_store_f16(uint16_t *p, vec a) {
   *(any128 *)p = ymm_to_f16(a.lo), *(any128 *)(p + 8) = ymm_to_f16(a.hi);
 }
-NF_INLINE void v_stream_f16(uint16_t *p, vec a) {
-  ymm_stream128(p, ymm_to_f16(a.lo)), ymm_stream128(p + 8, ymm_to_f16(a.hi));
-}
 
 // Spreads elements over the lanes. `first` picks the bytes of lane 0, where 0x80 makes a zero,
 // and each later lane's are `step` further on.
@@ -315,7 +323,6 @@ NF_INLINE vec v_load_u16(const uint16_t *p) {
 }
 
 NF_INLINE void h_store(uint16_t *p, hvec h) { *(any256 *)p = (f32x8)h; }
-NF_INLINE void h_stream(uint16_t *p, hvec h) { ymm_stream(p, (f32x8)h); }
 
 // Masked moves take whole pairs, so the last element goes by itself.
 NF_INLINE hvec h_load_part(const uint16_t *p, int n) {
@@ -341,7 +348,15 @@ NF_INLINE f32x4 ymm_pack_bytes(ivec a) {
 }
 
 NF_INLINE void i_store_bytes(void *p, ivec a) { *(any128 *)p = ymm_pack_bytes(a); }
-NF_INLINE void i_stream_bytes(void *p, ivec a) { ymm_stream128(p, ymm_pack_bytes(a)); }
+
+// malloc aligns large blocks to 16 bytes and no more, and they should stream too.
+NF_INLINE void nf_stream(void *to, const void *from, int64_t bytes) {
+  int64_t at = 0;
+  if ((uintptr_t)to & 16) ymm_stream128(to, *(const any128 *)from), at = 16;
+  _Pragma("GCC unroll 4") for (; at + 32 <= bytes; at += 32)
+      ymm_stream256((char *)to + at, *(const any256 *)((const char *)from + at));
+  if (at < bytes) ymm_stream128((char *)to + at, *(const any128 *)((const char *)from + at));
+}
 
 NF_INLINE void nf_stream_fence(void) { __builtin_ia32_sfence(); }
 

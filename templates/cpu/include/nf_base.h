@@ -40,12 +40,12 @@ NF_INLINE float nf_from_bits(uint32_t bits) { return (nf_float_bits){.bits = bit
 #define nf_libm_cos cos
 #endif
 
-// Asks for p's cache line. Any address will do: it never faults.
-NF_INLINE void nf_prefetch(const void *p) {
+// Asks for a line to be brought to the second-level cache. Any address will do: it never faults.
+NF_INLINE void nf_prefetch(uintptr_t address) {
 #ifdef __GNUC__
-  __builtin_prefetch(p);
+  __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
 #else
-  (void)p;
+  (void)address;
 #endif
 }
 

@@ -104,11 +104,12 @@ NF_INLINE vec v_load_bf16_one(const uint16_t *p) { return v_from_bits(i_shl(i_sp
 NF_INLINE void v_store_bf16(uint16_t *p, vec a) { h_store(p, v_to_bf16(a)); }
 NF_INLINE void v_store_bf16_part(uint16_t *p, vec a, int n) { h_store_part(p, v_to_bf16(a), n); }
 NF_INLINE void v_store_bf16_one(uint16_t *p, vec a) { *p = h_lane0(v_to_bf16(a)); }
-NF_INLINE void v_stream_bf16(uint16_t *p, vec a) { h_stream(p, v_to_bf16(a)); }
+
+// For the result of arithmetic, which is never a signalling NaN.
+NF_INLINE void v_store_quiet_bf16(uint16_t *p, vec a) { h_store(p, v_to_quiet_bf16(a)); }
 
 // For a value that came from v_round_bf16 or a bf16 load.
 NF_INLINE void v_store_rounded_bf16(uint16_t *p, vec a) { h_store(p, v_to_rounded_bf16(a)); }
-NF_INLINE void v_stream_rounded_bf16(uint16_t *p, vec a) { h_stream(p, v_to_rounded_bf16(a)); }
 
 NF_INLINE vec v_load_u16_part(const uint16_t *p, int n) { return v_from_u16(h_load_part(p, n)); }
 NF_INLINE vec v_load_u16_one(const uint16_t *p) { return v_splat((float)*p); }
@@ -119,7 +120,6 @@ NF_INLINE vec v_load_i8_one(const int8_t *p) { return v_splat((float)*p); }
 NF_INLINE void v_store_i8(int8_t *p, vec a) { i_store_bytes(p, v_to_i8(a)); }
 NF_INLINE void v_store_i8_part(int8_t *p, vec a, int n) { i_store_bytes_part(p, v_to_i8(a), n); }
 NF_INLINE void v_store_i8_one(int8_t *p, vec a) { v_store_i8_part(p, a, 1); }
-NF_INLINE void v_stream_i8(int8_t *p, vec a) { i_stream_bytes(p, v_to_i8(a)); }
 
 NF_INLINE vec v_load_f8e4m3(const uint8_t *p) { return v_from_f8e4m3(i_load_bytes(p)); }
 NF_INLINE vec v_load_f8e4m3_part(const uint8_t *p, int n) {
@@ -131,7 +131,6 @@ NF_INLINE void v_store_f8e4m3_part(uint8_t *p, vec a, int n) {
   i_store_bytes_part(p, v_to_f8e4m3(a), n);
 }
 NF_INLINE void v_store_f8e4m3_one(uint8_t *p, vec a) { v_store_f8e4m3_part(p, a, 1); }
-NF_INLINE void v_stream_f8e4m3(uint8_t *p, vec a) { i_stream_bytes(p, v_to_f8e4m3(a)); }
 
 NF_INLINE vec v_load_f8e5m2(const uint8_t *p) { return v_from_f8e5m2(i_load_bytes(p)); }
 NF_INLINE vec v_load_f8e5m2_part(const uint8_t *p, int n) {

@@ -7,6 +7,11 @@
 #ifndef NF_MATHS_H
 #define NF_MATHS_H
 
+// A kernel with very many calls sets this to NF_OUTLINE, or it would take minutes to compile.
+#ifndef NF_MATHS
+#define NF_MATHS NF_INLINE
+#endif
+
 // ln 2 in two parts. The first is short, so its product with an exponent is exact.
 #define NF_LN2_HIGH 0x1.62e4p-1f
 #define NF_LN2_LOW 1.4286068e-6f
@@ -49,13 +54,13 @@ NF_INLINE vec v_twice_exp_near_zero(vec r) {
 }
 
 // Never subnormal: results below 2^-125.5 are 0.
-NF_INLINE vec v_exp(vec x) {
+NF_MATHS vec v_exp(vec x) {
   nf_exp_parts e = v_exp_parts(v_clamp(x, -87.5f, 89.5f), 1);
   return v_mul(v_twice_exp_near_zero(e.rest), e.scale);
 }
 
 // Subnormal, and so slow on some processors, only from x = -87.3 to -89.1.
-NF_INLINE vec v_sigmoid(vec x) {
+NF_MATHS vec v_sigmoid(vec x) {
   vec one = v_splat(1.0f);
   nf_exp_parts e = v_exp_parts(v_clamp(x, -89.5f, 87.5f), -1);
   return v_div(one, v_fma(v_twice_exp_near_zero(e.rest), e.scale, one));
@@ -73,19 +78,19 @@ NF_INLINE vec v_half_expm1(vec x) {
   return v_fma(v_mul(p, e.rest), e.scale, v_sub(e.scale, v_splat(0.5f)));
 }
 
-NF_INLINE vec v_expm1(vec x) {
+NF_MATHS vec v_expm1(vec x) {
   vec half = v_half_expm1(v_clamp(x, -20.0f, 89.0f));
   return v_copysign(v_add(half, half), x);
 }
 
 // With h = (e^-2|x| - 1) / 2, tanh |x| is -h / (1 + h).
-NF_INLINE vec v_tanh(vec x) {
+NF_MATHS vec v_tanh(vec x) {
   vec half = v_half_expm1(v_mul(v_at_most(v_abs(x), v_splat(10.0f)), v_splat(-2.0f)));
   return v_copysign(v_div(half, v_add(half, v_splat(1.0f))), x);
 }
 
 // erf a = 1 - e^(ln erfc a), which expm1 keeps accurate down to 0.
-NF_INLINE vec v_erf(vec x) {
+NF_MATHS vec v_erf(vec x) {
   vec a = v_at_most(v_abs(x), v_splat(4.0f));
   // ln(erfc a) / a for 0 <= a <= 4: relative error in erf 5.2e-8.
   vec p = v_horner(v_splat(-3.4819648e-5f), a, 0.0003435139f);
@@ -101,7 +106,7 @@ NF_INLINE vec v_erf(vec x) {
 
 // The standard normal distribution function, to an absolute 2e-7, and exactly 0 or 1 beyond 5.45.
 // The tail's fourth root is smooth enough for a short polynomial, so no exponential is needed.
-NF_INLINE vec v_normal_cdf(vec x) {
+NF_MATHS vec v_normal_cdf(vec x) {
   vec a = v_at_most(v_abs(x), v_splat(5.45f)), half = v_splat(0.5f);
   // P(|X| > a)^(1/4) for 0 <= a <= 5.45: absolute error in the result 7e-8.
   vec p = v_horner(v_splat(-4.011379e-6f), a, 6.903792e-5f);
@@ -144,7 +149,7 @@ NF_INLINE vec v_log_at_edges(vec x, vec log) {
   return v_nan_where(v_lt(x, zero), v_where(v_eq(x, zero), v_neg(v_infinity()), log));
 }
 
-NF_INLINE vec v_log(vec x) {
+NF_MATHS vec v_log(vec x) {
   // A subnormal's bits count units of 2^-149.
   mask subnormal = v_lt(x, v_splat(0x1p-126f));
   vec normal = v_where(subnormal, v_from_int(v_bits(x)), x);
@@ -153,14 +158,14 @@ NF_INLINE vec v_log(vec x) {
 }
 
 // What rounding takes from 1 + x goes back in through the derivative.
-NF_INLINE vec v_log1p(vec x) {
+NF_MATHS vec v_log1p(vec x) {
   vec one = v_splat(1.0f), sum = v_add(one, x), lost = v_sub(x, v_sub(sum, one));
   vec log = v_add(v_log_of_normal(sum, v_splat(0.0f)), v_div(lost, sum));
   return v_copysign(v_log_at_edges(sum, log), x);
 }
 
 // Relative error 2e-7 * (2 + |b ln a|). The special cases are those of C's powf.
-NF_INLINE vec v_pow(vec a, vec b) {
+NF_MATHS vec v_pow(vec a, vec b) {
   vec zero = v_splat(0.0f), one = v_splat(1.0f), half_b = v_mul(b, v_splat(0.5f));
   vec y = v_where(v_eq(v_abs(a), one), one, v_exp(v_mul(b, v_log(v_abs(a)))));
   mask whole = v_eq(v_floor(b), b), odd = v_and(whole, v_ne(v_floor(half_b), half_b));
@@ -209,11 +214,11 @@ NF_INLINE vec v_sine(vec x, int quarter_turns) {
   return y;
 }
 
-NF_INLINE vec v_sin(vec x) { return v_sine(x, 0); }
-NF_INLINE vec v_cos(vec x) { return v_sine(x, 1); }
+NF_MATHS vec v_sin(vec x) { return v_sine(x, 0); }
+NF_MATHS vec v_cos(vec x) { return v_sine(x, 1); }
 
 // Beyond 1, atan a = pi / 2 - atan(1 / a). The cap keeps 1 / a^2 from becoming subnormal.
-NF_INLINE vec v_atan(vec x) {
+NF_MATHS vec v_atan(vec x) {
   vec one = v_splat(1.0f), a = v_at_most(v_abs(x), v_splat(0x1p30f));
   vec t = v_div(v_at_most(a, one), v_at_least(a, one)), square = v_mul(t, t);
   // atan(t) / t for 0 <= t <= 1: relative error 1.1e-7.

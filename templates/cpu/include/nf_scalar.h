@@ -92,6 +92,9 @@ NF_INLINE hvec v_to_bf16(vec a) {
   return a != a ? 0xffff : (hvec)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
+// For a value that is no signalling NaN.
+NF_INLINE hvec v_to_quiet_bf16(vec a) { return v_to_bf16(a); }
+
 NF_INLINE vec v_from_f16(hvec h) {
   uint32_t code = h & 0x7fffu, bits = (code << 13) + ((127 - 15) << 23);
   if (code < 0x0400) bits = nf_bits((float)code * 0x1p-24f);
@@ -110,25 +113,21 @@ NF_INLINE hvec v_to_f16(vec a) {
 
 NF_INLINE vec v_round_f16(vec a) { return v_from_f16(v_to_f16(a)); }
 
-// ---- Memory. A part is the first n lanes, 0 < n < LANES, so with one lane there is none. A
-// streaming store needs a 16-byte aligned address, and a fence before another thread reads it.
+// ---- Memory. A part is the first n lanes, 0 < n < LANES, so with one lane there is none.
 
 NF_INLINE vec v_load_f32(const float *p) { return *p; }
 NF_INLINE vec v_load_f32_part(const float *p, int n) { return n > 0 ? *p : 0.0f; }
 NF_INLINE void v_store_f32(float *p, vec a) { *p = a; }
-NF_INLINE void v_stream_f32(float *p, vec a) { *p = a; }
 NF_INLINE void v_store_f32_part(float *p, vec a, int n) {
   if (n > 0) *p = a;
 }
 
 NF_INLINE vec v_load_f16(const uint16_t *p) { return v_from_f16(*p); }
 NF_INLINE void v_store_f16(uint16_t *p, vec a) { *p = v_to_f16(a); }
-NF_INLINE void v_stream_f16(uint16_t *p, vec a) { *p = v_to_f16(a); }
 NF_INLINE vec v_load_bf16(const uint16_t *p) { return v_from_bf16(*p); }
 NF_INLINE vec v_load_u16(const uint16_t *p) { return v_from_u16(*p); }
 NF_INLINE hvec h_load_part(const uint16_t *p, int n) { return n > 0 ? *p : 0; }
 NF_INLINE void h_store(uint16_t *p, hvec h) { *p = h; }
-NF_INLINE void h_stream(uint16_t *p, hvec h) { *p = h; }
 NF_INLINE void h_store_part(uint16_t *p, hvec h, int n) {
   if (n > 0) *p = h;
 }
@@ -138,7 +137,12 @@ NF_INLINE ivec i_load_bytes(const void *p) { return (ivec)(int32_t)(*(const int8
 NF_INLINE void i_store_bytes(void *p, ivec a) {
   *(int8_t *)p = (int8_t)(int32_t)i_max(i_min(a, 127), (ivec)-128);
 }
-NF_INLINE void i_stream_bytes(void *p, ivec a) { i_store_bytes(p, a); }
+
+// Copies past the cache. `to` and `bytes`, which is not 0, are multiples of 16. Another thread may
+// read the copy only after a fence.
+NF_INLINE void nf_stream(void *to, const void *from, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at++) ((char *)to)[at] = ((const char *)from)[at];
+}
 
 NF_INLINE void nf_stream_fence(void) {}
 

@@ -1,0 +1,9 @@
+add_executable(bench_latency latency.c)
+target_link_libraries(bench_latency PRIVATE normforge_jit)
+
+# RMSNorm came with oneDNN 3.9.
+find_package(dnnl 3.9 CONFIG QUIET)
+if(dnnl_FOUND)
+  add_executable(bench_onednn onednn.c)
+  target_link_libraries(bench_onednn PRIVATE normforge_jit normforge_openmp DNNL::dnnl m)
+endif()
