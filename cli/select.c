@@ -129,7 +129,7 @@ static void visit_programs(nf_arena *arena, void *data) {
             kernel->groups, kernel->name, shape.channels);
   for (int direction = NF_FORWARD; direction <= kernel->backward; direction++) {
     nf_variant variant = {(nf_direction)direction, shape.channels, 0, 0};
-    const nf_computation *meaning = nf_specialise(arena, chosen->definition, variant);
+    nf_computation *meaning = nf_specialise(arena, chosen->definition, variant);
     walk->visit(chosen, meaning, nf_spec_lower(chosen->spec, meaning));
   }
 }

@@ -31,6 +31,7 @@ nf_computation *nf_specialise(nf_arena *arena, const nf_definition *kernel, nf_v
   nf_computation *computation = NF_NEW(arena, nf_computation, 1);
   computation->kernel = kernel;
   computation->variant = variant;
+  computation->target = nf_targets;
   computation->full = kernel->signature.groups > 1 ? NF_ALL_AXES : NF_ALL_AXES & ~NF_GROUPS;
   computation->graph = nf_graph_new(arena, NF_MAX_DERIVED_VALUES);
   for (int slot = 0; slot < kernel->signature.slot_count; slot++) {

@@ -3,10 +3,12 @@
 #define NF_GENERATOR_COMPUTATION_H
 
 #include "spec.h"
+#include "target.h"
 
 typedef struct {
   const nf_definition *kernel;
   nf_variant variant;
+  const nf_target *target; // what it is scheduled and lowered for: a CPU, until that is changed
   // The axes in play. Without groups there is no group axis, in the slots or in the graph, and a
   // member is a channel.
   nf_axes full;

@@ -8,6 +8,9 @@
 // C that defines one nf_module. It includes embedded headers by their names, in quotes.
 const char *nf_emit(const nf_program *program, const nf_target *target);
 
+// For CUDA, nf_emit gives the kernels alone, and this their nf_module, in the program's arena.
+const nf_module *nf_describe_module(const nf_program *program);
+
 // The name of that nf_module.
 const char *nf_module_symbol(const nf_computation *computation, const nf_target *target);
 

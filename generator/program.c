@@ -43,7 +43,7 @@ nf_buffer *nf_new_buffer(nf_program *program, nf_launch *launch, const char *own
   nf_buffer *buffer = NF_NEW(arena, nf_buffer, 1);
   buffer->name = nf_unique_name(arena, &program->names, nf_format(arena, "%s_%s", owner, role));
   buffer->item = item;
-  buffer->shape = (nf_buffer_shape){axes, item_bytes[item], !launch};
+  buffer->shape = (nf_buffer_shape){axes, item_bytes[item], !launch, 1};
   if (launch) NF_APPEND(arena, launch->buffers, buffer);
 
   // Drawing writes past the end of its buffer, which only the workspace allows for.

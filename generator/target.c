@@ -1,5 +1,7 @@
 #include "target.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 const nf_target nf_targets[] = {
@@ -8,12 +10,25 @@ const nf_target nf_targets[] = {
     {0},
 };
 
+static const nf_target *cuda_target(nf_arena *arena, const char *name) {
+  char *end;
+  long architecture = strtol(name + strlen("sm_"), &end, 10);
+  if (*end || architecture < NF_OLDEST_ARCHITECTURE || architecture > 999)
+    nf_fail(arena, "unknown target '%s'; CUDA targets run from sm_%d, as in sm_90", name,
+            NF_OLDEST_ARCHITECTURE);
+  nf_target *target = NF_NEW(arena, nf_target, 1);
+  *target = (nf_target){nf_format(arena, "sm_%ld", architecture), "nf_cuda.h", 1, .device = NF_CUDA,
+                        .architecture = (int)architecture};
+  return target;
+}
+
 const nf_target *nf_target_named(nf_arena *arena, const char *name, uint32_t features) {
+  if (strncasecmp(name, "sm_", strlen("sm_")) == 0) return cuda_target(arena, name);
   const char *known = "native";
   for (const nf_target *target = nf_targets; target->name; target++) {
     if (strcasecmp(name, target->name) == 0) return target;
     if (strcasecmp(name, "native") == 0 && !(target->features & ~features)) return target;
     known = nf_format(arena, "%s, %s", known, target->name);
   }
-  nf_fail(arena, "unknown target '%s'; use one of %s", name, known);
+  nf_fail(arena, "unknown target '%s'; use one of %s, or sm_80, sm_90 and so on", name, known);
 }

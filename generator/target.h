@@ -6,17 +6,21 @@
 
 #include "arena.h"
 
+enum { NF_OLDEST_ARCHITECTURE = 75 };
+
 typedef struct {
   const char *name;
   const char *header;
   int lanes;
   uint32_t features;
   const char *flags[8]; // for GCC and Clang; ends with null
+  nf_device device;
+  int architecture; // CUDA: 90 for sm_90
 } nf_target;
 
-extern const nf_target nf_targets[]; // the best first; ends with a null name
+extern const nf_target nf_targets[]; // CPUs, the best first; ends with a null name
 
-// "native" is the best one within `features`.
+// "native" is the best CPU within `features`. sm_75 and up are CUDA's, and are made in the arena.
 const nf_target *nf_target_named(nf_arena *arena, const char *name, uint32_t features);
 
 #endif

@@ -56,7 +56,8 @@ static nf_schedule schedule_for(const nf_spec *spec, const nf_computation *compu
   return schedule;
 }
 
-nf_program *nf_spec_lower(const nf_spec *spec, const nf_computation *computation) {
+nf_program *nf_spec_lower(const nf_spec *spec, nf_computation *computation) {
+  computation->target = spec->target;
   nf_schedule schedule = schedule_for(spec, computation);
   return nf_lower(computation, &schedule);
 }
@@ -65,7 +66,7 @@ typedef struct {
   const jit_kernel *kernel;
   nf_variant variant;
   nf_arena *arena;
-  const nf_computation *computation;
+  nf_computation *computation;
   const char *recipe, *symbol, *source;
 } generation;
 
@@ -73,6 +74,7 @@ static void write_recipe(nf_arena *arena, void *data) {
   generation *g = data;
   const nf_spec *spec = g->kernel->spec;
   g->computation = nf_specialise(arena, g->kernel->definition, g->variant);
+  g->computation->target = spec->target;
   nf_schedule schedule = schedule_for(spec, g->computation);
   g->recipe = nf_recipe(g->computation, &schedule, spec->target);
   g->symbol = nf_module_symbol(g->computation, spec->target);

@@ -16,6 +16,6 @@ const nf_target *nf_spec_target(const nf_spec *spec);
 const nf_builder *nf_spec_builder(const nf_spec *spec);
 
 // The program that the spec's options give for a computation.
-nf_program *nf_spec_lower(const nf_spec *spec, const nf_computation *computation);
+nf_program *nf_spec_lower(const nf_spec *spec, nf_computation *computation);
 
 #endif

@@ -11,6 +11,7 @@ enum { NF_ABI_VERSION = 1, NF_MAX_SLOTS = 64, NF_MAX_BUFFERS = 96, NF_MAX_PHASES
 typedef enum { NF_F32, NF_F16, NF_BF16, NF_F8E4M3, NF_F8E5M2, NF_I8, NF_U64 } nf_dtype;
 typedef enum { NF_CHANNELS_LAST, NF_CHANNELS_FIRST } nf_layout;
 typedef enum { NF_FORWARD, NF_BACKWARD } nf_direction;
+typedef enum { NF_CPU, NF_CUDA } nf_device;
 
 static inline int nf_dtype_bytes(nf_dtype dtype) {
   return dtype == NF_U64 ? 8 : dtype == NF_F32 ? 4 : dtype == NF_F16 || dtype == NF_BF16 ? 2 : 1;
@@ -98,22 +99,29 @@ typedef struct {
   int32_t rows_alike; // nothing tells a sample from a position
   int32_t cost;       // rough instructions for each element: decides what is worth a thread
   int32_t stream;     // bypass the cache: 0 never, 1 once the data outgrows it, 2 always
+  int32_t block[2];   // CUDA: a block's threads along the vector axis, and across lines
 } nf_partition;
 
 // A piece of the workspace, with one item for each index of `axes`. A shared one has a copy for
-// each chunk along the other axes; a private one belongs to a task and spans one tile.
+// each chunk along the other axes; a private one belongs to a task, or to a CUDA block, and spans
+// one tile. Either is repeated `fan` times, for threads of a block that would otherwise collide.
 typedef struct {
   nf_axes axes;
   int32_t item_bytes;
   int32_t shared;
+  int32_t fan;
 } nf_buffer_shape;
 
-// All that a plan decides.
+// All that a plan decides. A CUDA kernel takes one argument, which packs into 8-byte words: this
+// struct up to `offset`; the two workspace pointers of nf_work; and then `offset`, `stride` and
+// the nf_args, each cut to the module's own count (one offset if it has no buffers).
 typedef struct {
   int64_t extent[NF_AXIS_COUNT];
   int64_t cuts[NF_AXIS_COUNT]; // chunks along each axis
+  int64_t step[NF_AXIS_COUNT]; // CUDA: the extent of each chunk but the last
   int64_t chunks;              // their product
   int64_t shared_bytes, private_bytes;
+  uint64_t indirect; // the slots of seed and offset, where they hold a pointer to the value
   int32_t stream, prefetch;
   int64_t offset[NF_MAX_BUFFERS];
   int64_t stride[NF_MAX_SLOTS][NF_AXIS_COUNT]; // in elements
@@ -139,13 +147,17 @@ typedef struct {
 } nf_work;
 
 typedef struct {
-  void (*run)(const nf_work *work);
-  int32_t finishing; // adds up partial gradients: any `total` will do
-  int32_t chained;   // needs from earlier phases only the chunks at the same `single` indices
+  void (*run)(const nf_work *work); // null for CUDA
+  int32_t finishing;                // adds up partial gradients: any `total` will do
+  int32_t chained; // needs from earlier phases only the chunks at the same `single` indices
+  // CUDA: the kernel's name, its block and its dynamic shared memory. Any grid along x will do.
+  const char *kernel;
+  int32_t block[2], shared_bytes;
 } nf_phase;
 
 typedef struct {
   int32_t abi_version;
+  nf_device device;
   uint32_t features; // NF_CPU_* that its code needs
   nf_signature signature;
   nf_variant variant;

@@ -60,6 +60,7 @@ typedef struct {
 enum {
   NF_ABSENT = 1,     // an optional input that is not given, or an output that is not wanted
   NF_ACCUMULATE = 2, // a parameter gradient that is added into an f32 tensor
+  NF_INDIRECT = 4,   // seed or offset: the argument points to the value, which a run reads then
 };
 
 // How one tensor departs from the default: present, dense and overwritten.
@@ -75,6 +76,8 @@ typedef struct {
   int threads;                          // the most tasks that a run may use; 0 means 1
   const nf_tensor_use *tensors;
   size_t tensor_count;
+  nf_device device; // where the tensors and the workspace are
+  int device_index; // CUDA's ordinal
 } nf_problem;
 
 // Plain data: copy it, share it between threads, and drop it with no call. It is valid for as long
@@ -107,6 +110,7 @@ typedef struct {
   size_t workspace_bytes;
   nf_parallel_for *parallel_for; // null: run on the calling thread
   void *pool;                    // handed to parallel_for
+  void *stream;                  // CUDA: a CUstream of the plan's device; null is the default one
 } nf_execution;
 
 // `execution` may be null when the plan needs no workspace. An output may be the very same memory
