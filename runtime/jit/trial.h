@@ -38,7 +38,7 @@ typedef struct {
 // gradient that accumulates starts at NF_TRIAL_BALANCE.
 #define NF_TRIAL_BALANCE 0.5
 
-nf_status nf_trial_open(nf_trial **trial, nf_kernel *kernel, const nf_trial_options *options,
+nf_status nf_trial_open(nf_trial **result, nf_kernel *kernel, const nf_trial_options *options,
                         nf_error *error);
 void nf_trial_close(nf_trial *trial);
 

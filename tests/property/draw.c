@@ -185,6 +185,7 @@ drawn_spec draw_spec(dice *d) {
   w.spec.groups = w.grouped ? PICK(d, group_counts) : 1;
   bool quantizes = one_in(d, 8);
   w.spec.least_members = norm && (quantizes || strcmp(norm, "simple_norm") == 0) ? 2 : 1;
+  w.spec.least_positions = norm && quantizes && strcmp(norm, "instance_norm") == 0 ? 2 : 1;
   w.spec.channels = draw_width(d, &w.spec);
   w.spec.any_width = !one_in(d, 3);
 

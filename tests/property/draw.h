@@ -18,8 +18,8 @@ bool one_in(dice *d, int n);
 typedef struct {
   char text[4096];
   int64_t groups, channels;
-  int64_t least_members; // with fewer, the kernel computes 0 / 0
-  bool any_width;        // the spec leaves `channels` out
+  int64_t least_members, least_positions; // with fewer, the kernel computes 0 / 0
+  bool any_width;                         // the spec leaves `channels` out
 } drawn_spec;
 
 drawn_spec draw_spec(dice *d);

@@ -139,6 +139,7 @@ ParameterizedTest(const uint64_t *seed, property, drawn_kernels_keep_the_contrac
   for (shape_kind kind = SHAPE_TINY; kind < SHAPE_KINDS; kind++) {
     if (s.general) options.channels = one_in(&d, 12) ? 0 : draw_width(&d, &spec);
     draw_shape(&d, kind, targets[target].most_elements, &options);
+    if (options.positions == 1) options.positions = spec.least_positions;
     options.threads = (int)roll(&d, 1, 8);
     options.seed = (uint64_t)roll(&d, 0, 999);
     options.drift = PICK(&d, drifts);
