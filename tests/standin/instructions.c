@@ -2,6 +2,7 @@
 //
 // Every lane is computed and only the active ones are kept, so a meaning must be defined for any
 // input.
+#include <float.h>
 #include <math.h>
 
 #include "machine.h"
@@ -48,6 +49,14 @@ static integer insert_field(integer field, integer into, integer start, integer 
   return (into & ~mask) | (field << start & mask);
 }
 
+static int bit_length(integer a) { return a ? 64 - __builtin_clzll(a) : 0; }
+
+static integer reverse_bits(integer a, type t) {
+  integer result = 0;
+  for (int i = 0; i < t.bits; i++) result = result << 1 | (a >> i & 1);
+  return result;
+}
+
 static integer look_up_bits(integer a, integer b, integer c, integer table) {
   integer result = 0;
   for (int row = 0; row < 8; row++)
@@ -70,6 +79,11 @@ static real minimum(real a, real b) { return isnan(b) || a < b || (a == b && sig
 
 static real off_by_ratio(real exact, real power_of_two, real input) {
   return off_by(exact, fabs(exact) * exp2(power_of_two), input);
+}
+
+// What the coarse f64 reciprocal keeps of its source and of its result.
+static real upper_word(real a) {
+  return fabs(a) < DBL_MIN ? copysign(0, a) : double_of(bits_of_double(a) >> 32 << 32);
 }
 
 static real sine_bound(real angle) { return exp2(fabs(angle) <= 2 * M_PI ? -20.5 : -14.7); }

@@ -14,6 +14,7 @@
 
 enum { LANES = 32, MOST_THREADS = 1024 };
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is declared
 #define EVERY_LANE(lane) for (int lane = 0; (lane) < LANES; (lane)++)
 #define EACH_LANE(lane, mask)                                                                      \
   for (uint32_t rest_##lane = (mask), lane;                                                        \

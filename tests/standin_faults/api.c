@@ -253,6 +253,6 @@ Test(api, instructions_are_counted_by_warp_and_by_lane) {
   SUCCEEDS(
       run_body("setp.ge.u32 %p0, %t, 5; @%p0 bra join; mov.u32 %r0, 1; join: bar.sync 0;", 3, 40));
   nf_standin_counters counted = standin->counters();
-  cr_expect_eq(counted.warp_instructions - empty.warp_instructions, 3 * (3 * 2 + 1));
-  cr_expect_eq(counted.lane_instructions - empty.lane_instructions, 3 * (3 * 40 + 5));
+  cr_expect_eq(counted.warp_instructions - empty.warp_instructions, 3ul * (3 * 2 + 1));
+  cr_expect_eq(counted.lane_instructions - empty.lane_instructions, 3ul * (3 * 40 + 5));
 }
