@@ -124,6 +124,10 @@ Test(faults, a_warp_barrier_orders_only_its_own_lanes) {
       {WRITE_OWN
        "setp.lt.u32 %p0, %t, 16; selp.b32 %r0, 0xffff, 0xffff0000, %p0; bar.warp.sync %r0;#",
        READ_PARTNER(8), READ_PARTNER(16), "load after a store by thread 16"},
+      // Lane 1's own later load does not hide that every other load was ordered, or was not.
+      {WRITE_OWN BARRIER
+       "ld.shared.u32 %r0, [tile+4]; #" ONLY(1) "ld.shared.u32 %r0, [tile+4];" WRITE_OWN,
+       WARP_BARRIER, "", "store after a load by thread 0"},
       // Lane 2 hears of lane 0's store through lane 1.
       {WRITE_OWN "setp.lt.u32 %p1, %t, 2; # sub.u32 %r0, %t, 1; setp.lt.u32 %p2, %r0, 2;"
                  "@%p2 bar.warp.sync 6;" ONLY(2) "ld.shared.u32 %r0, [tile];",
