@@ -130,8 +130,12 @@ static void through_norm(deriver *d, nf_node *norm, adjoint incoming) {
   nf_node *along =
       sum(graph, nf_binary(graph, NF_MUL, g, norm), kept, norm->over, norm->divisor, "g_dot_u");
   nf_node *direction = norm;
-  if (norm->about_mean && !norm->centred)
+  if (norm->about_mean && !norm->centred) {
+    // Here g_dot_u grows with the mean and would magnify the saved mean's rounding: centre again.
     direction = standardized(d->computation, graph, norm->args[0]);
+    direction = nf_binary(graph, NF_SUB, direction,
+                          sum(graph, direction, kept, norm->over, NF_BY_COUNT, "mean_error"));
+  }
   if (norm->centred)
     g = nf_binary(graph, NF_SUB, g, sum(graph, g, kept, norm->over, NF_BY_COUNT, "g_mean"));
   g = nf_binary(graph, NF_SUB, g, nf_binary(graph, NF_MUL, direction, along));
