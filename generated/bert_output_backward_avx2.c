@@ -337,7 +337,7 @@ const nf_module bert_output_backward_avx2 = {
   .reads = 0x202ff,
   .writes = 0x1f000,
   .partition = {.whole = NF_CHANNELS, .single = 0, .fixed = 1, .max_chunks = 64, .min_chunk = 32768,
-      .min_lines = 4, .tile = 2, .flat = 0, .rows_alike = 1, .cost = 60, .stream = 1},
+      .min_lines = 4, .tile = 2, .flat = 0, .rows_alike = 1, .cost = 70, .stream = 1},
   .buffer_count = 9,
   .buffers = buffers,
   .phase_count = 2,

@@ -33,7 +33,7 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
   const int64_t x_per_group = geometry->stride[0][NF_GROUP];
-  float *const restrict g_kept = (void *)(work->scratch + geometry->offset[2]);
+  float *const restrict grad_round_out_kept = (void *)(work->scratch + geometry->offset[2]);
   uint16_t *const grad_x_data = work->args[5].out;
   const int64_t grad_x_per_sample = geometry->stride[5][NF_SAMPLE];
   const int64_t grad_x_per_position = geometry->stride[5][NF_POSITION];
@@ -55,7 +55,7 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
 
-        // Sum of g * normalized, sum of grad_y_in * round_out, keep g
+        // Sum of grad_round_out * normalized, sum of grad_y_in * round_out, keep grad_round_out
         {
           for (int64_t position = start; position < stop; position++) {
             for (int64_t group = 0; group < GROUPS; group++) {
@@ -73,12 +73,13 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
                 for (int64_t member = block; member < block_end; member += LANES) {
                   const vec grad_y_in = v_load_bf16(grad_y_at + member);
                   const vec gamma_in = v_load_bf16(gamma_at + member);
-                  const vec g = v_mul(grad_y_in, gamma_in);
+                  const vec grad_round_out = v_mul(grad_y_in, gamma_in);
                   const vec x_in = v_load_bf16(x_at + member);
                   const vec normalized = v_mul(x_in, rstd_in);
                   const vec round_out = v_round_bf16(normalized);
-                  v_store_f32(&g_kept[((position - start) * GROUPS + group) * MEMBERS + member], g);
-                  g_dot_u_acc = v_fma(g, normalized, g_dot_u_acc);
+                  v_store_f32(&grad_round_out_kept[((position - start) * GROUPS + group) * MEMBERS +
+                      member], grad_round_out);
+                  g_dot_u_acc = v_fma(grad_round_out, normalized, g_dot_u_acc);
                   v_store_f32(&grad_gamma_sum_lanes[group * MEMBERS + member],
                       v_fma(grad_y_in, round_out, v_load_f32(&grad_gamma_sum_lanes[group * MEMBERS +
                       member])));
@@ -125,9 +126,10 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
               for (int64_t member = 0; member < MEMBERS; member += LANES) {
                 const vec x_in = v_load_bf16(x_at + member);
                 const vec normalized = v_mul(x_in, rstd_in);
-                const vec g = v_load_f32(&g_kept[((position - start) * GROUPS + group) * MEMBERS +
-                    member]);
-                const vec t1 = v_mul(v_fnma(normalized, g_dot_u, g), rstd_in);
+                const vec grad_round_out =
+                    v_load_f32(&grad_round_out_kept[((position - start) * GROUPS +
+                    group) * MEMBERS + member]);
+                const vec t1 = v_mul(v_fnma(normalized, g_dot_u, grad_round_out), rstd_in);
                 if (grad_x_streams) v_stream_bf16(grad_x_at + member, t1);
                 else v_store_bf16(grad_x_at + member, t1);
                 nf_prefetch(grad_y_next + member);
@@ -180,7 +182,7 @@ static const nf_slot slots[] = {
 static const nf_buffer_shape buffers[] = {
   {NF_MEMBERS, 8, .shared = 1}, // grad_gamma_sum_partial
   {NF_CHANNELS, 4, .shared = 0}, // grad_gamma_sum_lanes
-  {NF_POSITIONS | NF_CHANNELS, 4, .shared = 0}, // g_kept
+  {NF_POSITIONS | NF_CHANNELS, 4, .shared = 0}, // grad_round_out_kept
 };
 
 static const nf_phase phases[] = {

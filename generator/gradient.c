@@ -147,6 +147,8 @@ static void through_norm(deriver *d, nf_node *norm, adjoint incoming) {
 static void propagate(deriver *d, nf_node *node) {
   adjoint g = d->adjoints[node->id];
   if (!g.value) return;
+  // As in forward, no product fuses from one step into the next, whatever steps lie between.
+  if (node->name) g.value = nf_round(d->graph, g.value, NF_F32);
   if (node->name && nf_ops[g.value->op].arity && node->op != NF_NORMALIZE)
     nf_named(g.value, nf_format(d->graph->arena, "grad_%s", node->name));
   if (node->op == NF_WHERE) through_where(d, node, g);
@@ -227,16 +229,23 @@ static void read_saved_tensors(nf_computation *computation, const nf_store *outp
 
 // ----
 
+// A product is masked factor by factor, so that it fuses into its sum as an unmasked one does, and
+// dropout at p = 0 changes no bit of a parameter's gradient.
+static nf_node *summand(nf_graph *graph, adjoint g) {
+  if (!g.value || !g.taken || g.zeroed || g.value->op != NF_MUL) return value_of(graph, g);
+  return nf_binary(graph, NF_MUL, value_of(graph, (adjoint){g.value->args[0], g.taken, false}),
+                   value_of(graph, (adjoint){g.value->args[1], g.taken, false}));
+}
+
 static void store_gradient(deriver *d, int slot, int forward_count) {
   nf_computation *computation = d->computation;
   const nf_slot *gradient = &computation->slots[slot];
   const nf_node *input = nf_load(d->graph, computation->slots, gradient->primal);
-  nf_node *value =
-      value_of(d->graph, input->id < forward_count ? d->adjoints[input->id] : (adjoint){0});
+  adjoint g = input->id < forward_count ? d->adjoints[input->id] : (adjoint){0};
   nf_axes over = computation->full & ~gradient->axes;
-  if (over)
-    value = sum(d->graph, value, gradient->axes, over, NF_BY_ONE,
-                nf_format(d->graph->arena, "%s_sum", gradient->name));
+  nf_node *value = over ? sum(d->graph, summand(d->graph, g), gradient->axes, over, NF_BY_ONE,
+                              nf_format(d->graph->arena, "%s_sum", gradient->name))
+                        : value_of(d->graph, g);
   computation->stores[computation->store_count++] =
       (nf_store){slot, value, computation->variant.accumulate >> slot & 1};
 }
