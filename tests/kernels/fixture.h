@@ -1,0 +1,169 @@
+// The one way that these tests reach a kernel: open a spec for the current target, give it host
+// tensors by name, plan and run. A target is a row of TARGETS; one with memory of its own also
+// copies each tensor's block in and out, in `execute`.
+//
+// Tests see a tensor as doubles in the order sample, position, channel, whatever its layout, dtype
+// and strides. Every run checks rule 6 on its way: tensors lie against pages that fault, those that
+// the plan does not write are read-only, and those that it does not touch are null.
+#ifndef TESTS_KERNELS_FIXTURE_H
+#define TESTS_KERNELS_FIXTURE_H
+
+#include <criterion/criterion.h>
+#include <math.h>
+#include <normforge/jit.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "formats.h"
+
+#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+
+// ---- Targets
+
+// Name, and whether it is slow: about a million elements a second.
+#define TARGETS(X, ...) X(scalar, false, __VA_ARGS__) X(avx2, false, __VA_ARGS__)
+
+#define TEST_ON_TARGET(target, slow, suite, name)                                                  \
+  Test(suite, name##_##target) { run_on_target(#target, slow, suite##_##name); }
+
+// A Criterion test for each target.
+#define KERNEL_TEST(suite, name)                                                                   \
+  static void suite##_##name(void);                                                                \
+  TARGETS(TEST_ON_TARGET, suite, name)                                                             \
+  static void suite##_##name(void)
+
+void run_on_target(const char *target, bool slow, void (*body)(void));
+bool target_is_slow(void);
+
+// The extent of a large case: cut to a sixteenth on a slow target.
+int64_t scaled(int64_t extent);
+
+// ---- Zeroed memory that lasts until the test ends, or until an earlier mark is released
+
+void *scratch(int64_t count, size_t size);
+void *scratch_mark(void);
+void scratch_release(void *mark);
+static inline double *doubles(int64_t count) { return scratch(count, sizeof(double)); }
+const char *text(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+// ---- Kernels
+
+typedef struct {
+  int64_t samples, positions, channels;
+} shape;
+
+typedef struct {
+  char *start; // whole pages, with a faulting one on each side
+  size_t bytes;
+} block;
+
+typedef struct {
+  const nf_slot *slot;
+  nf_dtype dtype;
+  unsigned flags;
+  int64_t count;
+  int64_t stride[NF_AXIS_COUNT];
+  bool strided, shared;
+  block block;
+  char *data;
+} tensor;
+
+typedef enum { OWN_THREADS, OPENMP, PHASE_BY_PHASE } driver;
+
+typedef struct {
+  const char *description, *note; // for messages; a test may set the note
+  nf_spec *spec;
+  nf_kernel *kernel;
+  const nf_signature *signature;
+  int64_t extent[NF_AXIS_COUNT];
+  tensor tensors[NF_MAX_SLOTS];
+  nf_arg scalars[NF_MAX_SLOTS];
+  block blocks[4 * NF_MAX_SLOTS];
+  int block_count;
+  uint64_t data_seed;
+  int threads;
+  driver driver;
+  int tasks; // the most that the last run had at once
+} subject;
+
+// `body` is what stands between a kernel's braces; `schedule` may be null. Subjects are closed when
+// the test ends.
+subject *open_kernel(const char *body);
+subject *open_scheduled(const char *body, const char *schedule);
+subject *open_from_specs(const char *file, const char *name);
+
+// Makes it the general kernel that a library would hold: one module for every width.
+subject *generalise(subject *k);
+
+// Gives it dense tensors, with inputs and incoming gradients drawn from `data_seed`. Keeps flags
+// and scalars.
+void resize(subject *k, shape size);
+
+// Frees its tensors.
+void release(subject *k);
+
+// The spec, the shape and the note.
+const char *describe(const subject *k);
+
+// ---- Tensors and scalars
+
+bool has(const subject *k, const char *name);
+tensor *tensor_named(subject *k, const char *name);
+int64_t count_of(subject *k, const char *name);
+
+double *get(subject *k, const char *name);
+void set(subject *k, const char *name, const double *values);
+void fill(subject *k, const char *name, double value);
+void fill_cyclic(subject *k, const char *name, const double *values, int count);
+void fill_random(subject *k, const char *name, double middle, double radius); // uniform
+void set_scalar(subject *k, const char *name, double value);
+void set_counter(subject *k, const char *name, uint64_t value);
+nf_arg scalar_of(const subject *k, const char *name);
+
+// NF_ABSENT, NF_ACCUMULATE or 0. Set them before `resize`.
+void set_flags(subject *k, const char *name, unsigned flags);
+
+// These move a tensor and keep its values. `strides` may be null. `offset` counts elements, from
+// the start of a page or from the first element of `host`, whose block must have room.
+void move(subject *k, const char *name, const nf_strides *strides, int64_t offset);
+void move_with_room(subject *k, const char *name, const nf_strides *strides, int64_t room);
+void move_into(subject *k, const char *name, const char *host, const nf_strides *strides,
+               int64_t offset);
+
+// For each element of x, the index of the one that it meets in a tensor with these axes.
+int64_t *indices(const subject *k, nf_axes axes);
+
+// ---- Running
+
+nf_status try_plan(subject *k, nf_direction direction, nf_plan *plan, nf_error *error);
+nf_plan plan_of(subject *k, nf_direction direction);
+
+// What a run is to overwrite, and its workspace, start as NaN.
+nf_status try_run(subject *k, nf_direction direction, nf_error *error);
+void run(subject *k, nf_direction direction);
+
+// All that forward writes and then, if the kernel has it, backward. Null for other slots.
+typedef struct {
+  double *values[NF_MAX_SLOTS];
+} results;
+
+results run_both(subject *k);
+
+// ---- Expectations
+
+#define FAIL(k, format, ...) cr_expect_fail("%s: " format, describe(k), __VA_ARGS__)
+
+bool same_bits(const double *a, const double *b, int64_t count);
+
+// Runs both directions again.
+void expect_same_results(subject *k, const results *wanted);
+
+// `wanted` repeats along the tensor. A NaN in it asks for a NaN.
+void expect_values(subject *k, const char *name, const double *wanted, int64_t count,
+                   double tolerance);
+#define LIST(...) (const double[]){__VA_ARGS__}, COUNT(((const double[]){__VA_ARGS__}))
+
+// That the bytes of its blocks which belong to no tensor are as they were made.
+void expect_untouched_gaps(subject *k);
+
+#endif

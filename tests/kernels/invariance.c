@@ -1,0 +1,191 @@
+// Rule 4: the same bits for any thread count, batch, alignment, schedule and way of calling.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "norm_cases.h"
+
+// Puts large values in some groups, which then take the rescaled path.
+static void add_hard_groups(subject *k) {
+  double *x = get(k, "x");
+  for (int64_t i = 0, count = count_of(k, "x"); i < count; i++)
+    x[i] = i == count / 2 ? 1e25 : i < count / 5 ? x[i] + 40 : x[i];
+  if (tensor_named(k, "x")->dtype != NF_F16) set(k, "x", x);
+}
+
+static bool spans_positions(const norm_case *norm) {
+  return !(group_axes(norm->name) & NF_POSITIONS);
+}
+
+// One norm for each way of walking memory.
+static bool is_typical(const norm_case *norm) {
+  return strcmp(norm->dtype, "f32") == 0 &&
+         strcmp(norm->name, norm->grouped ? "group_norm" : "layer_norm") == 0;
+}
+
+static void expect_same_on_any_threads(subject *k, shape size) {
+  void *mark = scratch_mark();
+  resize(k, size);
+  add_hard_groups(k);
+  k->threads = 1;
+  results alone = run_both(k);
+  for (k->threads = 2; k->threads <= 7; k->threads += 5) {
+    k->note = text("on %d threads", k->threads);
+    expect_same_results(k, &alone);
+    if (k->tasks < 2 && !target_is_slow()) FAIL(k, "%s", "too small to be divided");
+  }
+  k->note = "phase by phase";
+  k->threads = 7;
+  k->driver = PHASE_BY_PHASE;
+  expect_same_results(k, &alone);
+  k->driver = OWN_THREADS;
+  k->note = "";
+  scratch_release(mark);
+}
+
+KERNEL_TEST(invariance, threads_and_phases) {
+  for (const norm_case *norm = norm_cases; norm < norm_cases + F32_NORM_CASES; norm++) {
+    subject *k = open_norm(norm, "");
+    expect_same_on_any_threads(k, (shape){3, scaled(1001), NORM_WIDTH});
+    if (is_typical(norm)) {
+      expect_same_on_any_threads(k, (shape){1, scaled(5003), NORM_WIDTH});
+      expect_same_on_any_threads(k, (shape){scaled(1001), 3, NORM_WIDTH});
+    }
+    release(k);
+  }
+}
+
+KERNEL_TEST(invariance, threads_in_fusions) {
+  static const char *const bodies[] = {
+      "bias(), dropout(0.25), residual(), output 'sum', layer_norm()",
+      "layer_norm { affine = false }, output 'plain', modulate()",
+      "layout = 'channels_first', residual(), group_norm(4), modulate(), gate(gelu_tanh)",
+      "bias(), clamp(-1, 2), mish(), dropout(0.5)"};
+  for (int i = 0; i < COUNT(bodies); i++)
+    expect_same_on_any_threads(open_kernel(text("backward = true, %s", bodies[i])),
+                               (shape){3, scaled(1001), NORM_WIDTH});
+}
+
+static void expect_sample_unmoved(const norm_case *norm, int64_t positions, int64_t batch) {
+  subject *k = open_norm(norm, "");
+  resize(k, (shape){batch, positions, NORM_WIDTH});
+  add_hard_groups(k);
+  k->threads = 2;
+  results together = run_both(k);
+  const double *x = get(k, "x"), *grad_y = get(k, "grad_y");
+  resize(k, (shape){1, positions, NORM_WIDTH});
+  for (int64_t sample = 0; sample < batch; sample += batch / 2) {
+    set(k, "x", x + sample * count_of(k, "x"));
+    set(k, "grad_y", grad_y + sample * count_of(k, "x"));
+    results alone = run_both(k);
+    for (int slot = 0; slot < k->signature->slot_count; slot++) {
+      const tensor *t = &k->tensors[slot];
+      if (alone.values[slot] && t->slot->axes & NF_SAMPLES &&
+          !same_bits(alone.values[slot], together.values[slot] + sample * t->count, t->count))
+        FAIL(k, "%s of sample %d differs in a batch of %d", t->slot->name, (int)sample, (int)batch);
+    }
+  }
+  release(k);
+}
+
+KERNEL_TEST(invariance, batch) {
+  for (const norm_case *norm = norm_cases; norm < norm_cases + NORM_CASES; norm++) {
+    expect_sample_unmoved(norm, 21, 5);
+    if (!spans_positions(norm)) expect_sample_unmoved(norm, 1, 67);
+    if (!spans_positions(norm) || !is_typical(norm)) continue;
+    expect_sample_unmoved(norm, scaled(5003), 3);
+    expect_sample_unmoved(norm, 301, scaled(67));
+  }
+}
+
+static void expect_same_when_shifted(subject *k, shape size) {
+  resize(k, size);
+  for (const tensor *t = k->tensors; t < k->tensors + k->signature->slot_count; t++)
+    if (t->slot) move(k, t->slot->name, NULL, 0);
+  results aligned = run_both(k);
+  for (const tensor *t = k->tensors; t < k->tensors + k->signature->slot_count; t++) {
+    if (!t->slot) continue;
+    k->note = text("with %s shifted", t->slot->name);
+    move(k, t->slot->name, NULL, 1);
+    expect_same_results(k, &aligned);
+    expect_untouched_gaps(k);
+    move(k, t->slot->name, NULL, 0);
+  }
+}
+
+KERNEL_TEST(invariance, misalignment) {
+  // Streaming stores are the ones that care.
+  expect_same_when_shifted(
+      open_scheduled("dtype = 'f16', backward = true, residual(), layer_norm()", "stream=always"),
+      (shape){4, 1, 1024});
+  for (const norm_case *norm = norm_cases; norm < norm_cases + NORM_CASES; norm++)
+    expect_same_when_shifted(open_norm(norm, ""), (shape){2, 19, NORM_WIDTH});
+}
+
+// Compares with the default schedule's specialised kernel.
+static void expect_same_as_usual(subject *usual, subject *other) {
+  const shape shapes[] = {{2, 37, NORM_WIDTH}, {1, scaled(2003), NORM_WIDTH}};
+  for (int i = 0; i < COUNT(shapes); i++) {
+    resize(usual, shapes[i]);
+    resize(other, shapes[i]);
+    add_hard_groups(usual);
+    add_hard_groups(other);
+    results wanted = run_both(usual);
+    expect_same_results(other, &wanted);
+    expect_untouched_gaps(other);
+  }
+}
+
+KERNEL_TEST(invariance, schedules) {
+  static const char *const cases[][2] = {
+      {"bias(), dropout(0.25), residual(), output 'sum', layer_norm()",
+       "tile=3,unroll=2,keep=1000"},
+      {"gate(silu), rms_norm { groups = 4 }", "tile=1,unroll=4,prefetch=0,stream=always,keep=0"},
+      {"layout = 'channels_first', scale(), drop_path(0.4), residual(), layer_norm(), gelu()",
+       "unroll=2,stream=always,keep=1000"},
+      {"bias { axes = { 'sample', 'channel' } }, group_norm(4), silu()",
+       "unroll=2,prefetch=2,stream=always,keep=0"},
+      {"layout = 'channels_first', residual(), group_norm(4), modulate(), gate(gelu_tanh)",
+       "unroll=3,stream=always,keep=1000"}};
+  for (int i = 0; i < COUNT(cases); i++) {
+    const char *body = text("backward = true, %s", cases[i][0]);
+    expect_same_as_usual(open_kernel(body), open_scheduled(body, cases[i][1]));
+  }
+}
+
+KERNEL_TEST(invariance, a_schedule_that_reorders_sums_needs_consent) {
+  subject *k = open_scheduled("group_norm(4)", "tile=64,chunks=3");
+  resize(k, (shape){2, scaled(2003), NORM_WIDTH});
+  nf_plan plan;
+  nf_error error;
+  cr_assert_neq(try_plan(k, NF_FORWARD, &plan, &error), NF_OK);
+  cr_expect(strstr(error.message, "invariant = false"), "%s", error.message);
+
+  k = open_scheduled("invariant = false, backward = true, group_norm(4)", "tile=64,chunks=3");
+  resize(k, (shape){2, scaled(2003), NORM_WIDTH});
+  expect_both(k, "group_norm times:gamma add:beta");
+}
+
+KERNEL_TEST(invariance, general_kernels) {
+  for (const norm_case *norm = norm_cases; norm < norm_cases + NORM_CASES; norm++)
+    if (is_typical(norm))
+      expect_same_as_usual(open_norm(norm, ""), generalise(open_norm(norm, "")));
+}
+
+// The child reports by its exit status alone, and an alarm ends it if it hangs.
+KERNEL_TEST(invariance, fork_after_an_openmp_call) {
+  subject *k = open_norm(&norm_cases[0], "");
+  k->threads = 2;
+  k->driver = OPENMP;
+  resize(k, (shape){scaled(4001), 1, NORM_WIDTH});
+  run(k, NF_FORWARD);
+  cr_assert(k->tasks == 2 || target_is_slow());
+  const double *wanted = get(k, "y");
+  pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    _exit(try_run(k, NF_FORWARD, NULL) || !same_bits(get(k, "y"), wanted, count_of(k, "y")));
+  }
+  int status = -1;
+  cr_assert(child > 0 && waitpid(child, &status, 0) == child);
+  cr_expect_eq(status, 0, "the child ended with status %#x", status);
+}
