@@ -10,6 +10,7 @@
 #include "nf_avx2.h"
 #include "nf_kernel.h"
 #include "nf_moments.h"
+#include "nf_reader.h"
 
 #define LAYOUT NF_CHANNELS_LAST
 #define CHANNELS 768
@@ -45,6 +46,9 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
+      nf_reader x_reader = {0};
+      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
+          chunk.first[NF_POSITION] * x_per_position, CHANNELS, x_per_position, 1 * TILE, 4);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -59,6 +63,7 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
               const int64_t block_end = nf_least(block + NF_BLOCK, CHANNELS);
               vec sum = v_splat(0);
               vec squares = v_splat(0);
+              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 8);
               for (int64_t channel = block; channel < block_end; channel += LANES) {
                 const vec x_in = v_load_f32(x_at + channel);
                 sum = v_add(sum, x_in);
@@ -125,17 +130,20 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
             const float *const beta_at = beta_data;
             float *const y_at = y_data + sample * y_per_sample + position * y_per_position;
             const int y_streams = geometry->stream && nf_can_stream(y_at);
-            const float *const x_next = x_data + sample * x_per_sample + position * x_per_position +
-                TILE * x_per_position;
-            for (int64_t channel = 0; channel < CHANNELS; channel += LANES) {
-              const vec x_in = v_load_f32(x_at + channel);
-              const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
-              const vec gamma_in = v_load_f32(gamma_at + channel);
-              const vec beta_in = v_load_f32(beta_at + channel);
-              const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
-              if (y_streams) v_stream_f32(y_at + channel, layer_norm_out);
-              else v_store_f32(y_at + channel, layer_norm_out);
-              nf_prefetch(x_next + channel);
+            for (int64_t block = 0; block < CHANNELS; block += NF_BLOCK) {
+              const int64_t block_end = nf_least(block + NF_BLOCK, CHANNELS);
+              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 24);
+              _Alignas(64) float y_stage[NF_BLOCK];
+              float *const y_to = y_streams ? y_stage : y_at + block;
+              for (int64_t channel = block; channel < block_end; channel += LANES) {
+                const vec x_in = v_load_f32(x_at + channel);
+                const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
+                const vec gamma_in = v_load_f32(gamma_at + channel);
+                const vec beta_in = v_load_f32(beta_at + channel);
+                const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
+                v_store_f32(y_to + (channel - block), layer_norm_out);
+              }
+              if (y_streams) nf_stream(y_at + block, y_stage, (block_end - block) * 4);
             }
           }
         }

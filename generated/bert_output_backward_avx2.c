@@ -9,6 +9,7 @@
 
 #include "nf_avx2.h"
 #include "nf_kernel.h"
+#include "nf_reader.h"
 #include "nf_philox.h"
 
 #define LAYOUT NF_CHANNELS_LAST
@@ -25,6 +26,15 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
   double *const restrict grad_gamma_sum_partial = (void *)(work->shared + geometry->offset[1]);
   double *const restrict grad_beta_sum_partial = (void *)(work->shared + geometry->offset[2]);
   double *const restrict grad_bias_sum_partial = (void *)(work->shared + geometry->offset[0]);
+  const uint16_t *const grad_y_data = work->args[17].in;
+  const int64_t grad_y_per_sample = geometry->stride[17][NF_SAMPLE];
+  const int64_t grad_y_per_position = geometry->stride[17][NF_POSITION];
+  const uint16_t *const x_data = work->args[0].in;
+  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
+  const int64_t x_per_position = geometry->stride[0][NF_POSITION];
+  const uint16_t *const residual_data = work->args[5].in;
+  const int64_t residual_per_sample = geometry->stride[5][NF_SAMPLE];
+  const int64_t residual_per_position = geometry->stride[5][NF_POSITION];
   const int64_t positions = geometry->extent[NF_POSITION];
   const uint64_t offset_value = work->args[3].u64;
   const uint64_t seed_value = work->args[2].u64;
@@ -34,17 +44,8 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
   const float *const rstd_data = work->args[7].in;
   const int64_t rstd_per_sample = geometry->stride[7][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[7][NF_POSITION];
-  const uint16_t *const grad_y_data = work->args[17].in;
-  const int64_t grad_y_per_sample = geometry->stride[17][NF_SAMPLE];
-  const int64_t grad_y_per_position = geometry->stride[17][NF_POSITION];
   const float *const gamma_data = work->args[9].in;
-  const uint16_t *const x_data = work->args[0].in;
-  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
-  const int64_t x_per_position = geometry->stride[0][NF_POSITION];
   const float *const bias_data = work->args[1].in;
-  const uint16_t *const residual_data = work->args[5].in;
-  const int64_t residual_per_sample = geometry->stride[5][NF_SAMPLE];
-  const int64_t residual_per_position = geometry->stride[5][NF_POSITION];
   float *const restrict draw_kept = (void *)(work->scratch + geometry->offset[7]);
   float *const restrict normalized_kept = (void *)(work->scratch + geometry->offset[8]);
   uint16_t *const grad_x_data = work->args[12].out;
@@ -83,6 +84,17 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
       grad_bias_sum_partial_here[channel] = 0;
     }
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
+      nf_reader grad_y_reader = {0};
+      if (geometry->prefetch) grad_y_reader = nf_reader_at(grad_y_data +
+          sample * grad_y_per_sample + chunk.first[NF_POSITION] * grad_y_per_position, CHANNELS,
+          grad_y_per_position, 1 * TILE, 2);
+      nf_reader x_reader = {0};
+      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
+          chunk.first[NF_POSITION] * x_per_position, CHANNELS, x_per_position, 1 * TILE, 2);
+      nf_reader residual_reader = {0};
+      if (geometry->prefetch) residual_reader = nf_reader_at(residual_data +
+          sample * residual_per_sample + chunk.first[NF_POSITION] * residual_per_position, CHANNELS,
+          residual_per_position, 1 * TILE, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -116,6 +128,9 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
               const int64_t block_end = nf_least(block + NF_BLOCK, CHANNELS);
               vec g_mean_acc = v_splat(0);
               vec g_dot_u_acc = v_splat(0);
+              if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (block_end - block) * 8);
+              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 8);
+              if (geometry->prefetch) nf_read_ahead(&residual_reader, (block_end - block) * 8);
               for (int64_t channel = block; channel < block_end; channel += LANES) {
                 const vec grad_y_in = v_load_bf16(grad_y_at + channel);
                 const vec gamma_in = v_load_f32(gamma_at + channel);
@@ -184,34 +199,37 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
                 sample * grad_residual_per_sample + position * grad_residual_per_position;
             const int grad_x_streams = geometry->stream && nf_can_stream(grad_x_at);
             const int grad_residual_streams = geometry->stream && nf_can_stream(grad_residual_at);
-            const uint16_t *const grad_y_next = grad_y_data + sample * grad_y_per_sample +
-                position * grad_y_per_position + TILE * grad_y_per_position;
-            const uint16_t *const x_next = x_data + sample * x_per_sample +
-                position * x_per_position + TILE * x_per_position;
-            const uint16_t *const residual_next = residual_data + sample * residual_per_sample +
-                position * residual_per_position + TILE * residual_per_position;
-            for (int64_t channel = 0; channel < CHANNELS; channel += LANES) {
-              const vec draw = v_load_f32(&draw_kept[(position - start) * CHANNELS + channel]);
-              const mask kept = v_lt(t1, draw);
-              const vec normalized = v_load_f32(&normalized_kept[(position - start) * CHANNELS +
-                  channel]);
-              const vec grad_y_in = v_load_bf16(grad_y_at + channel);
-              const vec gamma_in = v_load_f32(gamma_at + channel);
-              const vec g = v_mul(grad_y_in, gamma_in);
-              const vec t3 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
-              const vec grad_residual_out = v_mul(t3, rstd_in);
-              const vec grad_bias_out = v_mul(grad_residual_out, keep_scale);
-              const vec t4 = v_where_else_zero(kept, grad_bias_out);
-              v_store_f32(&grad_bias_sum_lanes[channel],
-                  v_add(v_load_f32(&grad_bias_sum_lanes[channel]), t4));
-              if (grad_x_streams) v_stream_bf16(grad_x_at + channel, t4);
-              else v_store_bf16(grad_x_at + channel, t4);
-              if (grad_residual_streams) v_stream_bf16(grad_residual_at + channel,
-                  grad_residual_out);
-              else v_store_bf16(grad_residual_at + channel, grad_residual_out);
-              nf_prefetch(grad_y_next + channel);
-              nf_prefetch(x_next + channel);
-              nf_prefetch(residual_next + channel);
+            for (int64_t block = 0; block < CHANNELS; block += NF_BLOCK) {
+              const int64_t block_end = nf_least(block + NF_BLOCK, CHANNELS);
+              if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (block_end - block) * 8);
+              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 8);
+              if (geometry->prefetch) nf_read_ahead(&residual_reader, (block_end - block) * 8);
+              _Alignas(64) uint16_t grad_x_stage[NF_BLOCK];
+              uint16_t *const grad_x_to = grad_x_streams ? grad_x_stage : grad_x_at + block;
+              _Alignas(64) uint16_t grad_residual_stage[NF_BLOCK];
+              uint16_t *const grad_residual_to =
+                  grad_residual_streams ? grad_residual_stage : grad_residual_at + block;
+              for (int64_t channel = block; channel < block_end; channel += LANES) {
+                const vec draw = v_load_f32(&draw_kept[(position - start) * CHANNELS + channel]);
+                const mask kept = v_lt(t1, draw);
+                const vec normalized = v_load_f32(&normalized_kept[(position - start) * CHANNELS +
+                    channel]);
+                const vec grad_y_in = v_load_bf16(grad_y_at + channel);
+                const vec gamma_in = v_load_f32(gamma_at + channel);
+                const vec g = v_mul(grad_y_in, gamma_in);
+                const vec t3 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
+                const vec grad_residual_out = v_mul(t3, rstd_in);
+                const vec grad_bias_out = v_mul(grad_residual_out, keep_scale);
+                const vec t4 = v_where_else_zero(kept, grad_bias_out);
+                v_store_f32(&grad_bias_sum_lanes[channel],
+                    v_add(v_load_f32(&grad_bias_sum_lanes[channel]), t4));
+                v_store_bf16(grad_x_to + (channel - block), t4);
+                v_store_quiet_bf16(grad_residual_to + (channel - block), grad_residual_out);
+              }
+              if (grad_x_streams) nf_stream(grad_x_at + block, grad_x_stage,
+                  (block_end - block) * 2);
+              if (grad_residual_streams) nf_stream(grad_residual_at + block, grad_residual_stage,
+                  (block_end - block) * 2);
             }
             if (++grad_bias_sum_acc_lines == NF_SUM_LINES ||
                 (position + 1 == chunk.end[NF_POSITION] && sample + 1 == chunk.end[NF_SAMPLE])) {
@@ -312,15 +330,15 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_MEMBERS, 8, .shared = 1}, // grad_bias_sum_partial
-  {NF_MEMBERS, 8, .shared = 1}, // grad_gamma_sum_partial
-  {NF_MEMBERS, 8, .shared = 1}, // grad_beta_sum_partial
-  {NF_MEMBERS, 4, .shared = 0}, // grad_gamma_sum_lanes
-  {NF_MEMBERS, 4, .shared = 0}, // grad_beta_sum_lanes
-  {NF_MEMBERS, 2, .shared = 0}, // draw_bits
-  {NF_MEMBERS, 4, .shared = 0}, // grad_bias_sum_lanes
-  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0}, // draw_kept
-  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0}, // normalized_kept
+  {NF_MEMBERS, 8, .shared = 1, .fan = 1}, // grad_bias_sum_partial
+  {NF_MEMBERS, 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
+  {NF_MEMBERS, 8, .shared = 1, .fan = 1}, // grad_beta_sum_partial
+  {NF_MEMBERS, 4, .shared = 0, .fan = 1}, // grad_gamma_sum_lanes
+  {NF_MEMBERS, 4, .shared = 0, .fan = 1}, // grad_beta_sum_lanes
+  {NF_MEMBERS, 2, .shared = 0, .fan = 1}, // draw_bits
+  {NF_MEMBERS, 4, .shared = 0, .fan = 1}, // grad_bias_sum_lanes
+  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0, .fan = 1}, // draw_kept
+  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0, .fan = 1}, // normalized_kept
 };
 
 static const nf_phase phases[] = {

@@ -10,6 +10,7 @@
 #include "nf_avx2.h"
 #include "nf_kernel.h"
 #include "nf_moments.h"
+#include "nf_reader.h"
 #include "nf_philox.h"
 
 #define LAYOUT NF_CHANNELS_LAST
@@ -20,16 +21,16 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
   const float p_value = work->args[4].f32;
   uint16_t *const restrict draw_bits = (void *)(work->scratch + geometry->offset[0]);
-  const int64_t positions = geometry->extent[NF_POSITION];
-  const uint64_t offset_value = work->args[3].u64;
-  const uint64_t seed_value = work->args[2].u64;
   const uint16_t *const x_data = work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
-  const float *const bias_data = work->args[1].in;
   const uint16_t *const residual_data = work->args[5].in;
   const int64_t residual_per_sample = geometry->stride[5][NF_SAMPLE];
   const int64_t residual_per_position = geometry->stride[5][NF_POSITION];
+  const int64_t positions = geometry->extent[NF_POSITION];
+  const uint64_t offset_value = work->args[3].u64;
+  const uint64_t seed_value = work->args[2].u64;
+  const float *const bias_data = work->args[1].in;
   float *const restrict residual_out_kept = (void *)(work->scratch + geometry->offset[1]);
   const float eps_value = work->args[8].f32;
   const float *const gamma_data = work->args[9].in;
@@ -57,6 +58,13 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
+      nf_reader x_reader = {0};
+      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
+          chunk.first[NF_POSITION] * x_per_position, CHANNELS, x_per_position, 1 * TILE, 2);
+      nf_reader residual_reader = {0};
+      if (geometry->prefetch) residual_reader = nf_reader_at(residual_data +
+          sample * residual_per_sample + chunk.first[NF_POSITION] * residual_per_position, CHANNELS,
+          residual_per_position, 1 * TILE, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -80,6 +88,8 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
               const int64_t block_end = nf_least(block + NF_BLOCK, CHANNELS);
               vec sum = v_splat(0);
               vec squares = v_splat(0);
+              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 8);
+              if (geometry->prefetch) nf_read_ahead(&residual_reader, (block_end - block) * 8);
               for (int64_t channel = block; channel < block_end; channel += LANES) {
                 const vec draw = v_load_u16(&draw_bits[channel]);
                 const mask kept = v_lt(t1, draw);
@@ -154,21 +164,22 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
             const float *const beta_at = beta_data;
             uint16_t *const y_at = y_data + sample * y_per_sample + position * y_per_position;
             const int y_streams = geometry->stream && nf_can_stream(y_at);
-            const uint16_t *const x_next = x_data + sample * x_per_sample +
-                position * x_per_position + TILE * x_per_position;
-            const uint16_t *const residual_next = residual_data + sample * residual_per_sample +
-                position * residual_per_position + TILE * residual_per_position;
-            for (int64_t channel = 0; channel < CHANNELS; channel += LANES) {
-              const vec residual_out = v_load_f32(&residual_out_kept[(position - start) * CHANNELS +
-                  channel]);
-              const vec normalized = v_mul(v_fms(residual_out, unit, scaled_mean), scaled_rstd);
-              const vec gamma_in = v_load_f32(gamma_at + channel);
-              const vec beta_in = v_load_f32(beta_at + channel);
-              const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
-              if (y_streams) v_stream_bf16(y_at + channel, layer_norm_out);
-              else v_store_bf16(y_at + channel, layer_norm_out);
-              nf_prefetch(x_next + channel);
-              nf_prefetch(residual_next + channel);
+            for (int64_t block = 0; block < CHANNELS; block += NF_BLOCK) {
+              const int64_t block_end = nf_least(block + NF_BLOCK, CHANNELS);
+              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 8);
+              if (geometry->prefetch) nf_read_ahead(&residual_reader, (block_end - block) * 8);
+              _Alignas(64) uint16_t y_stage[NF_BLOCK];
+              uint16_t *const y_to = y_streams ? y_stage : y_at + block;
+              for (int64_t channel = block; channel < block_end; channel += LANES) {
+                const vec residual_out =
+                    v_load_f32(&residual_out_kept[(position - start) * CHANNELS + channel]);
+                const vec normalized = v_mul(v_fms(residual_out, unit, scaled_mean), scaled_rstd);
+                const vec gamma_in = v_load_f32(gamma_at + channel);
+                const vec beta_in = v_load_f32(beta_at + channel);
+                const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
+                v_store_quiet_bf16(y_to + (channel - block), layer_norm_out);
+              }
+              if (y_streams) nf_stream(y_at + block, y_stage, (block_end - block) * 2);
             }
           }
         }
@@ -218,8 +229,8 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_MEMBERS, 2, .shared = 0}, // draw_bits
-  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0}, // residual_out_kept
+  {NF_MEMBERS, 2, .shared = 0, .fan = 1}, // draw_bits
+  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0, .fan = 1}, // residual_out_kept
 };
 
 static const nf_phase phases[] = {

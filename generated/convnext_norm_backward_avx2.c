@@ -158,26 +158,30 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
             float *const grad_x_at = grad_x_data + sample * grad_x_per_sample +
                 channel * grad_x_per_channel;
             const int grad_x_streams = geometry->stream && nf_can_stream(grad_x_at + start);
-            const float *const grad_y_next = grad_y_data + sample * grad_y_per_sample +
-                channel * grad_y_per_channel + TILE;
-            const float *const x_next = x_data + sample * x_per_sample + channel * x_per_channel +
-                TILE;
             const int part = (int)((stop - start) % LANES);
             const int64_t whole = stop - part;
-            for (int64_t position = start; position < whole; position += LANES) {
-              const vec normalized = v_load_f32(&normalized_kept[channel * TILE +
-                  position - start]);
-              const vec g_dot_u = v_load_f32(&g_dot_u_of[position - start]);
-              const vec grad_y_in = v_load_f32(grad_y_at + position);
-              const vec g = v_mul(grad_y_in, gamma_in);
-              const vec g_mean = v_load_f32(&g_mean_of[position - start]);
-              const vec t1 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
-              const vec rstd_in = v_load_f32(rstd_at + position);
-              const vec t2 = v_mul(t1, rstd_in);
-              if (grad_x_streams) v_stream_f32(grad_x_at + position, t2);
-              else v_store_f32(grad_x_at + position, t2);
-              nf_prefetch(grad_y_next + position);
-              nf_prefetch(x_next + position);
+            for (int64_t block = start; block < whole; block += NF_BLOCK) {
+              const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+              _Alignas(64) float grad_x_stage[NF_BLOCK];
+              float *const grad_x_to = grad_x_streams ? grad_x_stage : grad_x_at + block;
+              for (int64_t position = block; position < block_end; position += LANES) {
+                const vec normalized = v_load_f32(&normalized_kept[channel * TILE +
+                    position - start]);
+                const vec g_dot_u = v_load_f32(&g_dot_u_of[position - start]);
+                const vec grad_y_in = v_load_f32(grad_y_at + position);
+                const vec g = v_mul(grad_y_in, gamma_in);
+                const vec g_mean = v_load_f32(&g_mean_of[position - start]);
+                const vec t1 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
+                const vec rstd_in = v_load_f32(rstd_at + position);
+                const vec t2 = v_mul(t1, rstd_in);
+                v_store_f32(grad_x_to + (position - block), t2);
+                nf_prefetch((uintptr_t)(grad_y_data + sample * grad_y_per_sample +
+                    channel * grad_y_per_channel + position) + 4 * TILE);
+                nf_prefetch((uintptr_t)(x_data + sample * x_per_sample + channel * x_per_channel +
+                    position) + 4 * TILE);
+              }
+              if (grad_x_streams) nf_stream(grad_x_at + block, grad_x_stage,
+                  (block_end - block) * 4);
             }
             if (part) {
               const int64_t position = whole;
@@ -259,9 +263,9 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_MEMBERS, 8, .shared = 1}, // grad_gamma_sum_partial
-  {NF_MEMBERS, 8, .shared = 1}, // grad_beta_sum_partial
-  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0}, // normalized_kept
+  {NF_MEMBERS, 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
+  {NF_MEMBERS, 8, .shared = 1, .fan = 1}, // grad_beta_sum_partial
+  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0, .fan = 1}, // normalized_kept
 };
 
 static const nf_phase phases[] = {

@@ -156,20 +156,24 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
             const float *const x_at = x_data + sample * x_per_sample + channel * x_per_channel;
             float *const y_at = y_data + sample * y_per_sample + channel * y_per_channel;
             const int y_streams = geometry->stream && nf_can_stream(y_at + start);
-            const float *const x_next = x_data + sample * x_per_sample + channel * x_per_channel +
-                TILE;
             const int part = (int)((stop - start) % LANES);
             const int64_t whole = stop - part;
-            for (int64_t position = start; position < whole; position += LANES) {
-              const vec x_in = v_load_f32(x_at + position);
-              const vec unit = v_load_f32(&unit_of[position - start]);
-              const vec scaled_mean = v_load_f32(&scaled_mean_of[position - start]);
-              const vec scaled_rstd = v_load_f32(&scaled_rstd_of[position - start]);
-              const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
-              const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
-              if (y_streams) v_stream_f32(y_at + position, layer_norm_out);
-              else v_store_f32(y_at + position, layer_norm_out);
-              nf_prefetch(x_next + position);
+            for (int64_t block = start; block < whole; block += NF_BLOCK) {
+              const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+              _Alignas(64) float y_stage[NF_BLOCK];
+              float *const y_to = y_streams ? y_stage : y_at + block;
+              for (int64_t position = block; position < block_end; position += LANES) {
+                const vec x_in = v_load_f32(x_at + position);
+                const vec unit = v_load_f32(&unit_of[position - start]);
+                const vec scaled_mean = v_load_f32(&scaled_mean_of[position - start]);
+                const vec scaled_rstd = v_load_f32(&scaled_rstd_of[position - start]);
+                const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
+                const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
+                v_store_f32(y_to + (position - block), layer_norm_out);
+                nf_prefetch((uintptr_t)(x_data + sample * x_per_sample + channel * x_per_channel +
+                    position) + 4 * TILE);
+              }
+              if (y_streams) nf_stream(y_at + block, y_stage, (block_end - block) * 4);
             }
             if (part) {
               const int64_t position = whole;

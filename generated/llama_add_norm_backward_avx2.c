@@ -9,6 +9,7 @@
 
 #include "nf_avx2.h"
 #include "nf_kernel.h"
+#include "nf_reader.h"
 
 #define LAYOUT NF_CHANNELS_LAST
 #define TILE 2
@@ -18,20 +19,20 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
   float *const restrict grad_gamma_sum_lanes = (void *)(work->scratch + geometry->offset[1]);
   const int64_t channels = geometry->extent[NF_MEMBER];
   double *const restrict grad_gamma_sum_partial = (void *)(work->shared + geometry->offset[0]);
-  const float *const rstd_data = work->args[3].in;
-  const int64_t rstd_per_sample = geometry->stride[3][NF_SAMPLE];
-  const int64_t rstd_per_position = geometry->stride[3][NF_POSITION];
   const uint16_t *const grad_y_data = work->args[11].in;
   const int64_t grad_y_per_sample = geometry->stride[11][NF_SAMPLE];
   const int64_t grad_y_per_position = geometry->stride[11][NF_POSITION];
-  const uint16_t *const gamma_data = work->args[5].in;
   const uint16_t *const sum_data = work->args[2].in;
   const int64_t sum_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t sum_per_position = geometry->stride[2][NF_POSITION];
-  float *const restrict g_kept = (void *)(work->scratch + geometry->offset[2]);
   const uint16_t *const grad_sum_data = work->args[9].in;
   const int64_t grad_sum_per_sample = geometry->stride[9][NF_SAMPLE];
   const int64_t grad_sum_per_position = geometry->stride[9][NF_POSITION];
+  const float *const rstd_data = work->args[3].in;
+  const int64_t rstd_per_sample = geometry->stride[3][NF_SAMPLE];
+  const int64_t rstd_per_position = geometry->stride[3][NF_POSITION];
+  const uint16_t *const gamma_data = work->args[5].in;
+  float *const restrict g_kept = (void *)(work->scratch + geometry->offset[2]);
   uint16_t *const grad_x_data = work->args[7].out;
   const int64_t grad_x_per_sample = geometry->stride[7][NF_SAMPLE];
   const int64_t grad_x_per_position = geometry->stride[7][NF_POSITION];
@@ -51,6 +52,17 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
       grad_gamma_sum_partial_here[channel] = 0;
     }
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
+      nf_reader grad_y_reader = {0};
+      if (geometry->prefetch) grad_y_reader = nf_reader_at(grad_y_data +
+          sample * grad_y_per_sample + chunk.first[NF_POSITION] * grad_y_per_position, channels,
+          grad_y_per_position, 1 * TILE, 2);
+      nf_reader sum_reader = {0};
+      if (geometry->prefetch) sum_reader = nf_reader_at(sum_data + sample * sum_per_sample +
+          chunk.first[NF_POSITION] * sum_per_position, channels, sum_per_position, 1 * TILE, 2);
+      nf_reader grad_sum_reader = {0};
+      if (geometry->prefetch) grad_sum_reader = nf_reader_at(grad_sum_data +
+          sample * grad_sum_per_sample + chunk.first[NF_POSITION] * grad_sum_per_position, channels,
+          grad_sum_per_position, 1 * TILE, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -71,6 +83,9 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
             for (int64_t block = 0; block < whole; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, whole);
               vec g_dot_u_acc = v_splat(0);
+              if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (block_end - block) * 8);
+              if (geometry->prefetch) nf_read_ahead(&sum_reader, (block_end - block) * 8);
+              if (geometry->prefetch) nf_read_ahead(&grad_sum_reader, (block_end - block) * 8);
               for (int64_t channel = block; channel < block_end; channel += LANES) {
                 const vec grad_y_in = v_load_bf16(grad_y_at + channel);
                 const vec gamma_in = v_load_bf16(gamma_at + channel);
@@ -87,6 +102,9 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
             }
             if (part) {
               const int64_t channel = whole;
+              if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (int64_t)part * 8);
+              if (geometry->prefetch) nf_read_ahead(&sum_reader, (int64_t)part * 8);
+              if (geometry->prefetch) nf_read_ahead(&grad_sum_reader, (int64_t)part * 8);
               const vec grad_y_in = v_load_bf16_part(grad_y_at + channel, part);
               const vec gamma_in = v_load_bf16_part(gamma_at + channel, part);
               const vec g = v_mul(grad_y_in, gamma_in);
@@ -128,30 +146,38 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
                 sample * grad_residual_per_sample + position * grad_residual_per_position;
             const int grad_x_streams = geometry->stream && nf_can_stream(grad_x_at);
             const int grad_residual_streams = geometry->stream && nf_can_stream(grad_residual_at);
-            const uint16_t *const grad_y_next = grad_y_data + sample * grad_y_per_sample +
-                position * grad_y_per_position + TILE * grad_y_per_position;
-            const uint16_t *const sum_next = sum_data + sample * sum_per_sample +
-                position * sum_per_position + TILE * sum_per_position;
-            const uint16_t *const grad_sum_next = grad_sum_data + sample * grad_sum_per_sample +
-                position * grad_sum_per_position + TILE * grad_sum_per_position;
             const int part = (int)(channels % LANES);
             const int64_t whole = channels - part;
-            for (int64_t channel = 0; channel < whole; channel += LANES) {
-              const vec sum_in = v_load_bf16(sum_at + channel);
-              const vec normalized = v_mul(sum_in, rstd_in);
-              const vec g = v_load_f32(&g_kept[(position - start) * channels + channel]);
-              const vec grad_sum_in = v_load_bf16(grad_sum_at + channel);
-              const vec grad_sum_out = v_fma(v_fnma(normalized, g_dot_u, g), rstd_in, grad_sum_in);
-              if (grad_x_streams) v_stream_bf16(grad_x_at + channel, grad_sum_out);
-              else v_store_bf16(grad_x_at + channel, grad_sum_out);
-              if (grad_residual_streams) v_stream_bf16(grad_residual_at + channel, grad_sum_out);
-              else v_store_bf16(grad_residual_at + channel, grad_sum_out);
-              nf_prefetch(grad_y_next + channel);
-              nf_prefetch(sum_next + channel);
-              nf_prefetch(grad_sum_next + channel);
+            for (int64_t block = 0; block < whole; block += NF_BLOCK) {
+              const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+              if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (block_end - block) * 8);
+              if (geometry->prefetch) nf_read_ahead(&sum_reader, (block_end - block) * 8);
+              if (geometry->prefetch) nf_read_ahead(&grad_sum_reader, (block_end - block) * 8);
+              _Alignas(64) uint16_t grad_x_stage[NF_BLOCK];
+              uint16_t *const grad_x_to = grad_x_streams ? grad_x_stage : grad_x_at + block;
+              _Alignas(64) uint16_t grad_residual_stage[NF_BLOCK];
+              uint16_t *const grad_residual_to =
+                  grad_residual_streams ? grad_residual_stage : grad_residual_at + block;
+              for (int64_t channel = block; channel < block_end; channel += LANES) {
+                const vec sum_in = v_load_bf16(sum_at + channel);
+                const vec normalized = v_mul(sum_in, rstd_in);
+                const vec g = v_load_f32(&g_kept[(position - start) * channels + channel]);
+                const vec grad_sum_in = v_load_bf16(grad_sum_at + channel);
+                const vec grad_sum_out = v_fma(v_fnma(normalized, g_dot_u, g), rstd_in,
+                    grad_sum_in);
+                v_store_quiet_bf16(grad_x_to + (channel - block), grad_sum_out);
+                v_store_quiet_bf16(grad_residual_to + (channel - block), grad_sum_out);
+              }
+              if (grad_x_streams) nf_stream(grad_x_at + block, grad_x_stage,
+                  (block_end - block) * 2);
+              if (grad_residual_streams) nf_stream(grad_residual_at + block, grad_residual_stage,
+                  (block_end - block) * 2);
             }
             if (part) {
               const int64_t channel = whole;
+              if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (int64_t)part * 8);
+              if (geometry->prefetch) nf_read_ahead(&sum_reader, (int64_t)part * 8);
+              if (geometry->prefetch) nf_read_ahead(&grad_sum_reader, (int64_t)part * 8);
               const vec sum_in = v_load_bf16_part(sum_at + channel, part);
               const vec normalized = v_mul(sum_in, rstd_in);
               const vec g = v_load_f32_part(&g_kept[(position - start) * channels + channel], part);
@@ -208,9 +234,9 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_MEMBERS, 8, .shared = 1}, // grad_gamma_sum_partial
-  {NF_MEMBERS, 4, .shared = 0}, // grad_gamma_sum_lanes
-  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0}, // g_kept
+  {NF_MEMBERS, 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
+  {NF_MEMBERS, 4, .shared = 0, .fan = 1}, // grad_gamma_sum_lanes
+  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0, .fan = 1}, // g_kept
 };
 
 static const nf_phase phases[] = {

@@ -10,16 +10,17 @@
 #include "nf_avx2.h"
 #include "nf_kernel.h"
 #include "nf_moments.h"
+#include "nf_reader.h"
 
 #define LAYOUT NF_CHANNELS_LAST
 #define TILE 2
 
 static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  const int64_t channels = geometry->extent[NF_MEMBER];
   const uint16_t *const x_data = work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
+  const int64_t channels = geometry->extent[NF_MEMBER];
   const uint16_t *const residual_data = work->args[1].in;
   const int64_t residual_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t residual_per_position = geometry->stride[1][NF_POSITION];
@@ -44,6 +45,13 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
+      nf_reader x_reader = {0};
+      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
+          chunk.first[NF_POSITION] * x_per_position, channels, x_per_position, 1 * TILE, 2);
+      nf_reader residual_reader = {0};
+      if (geometry->prefetch) residual_reader = nf_reader_at(residual_data +
+          sample * residual_per_sample + chunk.first[NF_POSITION] * residual_per_position, channels,
+          residual_per_position, 1 * TILE, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -60,6 +68,8 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
             for (int64_t block = 0; block < whole; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, whole);
               vec squares = v_splat(0);
+              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 6);
+              if (geometry->prefetch) nf_read_ahead(&residual_reader, (block_end - block) * 6);
               for (int64_t channel = block; channel < block_end; channel += LANES) {
                 const vec x_in = v_load_bf16(x_at + channel);
                 const vec residual_in = v_load_bf16(residual_at + channel);
@@ -72,6 +82,8 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
             }
             if (part) {
               const int64_t channel = whole;
+              if (geometry->prefetch) nf_read_ahead(&x_reader, (int64_t)part * 6);
+              if (geometry->prefetch) nf_read_ahead(&residual_reader, (int64_t)part * 6);
               const vec x_in = v_load_bf16_part(x_at + channel, part);
               const vec residual_in = v_load_bf16_part(residual_at + channel, part);
               const vec residual_out = v_add(x_in, residual_in);
@@ -136,27 +148,32 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
             uint16_t *const y_at = y_data + sample * y_per_sample + position * y_per_position;
             const int sum_streams = geometry->stream && nf_can_stream(sum_at);
             const int y_streams = geometry->stream && nf_can_stream(y_at);
-            const uint16_t *const x_next = x_data + sample * x_per_sample +
-                position * x_per_position + TILE * x_per_position;
-            const uint16_t *const residual_next = residual_data + sample * residual_per_sample +
-                position * residual_per_position + TILE * residual_per_position;
             const int part = (int)(channels % LANES);
             const int64_t whole = channels - part;
-            for (int64_t channel = 0; channel < whole; channel += LANES) {
-              const vec sum_out = v_load_f32(&sum_out_kept[(position - start) * channels +
-                  channel]);
-              const vec normalized = v_mul(v_mul(sum_out, unit), scaled_rstd);
-              const vec gamma_in = v_load_bf16(gamma_at + channel);
-              const vec function_out = v_mul(v_round_bf16(normalized), gamma_in);
-              if (sum_streams) v_stream_rounded_bf16(sum_at + channel, sum_out);
-              else v_store_rounded_bf16(sum_at + channel, sum_out);
-              if (y_streams) v_stream_bf16(y_at + channel, function_out);
-              else v_store_bf16(y_at + channel, function_out);
-              nf_prefetch(x_next + channel);
-              nf_prefetch(residual_next + channel);
+            for (int64_t block = 0; block < whole; block += NF_BLOCK) {
+              const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 10);
+              if (geometry->prefetch) nf_read_ahead(&residual_reader, (block_end - block) * 10);
+              _Alignas(64) uint16_t sum_stage[NF_BLOCK];
+              uint16_t *const sum_to = sum_streams ? sum_stage : sum_at + block;
+              _Alignas(64) uint16_t y_stage[NF_BLOCK];
+              uint16_t *const y_to = y_streams ? y_stage : y_at + block;
+              for (int64_t channel = block; channel < block_end; channel += LANES) {
+                const vec sum_out = v_load_f32(&sum_out_kept[(position - start) * channels +
+                    channel]);
+                const vec normalized = v_mul(v_mul(sum_out, unit), scaled_rstd);
+                const vec gamma_in = v_load_bf16(gamma_at + channel);
+                const vec function_out = v_mul(v_round_bf16(normalized), gamma_in);
+                v_store_rounded_bf16(sum_to + (channel - block), sum_out);
+                v_store_quiet_bf16(y_to + (channel - block), function_out);
+              }
+              if (sum_streams) nf_stream(sum_at + block, sum_stage, (block_end - block) * 2);
+              if (y_streams) nf_stream(y_at + block, y_stage, (block_end - block) * 2);
             }
             if (part) {
               const int64_t channel = whole;
+              if (geometry->prefetch) nf_read_ahead(&x_reader, (int64_t)part * 10);
+              if (geometry->prefetch) nf_read_ahead(&residual_reader, (int64_t)part * 10);
               const vec sum_out = v_load_f32_part(&sum_out_kept[(position - start) * channels +
                   channel], part);
               const vec normalized = v_mul(v_mul(sum_out, unit), scaled_rstd);
@@ -198,7 +215,7 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0}, // sum_out_kept
+  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0, .fan = 1}, // sum_out_kept
 };
 
 static const nf_phase phases[] = {

@@ -9,6 +9,7 @@
 
 #include "nf_avx2.h"
 #include "nf_kernel.h"
+#include "nf_reader.h"
 
 #define LAYOUT NF_CHANNELS_LAST
 #define CHANNELS 1024
@@ -20,18 +21,18 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
   float *const restrict grad_gamma_sum_lanes = (void *)(work->scratch + geometry->offset[1]);
   double *const restrict grad_gamma_sum_partial = (void *)(work->shared + geometry->offset[0]);
+  const uint16_t *const grad_y_data = work->args[7].in;
+  const int64_t grad_y_per_sample = geometry->stride[7][NF_SAMPLE];
+  const int64_t grad_y_per_position = geometry->stride[7][NF_POSITION];
+  const uint16_t *const x_data = work->args[0].in;
+  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
+  const int64_t x_per_position = geometry->stride[0][NF_POSITION];
   const float *const rstd_data = work->args[1].in;
   const int64_t rstd_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[1][NF_POSITION];
   const int64_t rstd_per_group = geometry->stride[1][NF_GROUP];
-  const uint16_t *const grad_y_data = work->args[7].in;
-  const int64_t grad_y_per_sample = geometry->stride[7][NF_SAMPLE];
-  const int64_t grad_y_per_position = geometry->stride[7][NF_POSITION];
   const int64_t grad_y_per_group = geometry->stride[7][NF_GROUP];
   const uint16_t *const gamma_data = work->args[3].in;
-  const uint16_t *const x_data = work->args[0].in;
-  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
-  const int64_t x_per_position = geometry->stride[0][NF_POSITION];
   const int64_t x_per_group = geometry->stride[0][NF_GROUP];
   float *const restrict grad_round_out_kept = (void *)(work->scratch + geometry->offset[2]);
   uint16_t *const grad_x_data = work->args[5].out;
@@ -51,6 +52,13 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
       grad_gamma_sum_partial_here[member] = 0;
     }
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
+      nf_reader grad_y_reader = {0};
+      if (geometry->prefetch) grad_y_reader = nf_reader_at(grad_y_data +
+          sample * grad_y_per_sample + chunk.first[NF_POSITION] * grad_y_per_position, CHANNELS,
+          grad_y_per_position, 1 * TILE, 2);
+      nf_reader x_reader = {0};
+      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
+          chunk.first[NF_POSITION] * x_per_position, CHANNELS, x_per_position, 1 * TILE, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -70,6 +78,8 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
               for (int64_t block = 0; block < MEMBERS; block += NF_BLOCK) {
                 const int64_t block_end = nf_least(block + NF_BLOCK, MEMBERS);
                 vec g_dot_u_acc = v_splat(0);
+                if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (block_end - block) * 10);
+                if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 10);
                 for (int64_t member = block; member < block_end; member += LANES) {
                   const vec grad_y_in = v_load_bf16(grad_y_at + member);
                   const vec gamma_in = v_load_bf16(gamma_at + member);
@@ -118,22 +128,23 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
               uint16_t *const grad_x_at = grad_x_data + sample * grad_x_per_sample +
                   position * grad_x_per_position + group * grad_x_per_group;
               const int grad_x_streams = geometry->stream && nf_can_stream(grad_x_at);
-              const uint16_t *const grad_y_next = grad_y_data + sample * grad_y_per_sample +
-                  position * grad_y_per_position + group * grad_y_per_group +
-                  TILE * grad_y_per_position;
-              const uint16_t *const x_next = x_data + sample * x_per_sample +
-                  position * x_per_position + group * x_per_group + TILE * x_per_position;
-              for (int64_t member = 0; member < MEMBERS; member += LANES) {
-                const vec x_in = v_load_bf16(x_at + member);
-                const vec normalized = v_mul(x_in, rstd_in);
-                const vec grad_round_out =
-                    v_load_f32(&grad_round_out_kept[((position - start) * GROUPS +
-                    group) * MEMBERS + member]);
-                const vec t1 = v_mul(v_fnma(normalized, g_dot_u, grad_round_out), rstd_in);
-                if (grad_x_streams) v_stream_bf16(grad_x_at + member, t1);
-                else v_store_bf16(grad_x_at + member, t1);
-                nf_prefetch(grad_y_next + member);
-                nf_prefetch(x_next + member);
+              for (int64_t block = 0; block < MEMBERS; block += NF_BLOCK) {
+                const int64_t block_end = nf_least(block + NF_BLOCK, MEMBERS);
+                if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (block_end - block) * 6);
+                if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 6);
+                _Alignas(64) uint16_t grad_x_stage[NF_BLOCK];
+                uint16_t *const grad_x_to = grad_x_streams ? grad_x_stage : grad_x_at + block;
+                for (int64_t member = block; member < block_end; member += LANES) {
+                  const vec x_in = v_load_bf16(x_at + member);
+                  const vec normalized = v_mul(x_in, rstd_in);
+                  const vec grad_round_out =
+                      v_load_f32(&grad_round_out_kept[((position - start) * GROUPS +
+                      group) * MEMBERS + member]);
+                  const vec t1 = v_mul(v_fnma(normalized, g_dot_u, grad_round_out), rstd_in);
+                  v_store_quiet_bf16(grad_x_to + (member - block), t1);
+                }
+                if (grad_x_streams) nf_stream(grad_x_at + block, grad_x_stage,
+                    (block_end - block) * 2);
               }
             }
           }
@@ -180,9 +191,9 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_MEMBERS, 8, .shared = 1}, // grad_gamma_sum_partial
-  {NF_CHANNELS, 4, .shared = 0}, // grad_gamma_sum_lanes
-  {NF_POSITIONS | NF_CHANNELS, 4, .shared = 0}, // grad_round_out_kept
+  {NF_MEMBERS, 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
+  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // grad_gamma_sum_lanes
+  {NF_POSITIONS | NF_CHANNELS, 4, .shared = 0, .fan = 1}, // grad_round_out_kept
 };
 
 static const nf_phase phases[] = {

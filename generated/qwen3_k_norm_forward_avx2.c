@@ -10,6 +10,7 @@
 #include "nf_avx2.h"
 #include "nf_kernel.h"
 #include "nf_moments.h"
+#include "nf_reader.h"
 
 #define LAYOUT NF_CHANNELS_LAST
 #define CHANNELS 1024
@@ -42,6 +43,9 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
+      nf_reader x_reader = {0};
+      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
+          chunk.first[NF_POSITION] * x_per_position, CHANNELS, x_per_position, 1 * TILE, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -56,6 +60,7 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
               for (int64_t block = 0; block < MEMBERS; block += NF_BLOCK) {
                 const int64_t block_end = nf_least(block + NF_BLOCK, MEMBERS);
                 vec squares = v_splat(0);
+                if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 4);
                 for (int64_t member = block; member < block_end; member += LANES) {
                   const vec x_in = v_load_bf16(x_at + member);
                   squares = v_fma(x_in, x_in, squares);
@@ -122,17 +127,20 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
               uint16_t *const y_at = y_data + sample * y_per_sample + position * y_per_position +
                   group * y_per_group;
               const int y_streams = geometry->stream && nf_can_stream(y_at);
-              const uint16_t *const x_next = x_data + sample * x_per_sample +
-                  position * x_per_position + group * x_per_group + TILE * x_per_position;
-              for (int64_t member = 0; member < MEMBERS; member += LANES) {
-                const vec x_in = v_load_bf16(x_at + member);
-                const vec normalized = v_mul(v_mul(x_in, unit), scaled_rstd);
-                const vec round_out = v_round_bf16(normalized);
-                const vec gamma_in = v_load_bf16(gamma_at + member);
-                const vec scale_out = v_mul(round_out, gamma_in);
-                if (y_streams) v_stream_bf16(y_at + member, scale_out);
-                else v_store_bf16(y_at + member, scale_out);
-                nf_prefetch(x_next + member);
+              for (int64_t block = 0; block < MEMBERS; block += NF_BLOCK) {
+                const int64_t block_end = nf_least(block + NF_BLOCK, MEMBERS);
+                if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 12);
+                _Alignas(64) uint16_t y_stage[NF_BLOCK];
+                uint16_t *const y_to = y_streams ? y_stage : y_at + block;
+                for (int64_t member = block; member < block_end; member += LANES) {
+                  const vec x_in = v_load_bf16(x_at + member);
+                  const vec normalized = v_mul(v_mul(x_in, unit), scaled_rstd);
+                  const vec round_out = v_round_bf16(normalized);
+                  const vec gamma_in = v_load_bf16(gamma_at + member);
+                  const vec scale_out = v_mul(round_out, gamma_in);
+                  v_store_quiet_bf16(y_to + (member - block), scale_out);
+                }
+                if (y_streams) nf_stream(y_at + block, y_stage, (block_end - block) * 2);
               }
             }
           }

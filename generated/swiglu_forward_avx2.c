@@ -9,6 +9,7 @@
 
 #include "nf_avx2.h"
 #include "nf_kernel.h"
+#include "nf_reader.h"
 #include "nf_maths.h"
 
 #define LAYOUT NF_CHANNELS_LAST
@@ -16,10 +17,10 @@
 
 static void swiglu_forward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  const int64_t channels = geometry->extent[NF_MEMBER];
   const uint16_t *const x_data = work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
+  const int64_t channels = geometry->extent[NF_MEMBER];
   const uint16_t *const gate_data = work->args[1].in;
   const int64_t gate_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t gate_per_position = geometry->stride[1][NF_POSITION];
@@ -30,6 +31,12 @@ static void swiglu_forward_avx2_launch(const nf_work *work) {
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
+      nf_reader x_reader = {0};
+      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
+          chunk.first[NF_POSITION] * x_per_position, channels, x_per_position, 0, 2);
+      nf_reader gate_reader = {0};
+      if (geometry->prefetch) gate_reader = nf_reader_at(gate_data + sample * gate_per_sample +
+          chunk.first[NF_POSITION] * gate_per_position, channels, gate_per_position, 0, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -44,16 +51,25 @@ static void swiglu_forward_avx2_launch(const nf_work *work) {
             const int y_streams = geometry->stream && nf_can_stream(y_at);
             const int part = (int)(channels % LANES);
             const int64_t whole = channels - part;
-            for (int64_t channel = 0; channel < whole; channel += LANES) {
-              const vec x_in = v_load_bf16(x_at + channel);
-              const vec gate_in = v_load_bf16(gate_at + channel);
-              const vec t1 = v_round_bf16(v_mul(gate_in, v_sigmoid(gate_in)));
-              const vec gate_out = v_mul(x_in, t1);
-              if (y_streams) v_stream_bf16(y_at + channel, gate_out);
-              else v_store_bf16(y_at + channel, gate_out);
+            for (int64_t block = 0; block < whole; block += NF_BLOCK) {
+              const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 16);
+              if (geometry->prefetch) nf_read_ahead(&gate_reader, (block_end - block) * 16);
+              _Alignas(64) uint16_t y_stage[NF_BLOCK];
+              uint16_t *const y_to = y_streams ? y_stage : y_at + block;
+              for (int64_t channel = block; channel < block_end; channel += LANES) {
+                const vec x_in = v_load_bf16(x_at + channel);
+                const vec gate_in = v_load_bf16(gate_at + channel);
+                const vec t1 = v_round_bf16(v_mul(gate_in, v_sigmoid(gate_in)));
+                const vec gate_out = v_mul(x_in, t1);
+                v_store_quiet_bf16(y_to + (channel - block), gate_out);
+              }
+              if (y_streams) nf_stream(y_at + block, y_stage, (block_end - block) * 2);
             }
             if (part) {
               const int64_t channel = whole;
+              if (geometry->prefetch) nf_read_ahead(&x_reader, (int64_t)part * 16);
+              if (geometry->prefetch) nf_read_ahead(&gate_reader, (int64_t)part * 16);
               const vec x_in = v_load_bf16_part(x_at + channel, part);
               const vec gate_in = v_load_bf16_part(gate_at + channel, part);
               const vec t1 = v_round_bf16(v_mul(gate_in, v_sigmoid(gate_in)));

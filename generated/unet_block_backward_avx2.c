@@ -251,20 +251,26 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
               const int grad_x_streams = geometry->stream && nf_can_stream(grad_x_at + start);
               const int part = (int)((stop - start) % LANES);
               const int64_t whole = stop - part;
-              for (int64_t position = start; position < whole; position += LANES) {
-                const vec x_in = v_load_f32(x_at + position);
-                const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
-                const vec grad_y_in = v_load_f32(grad_y_at + position);
-                const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
-                const vec t1 = v_sigmoid(group_norm_out);
-                const vec t2 = v_mul(v_mul(grad_y_in, group_norm_out),
-                    v_mul(t1, v_sub(v_splat(1.0f), t1)));
-                const vec grad_group_norm_out = v_fma(grad_y_in, t1, t2);
-                const vec g = v_mul(grad_group_norm_out, gamma_in);
-                const vec t3 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
-                const vec t4 = v_mul(t3, rstd_in);
-                if (grad_x_streams) v_stream_f32(grad_x_at + position, t4);
-                else v_store_f32(grad_x_at + position, t4);
+              for (int64_t block = start; block < whole; block += NF_BLOCK) {
+                const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+                _Alignas(64) float grad_x_stage[NF_BLOCK];
+                float *const grad_x_to = grad_x_streams ? grad_x_stage : grad_x_at + block;
+                for (int64_t position = block; position < block_end; position += LANES) {
+                  const vec x_in = v_load_f32(x_at + position);
+                  const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
+                  const vec grad_y_in = v_load_f32(grad_y_at + position);
+                  const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
+                  const vec t1 = v_sigmoid(group_norm_out);
+                  const vec t2 = v_mul(v_mul(grad_y_in, group_norm_out),
+                      v_mul(t1, v_sub(v_splat(1.0f), t1)));
+                  const vec grad_group_norm_out = v_fma(grad_y_in, t1, t2);
+                  const vec g = v_mul(grad_group_norm_out, gamma_in);
+                  const vec t3 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
+                  const vec t4 = v_mul(t3, rstd_in);
+                  v_store_f32(grad_x_to + (position - block), t4);
+                }
+                if (grad_x_streams) nf_stream(grad_x_at + block, grad_x_stage,
+                    (block_end - block) * 4);
               }
               if (part) {
                 const int64_t position = whole;
@@ -349,10 +355,10 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_SAMPLES | NF_GROUPS, 8, .shared = 1}, // g_mean_partial
-  {NF_SAMPLES | NF_GROUPS, 8, .shared = 1}, // g_dot_u_partial
-  {NF_CHANNELS, 8, .shared = 1}, // grad_gamma_sum_partial
-  {NF_CHANNELS, 8, .shared = 1}, // grad_beta_sum_partial
+  {NF_SAMPLES | NF_GROUPS, 8, .shared = 1, .fan = 1}, // g_mean_partial
+  {NF_SAMPLES | NF_GROUPS, 8, .shared = 1, .fan = 1}, // g_dot_u_partial
+  {NF_CHANNELS, 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
+  {NF_CHANNELS, 8, .shared = 1, .fan = 1}, // grad_beta_sum_partial
 };
 
 static const nf_phase phases[] = {

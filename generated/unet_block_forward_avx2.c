@@ -232,13 +232,18 @@ static void unet_block_forward_avx2_launch2(const nf_work *work) {
               const int y_streams = geometry->stream && nf_can_stream(y_at + start);
               const int part = (int)((stop - start) % LANES);
               const int64_t whole = stop - part;
-              for (int64_t position = start; position < whole; position += LANES) {
-                const vec x_in = v_load_f32(x_at + position);
-                const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
-                const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
-                const vec silu_out = v_mul(group_norm_out, v_sigmoid(group_norm_out));
-                if (y_streams) v_stream_f32(y_at + position, silu_out);
-                else v_store_f32(y_at + position, silu_out);
+              for (int64_t block = start; block < whole; block += NF_BLOCK) {
+                const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+                _Alignas(64) float y_stage[NF_BLOCK];
+                float *const y_to = y_streams ? y_stage : y_at + block;
+                for (int64_t position = block; position < block_end; position += LANES) {
+                  const vec x_in = v_load_f32(x_at + position);
+                  const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
+                  const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
+                  const vec silu_out = v_mul(group_norm_out, v_sigmoid(group_norm_out));
+                  v_store_f32(y_to + (position - block), silu_out);
+                }
+                if (y_streams) nf_stream(y_at + block, y_stage, (block_end - block) * 4);
               }
               if (part) {
                 const int64_t position = whole;
@@ -272,7 +277,7 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_SAMPLES | NF_GROUPS, 32, .shared = 1}, // norm_partial
+  {NF_SAMPLES | NF_GROUPS, 32, .shared = 1, .fan = 1}, // norm_partial
 };
 
 static const nf_phase phases[] = {

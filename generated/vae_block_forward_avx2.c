@@ -10,6 +10,7 @@
 #include "nf_avx2.h"
 #include "nf_kernel.h"
 #include "nf_moments.h"
+#include "nf_reader.h"
 #include "nf_maths.h"
 
 #define LAYOUT NF_CHANNELS_LAST
@@ -22,11 +23,11 @@ static void vae_block_forward_avx2_launch1(const nf_work *work) {
   const int64_t channels = GROUPS * geometry->extent[NF_MEMBER];
   float *const restrict norm_square_lanes = (void *)(work->scratch + geometry->offset[4]);
   nf_moments *const restrict norm_partial = (void *)(work->shared + geometry->offset[0]);
-  double *const restrict norm_sums = (void *)(work->scratch + geometry->offset[1]);
-  double *const restrict norm_squares = (void *)(work->scratch + geometry->offset[3]);
   const uint16_t *const x_data = work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
+  double *const restrict norm_sums = (void *)(work->scratch + geometry->offset[1]);
+  double *const restrict norm_squares = (void *)(work->scratch + geometry->offset[3]);
   float *const restrict frame_centres = (void *)(work->scratch + geometry->offset[6]);
   float *const restrict frame_units = (void *)(work->scratch + geometry->offset[5]);
   const float eps_value = work->args[3].f32;
@@ -46,6 +47,9 @@ static void vae_block_forward_avx2_launch1(const nf_work *work) {
       }
     }
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
+      nf_reader x_reader = {0};
+      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
+          chunk.first[NF_POSITION] * x_per_position, channels, x_per_position, 0, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -62,15 +66,20 @@ static void vae_block_forward_avx2_launch1(const nf_work *work) {
             const uint16_t *const x_at = x_data + sample * x_per_sample + position * x_per_position;
             const int part = (int)(channels % LANES);
             const int64_t whole = channels - part;
-            for (int64_t channel = 0; channel < whole; channel += LANES) {
-              const vec x_in = v_load_bf16(x_at + channel);
-              v_store_f32(&norm_sum_lanes[channel], v_add(v_load_f32(&norm_sum_lanes[channel]),
-                  x_in));
-              v_store_f32(&norm_square_lanes[channel], v_fma(x_in, x_in,
-                  v_load_f32(&norm_square_lanes[channel])));
+            for (int64_t block = 0; block < whole; block += NF_BLOCK) {
+              const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 16);
+              for (int64_t channel = block; channel < block_end; channel += LANES) {
+                const vec x_in = v_load_bf16(x_at + channel);
+                v_store_f32(&norm_sum_lanes[channel], v_add(v_load_f32(&norm_sum_lanes[channel]),
+                    x_in));
+                v_store_f32(&norm_square_lanes[channel], v_fma(x_in, x_in,
+                    v_load_f32(&norm_square_lanes[channel])));
+              }
             }
             if (part) {
               const int64_t channel = whole;
+              if (geometry->prefetch) nf_read_ahead(&x_reader, (int64_t)part * 16);
               const vec x_in = v_load_bf16_part(x_at + channel, part);
               v_store_f32_part(&norm_sum_lanes[channel],
                   v_add(v_load_f32_part(&norm_sum_lanes[channel], part), x_in), part);
@@ -160,10 +169,10 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
   float *const rstd_data = work->args[2].out;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_group = geometry->stride[2][NF_GROUP];
-  const int64_t channels = GROUPS * geometry->extent[NF_MEMBER];
   const uint16_t *const x_data = work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
+  const int64_t channels = GROUPS * geometry->extent[NF_MEMBER];
   const uint16_t *const gamma_data = work->args[4].in;
   const uint16_t *const beta_data = work->args[5].in;
   uint16_t *const y_data = work->args[6].out;
@@ -258,6 +267,9 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
           v_store_f32_one(rstd_data + sample * rstd_per_sample + group * rstd_per_group, rstd);
         }
       }
+      nf_reader x_reader = {0};
+      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
+          chunk.first[NF_POSITION] * x_per_position, channels, x_per_position, 0, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -272,21 +284,28 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
             const int y_streams = geometry->stream && nf_can_stream(y_at);
             const int part = (int)(channels % LANES);
             const int64_t whole = channels - part;
-            for (int64_t channel = 0; channel < whole; channel += LANES) {
-              const vec x_in = v_load_bf16(x_at + channel);
-              const vec unit = v_load_f32(&unit_table[channel]);
-              const vec scaled_mean = v_load_f32(&scaled_mean_table[channel]);
-              const vec scaled_rstd = v_load_f32(&scaled_rstd_table[channel]);
-              const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
-              const vec gamma_in = v_load_bf16(gamma_at + channel);
-              const vec beta_in = v_load_bf16(beta_at + channel);
-              const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
-              const vec silu_out = v_mul(group_norm_out, v_sigmoid(group_norm_out));
-              if (y_streams) v_stream_bf16(y_at + channel, silu_out);
-              else v_store_bf16(y_at + channel, silu_out);
+            for (int64_t block = 0; block < whole; block += NF_BLOCK) {
+              const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 16);
+              _Alignas(64) uint16_t y_stage[NF_BLOCK];
+              uint16_t *const y_to = y_streams ? y_stage : y_at + block;
+              for (int64_t channel = block; channel < block_end; channel += LANES) {
+                const vec x_in = v_load_bf16(x_at + channel);
+                const vec unit = v_load_f32(&unit_table[channel]);
+                const vec scaled_mean = v_load_f32(&scaled_mean_table[channel]);
+                const vec scaled_rstd = v_load_f32(&scaled_rstd_table[channel]);
+                const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
+                const vec gamma_in = v_load_bf16(gamma_at + channel);
+                const vec beta_in = v_load_bf16(beta_at + channel);
+                const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
+                const vec silu_out = v_mul(group_norm_out, v_sigmoid(group_norm_out));
+                v_store_quiet_bf16(y_to + (channel - block), silu_out);
+              }
+              if (y_streams) nf_stream(y_at + block, y_stage, (block_end - block) * 2);
             }
             if (part) {
               const int64_t channel = whole;
+              if (geometry->prefetch) nf_read_ahead(&x_reader, (int64_t)part * 16);
               const vec x_in = v_load_bf16_part(x_at + channel, part);
               const vec unit = v_load_f32_part(&unit_table[channel], part);
               const vec scaled_mean = v_load_f32_part(&scaled_mean_table[channel], part);
@@ -317,16 +336,16 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_SAMPLES | NF_GROUPS, 32, .shared = 1}, // norm_partial
-  {NF_CHANNELS, 8, .shared = 0}, // norm_sums
-  {NF_CHANNELS, 4, .shared = 0}, // norm_sum_lanes
-  {NF_CHANNELS, 8, .shared = 0}, // norm_squares
-  {NF_CHANNELS, 4, .shared = 0}, // norm_square_lanes
-  {NF_CHANNELS, 4, .shared = 0}, // frame_units
-  {NF_CHANNELS, 4, .shared = 0}, // frame_centres
-  {NF_CHANNELS, 4, .shared = 0}, // unit_table
-  {NF_CHANNELS, 4, .shared = 0}, // scaled_mean_table
-  {NF_CHANNELS, 4, .shared = 0}, // scaled_rstd_table
+  {NF_SAMPLES | NF_GROUPS, 32, .shared = 1, .fan = 1}, // norm_partial
+  {NF_CHANNELS, 8, .shared = 0, .fan = 1}, // norm_sums
+  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // norm_sum_lanes
+  {NF_CHANNELS, 8, .shared = 0, .fan = 1}, // norm_squares
+  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // norm_square_lanes
+  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // frame_units
+  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // frame_centres
+  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // unit_table
+  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // scaled_mean_table
+  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // scaled_rstd_table
 };
 
 static const nf_phase phases[] = {
