@@ -8,7 +8,8 @@
 #include "import_c_maths.h"
 #include "import_c_values.h"
 
-enum { MAX_STEPS = 250000 }; // nodes visited, and variables made or merged
+// A step is a node visited, or a variable made or merged.
+enum { MAX_STEPS = 250000, MAX_SPEC_STEPS = 8 * MAX_STEPS };
 
 #define OP(name) NF_CXBinaryOperator_##name
 
@@ -353,9 +354,9 @@ static outcome execute(frame *f, const nf_c_syntax *statement) {
   return end;
 }
 
-nf_node *nf_import_c(nf_graph *graph, const char *path, const char *name, nf_node *const *args,
-                     int arg_count) {
-  const nf_c_function *function = nf_c_parse(graph->arena, path, name);
+nf_node *nf_import_c(nf_c_importer *importer, nf_graph *graph, const char *path, const char *name,
+                     nf_node *const *args, int arg_count) {
+  const nf_c_function *function = nf_c_find(importer, graph->arena, path, name);
   nf_c_site site = {graph, function->place};
   int steps = 0;
   frame spec = {.graph = graph, .steps = &steps};
@@ -366,6 +367,9 @@ nf_node *nf_import_c(nf_graph *graph, const char *path, const char *name, nf_nod
   for (int i = 0; i < arg_count; i++, parameter = parameter->next)
     assign(&callee, parameter, nf_c_traced(NF_C_FLOAT, args[i]));
   nf_c_value result = run(&callee);
+  importer->steps += steps;
+  if (importer->steps > MAX_SPEC_STEPS)
+    FAIL(&spec, function, "the spec's C functions take more than %d steps in all", MAX_SPEC_STEPS);
   if (result.type.kind == NF_C_VOID) FAIL(&spec, function, "'%s' returns no value", name);
   return nf_as_number(graph, nf_c_node(site, result));
 }

@@ -4,10 +4,17 @@
 
 #include "graph.h"
 
+// What the imports of one spec share, until the protected call ends. Each file is parsed once.
+typedef struct {
+  double milliseconds; // of processor time that clang may still take; each parse lowers it
+  struct nf_c_file *files;
+  int steps;
+} nf_c_importer;
+
 // The value of function `name` of the C file at `path`, for the given arguments. Fails with the
 // file's line and column on what a graph cannot express. Opens libclang on first use.
-nf_node *nf_import_c(nf_graph *graph, const char *path, const char *name, nf_node *const *args,
-                     int arg_count);
+nf_node *nf_import_c(nf_c_importer *importer, nf_graph *graph, const char *path, const char *name,
+                     nf_node *const *args, int arg_count);
 
 // Writes the version of the libclang that nf_import_c would use and returns true, or writes how to
 // get one and returns false.

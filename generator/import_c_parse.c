@@ -14,7 +14,9 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "import_c_syntax.h"
@@ -23,9 +25,14 @@ enum {
   MAX_FILE_BYTES = 1 << 20,
   ANSWER_BYTES = 16 << 20,
   CHILD_BYTES = 1 << 30,
-  CHILD_CPU_SECONDS = 5,
   CHILD_SECONDS = 30,
 };
+
+typedef struct nf_c_file {
+  const char *path;
+  const nf_c_function *functions;
+  struct nf_c_file *next;
+} nf_c_file;
 
 // #embed and `#pragma clang module` could read any file, and leave no inclusion to check.
 #define PRELUDE_PATH "/normforge-prelude.h"
@@ -114,13 +121,15 @@ static void limit_memory(void) {
   close(file);
 }
 
-static void confine(void) {
+static void confine(double milliseconds) {
   sigset_t none;
   sigemptyset(&none);
   for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
   sigprocmask(SIG_SETMASK, &none, NULL);
   alarm(CHILD_SECONDS);
-  lower_limit(RLIMIT_CPU, CHILD_CPU_SECONDS);
+  long microseconds = milliseconds > 1 ? (long)(milliseconds * 1000) : 1000;
+  struct itimerval timer = {.it_value = {microseconds / 1000000, microseconds % 1000000}};
+  setitimer(ITIMER_PROF, &timer, NULL); // its signal kills
   limit_memory();
   prctl(PR_SET_DUMPABLE, 0L); // a core file would be as large as the host
 
@@ -132,15 +141,15 @@ static void confine(void) {
 #endif
 }
 
-static _Noreturn void answer_in_child(nf_c_reader *reader, const char *path, const char *name,
-                                      const char *not_found) {
-  confine();
+static _Noreturn void answer_in_child(nf_c_reader *reader, const char *path, double milliseconds) {
+  confine(milliseconds);
   nf_cx_unit *unit = parse(reader->clang, path);
   if (!unit) _exit(1);
   reader->clang->getInclusions(unit, check_inclusion, reader);
   check_diagnostics(reader, unit);
-  reader->answer->function = nf_c_read(reader, unit, name);
-  if (!reader->answer->function) nf_c_give_up(reader, (nf_c_place){0}, not_found);
+  reader->answer->functions = nf_c_read(reader, unit);
+  reader->answer->milliseconds = (double)clock() * 1000 / CLOCKS_PER_SEC;
+  reader->answer->complete = true;
   _exit(0);
 }
 
@@ -157,7 +166,7 @@ static nf_c_answer *map_answer(nf_arena *arena) {
   return answer;
 }
 
-const nf_c_function *nf_c_parse(nf_arena *arena, const char *path, const char *name) {
+static const nf_c_function *read_file(nf_c_importer *importer, nf_arena *arena, const char *path) {
   nf_c_place whole_file = {.file = path};
   const char *objection = objection_to(path);
   if (objection) nf_c_fail(arena, whole_file, "%s", objection);
@@ -167,18 +176,34 @@ const nf_c_function *nf_c_parse(nf_arena *arena, const char *path, const char *n
   if (!nf_libclang_open(clang, advice, sizeof advice)) nf_fail(arena, "%s", advice);
 
   if (path[0] == '-' || path[0] == '@') path = nf_format(arena, "./%s", path); // not an option
-  const char *not_found = nf_format(arena, "there is no function '%s'", name);
   nf_c_answer *answer = map_answer(arena);
   pid_t child = fork();
   if (child < 0) nf_c_fail(arena, whole_file, "cannot start clang: %s", strerror(errno));
   if (child == 0)
-    answer_in_child(&(nf_c_reader){.clang = clang, .answer = answer}, path, name, not_found);
+    answer_in_child(&(nf_c_reader){.clang = clang, .answer = answer}, path, importer->milliseconds);
   // The exit status is no guide: a host that reaps or ignores its children takes it.
   while (waitpid(child, NULL, 0) < 0 && errno == EINTR) continue;
 
   if (answer->failure)
     nf_c_fail(arena, answer->place.file ? answer->place : whole_file, "%s", answer->failure);
-  if (!answer->function)
+  if (!answer->complete)
     nf_c_fail(arena, whole_file, "clang crashed on this file, or ran out of time or memory");
-  return answer->function;
+  importer->milliseconds -= answer->milliseconds;
+  return answer->functions;
+}
+
+const nf_c_function *nf_c_find(nf_c_importer *importer, nf_arena *arena, const char *path,
+                               const char *name) {
+  nf_c_file *file = importer->files;
+  while (file && strcmp(file->path, path) != 0) file = file->next;
+  if (!file) {
+    file = NF_NEW(arena, nf_c_file, 1);
+    file->path = nf_format(arena, "%s", path);
+    file->functions = read_file(importer, arena, file->path);
+    file->next = importer->files;
+    importer->files = file;
+  }
+  for (const nf_c_function *function = file->functions; function; function = function->next)
+    if (strcmp(function->name, name) == 0) return function;
+  nf_c_fail(arena, (nf_c_place){.file = path}, "there is no function '%s'", name);
 }

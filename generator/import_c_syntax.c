@@ -1,4 +1,4 @@
-// Copies a function, and those that it calls, from libclang's cursors into a plain tree. This is
+// Copies the functions of a file from libclang's cursors into plain trees. This is
 // where a construct is accepted or refused. It runs in the child process, on C without errors.
 #include "import_c_syntax.h"
 
@@ -45,7 +45,7 @@ static void *allocate(nf_c_reader *reader, size_t size) {
   nf_c_answer *answer = reader->answer;
   size_t units = (size + sizeof(max_align_t) - 1) / sizeof(max_align_t);
   if (units > answer->capacity - answer->used)
-    nf_c_give_up(reader, (nf_c_place){0}, "the function is too large");
+    nf_c_give_up(reader, (nf_c_place){0}, "the file's functions are too large");
   answer->used += units;
   return answer->memory + answer->used - units;
 }
@@ -221,6 +221,7 @@ static nf_c_function *function_for(copier *c, nf_cx_cursor declaration) {
   nf_c_function *function = allocate(c->reader, sizeof *function);
   function->name = name_of(c, cursor);
   function->place = nf_c_place_of(c->reader, c->clang->getCursorLocation(cursor));
+  if (c->functions.last) c->functions.last->function->next = function;
   return append(&c->functions, cursor)->function = function;
 }
 
@@ -275,8 +276,7 @@ static nf_c_syntax *copy_expression(copier *c, nf_cx_cursor cursor) {
 
 static nf_c_syntax *declare_local(copier *c, nf_cx_cursor variable) {
   nf_c_syntax *node = typed_node(c, NF_C_LOCAL, variable);
-  if (c->locals.count == MAX_LOCALS)
-    nf_c_give_up(c->reader, node->place, "the function has too many variables");
+  if (c->locals.count == MAX_LOCALS) return refuse(node, "the function has too many variables");
   node->local = c->locals.count;
   append(&c->locals, variable);
   return node;
@@ -369,17 +369,15 @@ static void copy_function(copier *c, nf_c_function *function, nf_cx_cursor curso
   function->local_count = c->locals.count;
 }
 
-const nf_c_function *nf_c_read(nf_c_reader *reader, nf_cx_unit *unit, const char *name) {
+const nf_c_function *nf_c_read(nf_c_reader *reader, nf_cx_unit *unit) {
   const nf_libclang *clang = reader->clang;
   copier c = {.reader = reader, .clang = clang, .functions = {.reader = reader}};
-  const cursor_list *found = children_of(&c, clang->getTranslationUnitCursor(unit)).first;
-  while (found && (found->cursor.kind != NF_CXCursor_FunctionDecl ||
-                   strcmp(name_of(&c, found->cursor), name) != 0))
-    found = found->next;
-  if (!found) return NULL;
-
-  const nf_c_function *wanted = function_for(&c, found->cursor);
+  cursors declarations = children_of(&c, clang->getTranslationUnitCursor(unit));
+  for (const cursor_list *each = declarations.first; each; each = each->next)
+    if (each->cursor.kind == NF_CXCursor_FunctionDecl &&
+        !clang->Location_isInSystemHeader(clang->getCursorLocation(each->cursor)))
+      function_for(&c, each->cursor);
   for (cursor_list *entry = c.functions.first; entry; entry = entry->next)
     copy_function(&c, entry->function, entry->cursor);
-  return wanted;
+  return c.functions.first ? c.functions.first->function : NULL;
 }

@@ -1,4 +1,4 @@
-// A C function and those it calls as a plain typed tree, with every conversion spelled out.
+// The functions of a C file as plain typed trees, with every conversion spelled out.
 //
 // import_c_parse.c runs clang in a child process, where import_c_syntax.c builds the tree in memory
 // that the parent shares. What a graph cannot express is a node too, and fails only when reached.
@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-#include "arena.h"
+#include "import_c.h"
 #include "libclang.h"
 
 enum { NF_C_MAX_DEPTH = 500 }; // of statements and expressions, through calls
@@ -63,21 +63,25 @@ struct nf_c_function {
   nf_c_syntax *parameters; // locals, in order
   nf_c_syntax *body;       // null if it is only declared
   int parameter_count, local_count;
+  const nf_c_function *next; // of its file
 };
 
 // ---- In the parent
 
 // The function `name` of the file at `path`. It lasts until the protected call ends.
-const nf_c_function *nf_c_parse(nf_arena *arena, const char *path, const char *name);
+const nf_c_function *nf_c_find(nf_c_importer *importer, nf_arena *arena, const char *path,
+                               const char *name);
 
 __attribute__((format(printf, 3, 4))) _Noreturn void nf_c_fail(nf_arena *arena, nf_c_place place,
                                                                const char *format, ...);
 
 // ---- In the child, which frees nothing: it exits
 
-// The start of the shared memory. With neither a function nor a failure, the child died.
+// The start of the shared memory. If it is neither complete nor a failure, the child died.
 typedef struct {
-  const nf_c_function *function;
+  bool complete;
+  const nf_c_function *functions;
+  double milliseconds; // of processor time
   const char *failure;
   nf_c_place place;
   size_t used, capacity;
@@ -95,7 +99,7 @@ _Noreturn void nf_c_give_up(nf_c_reader *reader, nf_c_place place, const char *f
 const char *nf_c_keep(nf_c_reader *reader, nf_cx_string string);
 nf_c_place nf_c_place_of(nf_c_reader *reader, nf_cx_location location);
 
-// Null if the unit declares no function `name`.
-const nf_c_function *nf_c_read(nf_c_reader *reader, nf_cx_unit *unit, const char *name);
+// The first of the functions that are declared outside system headers, or called by one that is.
+const nf_c_function *nf_c_read(nf_c_reader *reader, nf_cx_unit *unit);
 
 #endif

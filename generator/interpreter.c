@@ -1,5 +1,6 @@
 #include "interpreter.h"
 
+#include <locale.h>
 #include <lualib.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -7,14 +8,15 @@
 
 #include "embedded.h"
 
-enum { HOOK_PERIOD = 100 };
+enum { HOOK_PERIOD = 100, LOAD_PERIOD = 1024, STRING_HEADER_BYTES = 64 };
 
 typedef struct {
   lua_State *main;
-  size_t bytes, max_bytes;
-  bool over_limit; // the latest refusal was for the limit, not from malloc
+  size_t bytes, max_bytes, max_string_bytes;
+  enum { BY_MALLOC, BY_TOTAL, BY_STRING } refused; // the latest allocation that failed
   int64_t instructions;
   double wall_start, processor_start;
+  locale_t plain_locale, host_locale;
 } budget;
 
 static double milliseconds(clockid_t clock) {
@@ -25,18 +27,19 @@ static double milliseconds(clockid_t clock) {
 
 static void *allocate(void *data, void *memory, size_t old_size, size_t size) {
   budget *spent = data;
-  if (!memory) old_size = 0;
+  bool too_long = !memory && old_size == LUA_TSTRING && size > spent->max_string_bytes;
+  if (!memory) old_size = 0; // it was the new object's type
   if (size == 0) {
     free(memory);
     spent->bytes -= old_size;
     return NULL;
   }
   bool too_much = size > old_size && size - old_size > spent->max_bytes - spent->bytes;
-  memory = too_much ? NULL : realloc(memory, size);
+  memory = too_much || too_long ? NULL : realloc(memory, size);
   if (memory)
     spent->bytes += size - old_size;
   else
-    spent->over_limit = too_much;
+    spent->refused = too_long ? BY_STRING : too_much ? BY_TOTAL : BY_MALLOC;
   return memory;
 }
 
@@ -46,17 +49,56 @@ static budget *budget_of(lua_State *L) {
   return spent;
 }
 
+double nf_milliseconds_left(lua_State *L) {
+  return budget_of(L)->processor_start + NF_LUA_MILLISECONDS -
+         milliseconds(CLOCK_THREAD_CPUTIME_ID);
+}
+
+void nf_charge_milliseconds(lua_State *L, double milliseconds) {
+  budget_of(L)->processor_start -= milliseconds;
+}
+
+// The cheap wall clock decides when to read the dear one.
+static bool is_late(lua_State *L) {
+  return milliseconds(CLOCK_MONOTONIC) - budget_of(L)->wall_start > NF_LUA_MILLISECONDS &&
+         nf_milliseconds_left(L) < 0;
+}
+
 // Counting instructions gives the same verdict on every machine. The clock catches the few that are
-// slow, such as comparing long strings; the cheap wall clock decides when to read the dear one.
+// slow, such as comparing long strings.
 static void watch(lua_State *L, lua_Debug *event) {
   budget *spent = budget_of(L);
   if (event->event == LUA_HOOKCOUNT) spent->instructions += HOOK_PERIOD;
   if (spent->instructions > NF_LUA_MILLION_INSTRUCTIONS * INT64_C(1000000))
     luaL_error(L, "the spec ran more than %d million instructions; does a loop never end?",
                NF_LUA_MILLION_INSTRUCTIONS);
-  if (milliseconds(CLOCK_MONOTONIC) - spent->wall_start > NF_LUA_MILLISECONDS &&
-      milliseconds(CLOCK_THREAD_CPUTIME_ID) - spent->processor_start > NF_LUA_MILLISECONDS)
+  if (is_late(L))
     luaL_error(L, "the spec ran longer than %d ms; does a loop never end?", NF_LUA_MILLISECONDS);
+}
+
+typedef struct {
+  const char *text;
+  size_t size;
+} unread_text;
+
+// Lua's compiler runs no hooks, and takes quadratic time over a long chain of `or` or `elseif`.
+static const char *next_piece(lua_State *L, void *data, size_t *size) {
+  unread_text *rest = data;
+  if (is_late(L)) luaL_error(L, "the spec took longer than %d ms to parse", NF_LUA_MILLISECONDS);
+  *size = rest->size < LOAD_PERIOD ? rest->size : LOAD_PERIOD;
+  rest->size -= *size;
+  rest->text += *size;
+  return rest->text - *size;
+}
+
+void nf_load_text(lua_State *L, const char *text, size_t size, const char *chunk_name) {
+  if (lua_load(L, next_piece, &(unread_text){text, size}, chunk_name, "t") != LUA_OK) lua_error(L);
+}
+
+static void restore_locale(void *data) {
+  const budget *spent = data;
+  uselocale(spent->host_locale);
+  freelocale(spent->plain_locale);
 }
 
 static void close_state(void *data) { lua_close(((budget *)data)->main); }
@@ -70,6 +112,12 @@ static int new_thread(lua_State *L) {
 lua_State *nf_interpreter(nf_arena *arena, bool limited) {
   budget *spent = NF_NEW(arena, budget, 1);
   spent->max_bytes = limited ? (size_t)NF_LUA_MEGABYTES << 20 : SIZE_MAX;
+  spent->max_string_bytes =
+      limited ? ((size_t)NF_LUA_STRING_KILOBYTES << 10) + STRING_HEADER_BYTES : SIZE_MAX;
+  spent->plain_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+  if (!spent->plain_locale) nf_fail_memory(arena);
+  spent->host_locale = uselocale(spent->plain_locale);
+  nf_defer(arena, restore_locale, spent);
   spent->wall_start = milliseconds(CLOCK_MONOTONIC);
   spent->processor_start = milliseconds(CLOCK_THREAD_CPUTIME_ID);
   spent->main = lua_newstate(allocate, spent);
@@ -127,7 +175,9 @@ void nf_interpret(nf_arena *arena, lua_State *L, lua_CFunction work, void *data)
   lua_pushlightuserdata(L, data);
   int results, status = lua_resume(L, NULL, 2, &results);
   if (status == LUA_OK) return;
-  if (status == LUA_ERRMEM && budget_of(L)->over_limit)
+  if (status == LUA_ERRMEM && budget_of(L)->refused == BY_STRING)
+    nf_fail(arena, "a string may hold at most %d KB", NF_LUA_STRING_KILOBYTES);
+  if (status == LUA_ERRMEM && budget_of(L)->refused == BY_TOTAL)
     nf_fail(arena, "the spec needs more than %d MB of memory", NF_LUA_MEGABYTES);
   if (status == LUA_ERRMEM) nf_fail_memory(arena);
   nf_fail(arena, "%s", lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "error() was called");

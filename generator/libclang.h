@@ -155,6 +155,7 @@ typedef void (*nf_cx_inclusion_visitor)(void *file, nf_cx_location *stack, unsig
   X(nf_cx_location, getDiagnosticLocation, void *)                                                 \
   X(nf_cx_string, getDiagnosticSpelling, void *)                                                   \
   X(void, getFileLocation, nf_cx_location, void **, unsigned *, unsigned *, unsigned *)            \
+  X(int, Location_isInSystemHeader, nf_cx_location)                                                \
   X(unsigned, equalLocations, nf_cx_location, nf_cx_location)                                      \
   X(nf_cx_string, getFileName, void *)                                                             \
   X(nf_cx_cursor, getTranslationUnitCursor, nf_cx_unit *)                                          \

@@ -78,7 +78,9 @@ static void quote_line(const reader *spec, int line, const char *cause, char *ou
   char shown[MAX_QUOTED_LINE + 1] = {0};
   for (size_t i = 0; i < length; i++) shown[i] = iscntrl((unsigned char)text[i]) ? ' ' : text[i];
   size_t used = (size_t)snprintf(out, size, "\n%5d | %s", line, shown);
-  const char *open = strchr(cause, '\''), *close = open ? strchr(open + 1, '\'') : NULL;
+  const char *near = strstr(cause, " near '"); // what a syntax error quotes first is missing
+  const char *open = strchr(near ? near : cause, '\''),
+             *close = open ? strchr(open + 1, '\'') : NULL;
   const char *word = close ? find_word(shown, length, open + 1, (size_t)(close - open - 1)) : NULL;
   if (word && used < size)
     snprintf(out + used, size - used, "\n      | %*s", (int)(word - shown) + 1, "^");
@@ -94,14 +96,33 @@ static int strip_place(const char **cause, const char *chunk) {
   return (int)line;
 }
 
+// Advice on a syntax error, for habits from other languages.
+static const char *syntax_hint(const char *cause) {
+  static const struct {
+    const char *start, *part, *hint;
+  } hints[] = {
+      {"", "near '<\\", "; retype curly quotes and other special characters as plain ASCII"},
+      {"", "near '//'", "; a comment starts with --"},
+      {"", "near '/'", "; a comment starts with --"},
+      {"", "near '#'", "; a comment starts with --"},
+      {"", "near '!'", "; Lua writes != as ~=, and ! as not"},
+      {"unexpected symbol", "near '*'", "; Lua writes a power as x ^ 2"},
+      {"unexpected symbol", "near '['", "; a list goes in braces, as in { 512, 768 }"},
+      {"')' expected", "near '='", "; named options go in braces, as in layer_norm { eps = 1e-6 }"},
+      {"'}' expected", "near '", "; is a comma missing?"},
+  };
+  for (size_t i = 0; i < sizeof hints / sizeof *hints; i++)
+    if (strncmp(cause, hints[i].start, strlen(hints[i].start)) == 0 && strstr(cause, hints[i].part))
+      return hints[i].hint;
+  return "";
+}
+
 static void locate(void *data, const char *cause, char *message, size_t size) {
   const reader *spec = data;
   strip_place(&cause, "normforge:");
   int stated = strip_place(&cause, "spec:"), line = blamed_line(spec);
+  const char *hint = stated && !line ? syntax_hint(cause) : "";
   if (!line) line = stated ? stated : 1;
-  const char *hint = strstr(cause, "near '<\\") ? "; retype curly quotes and other special "
-                                                  "characters as plain ASCII"
-                                                : "";
   size_t used = (size_t)snprintf(message, size, "%s:%d: %s%s", spec->path, line, cause, hint);
   if (used < size) quote_line(spec, line, cause, message + used, size - used);
 }
@@ -146,11 +167,14 @@ static int run(lua_State *L) {
   nf_push_trace_module(L, &spec->tracer);
   lua_setfield(L, -2, "trace");
 
-  if (luaL_loadbufferx(L, spec->text, spec->size, "=spec", "t") != LUA_OK) lua_error(L);
   lua_getglobal(L, "require");
   lua_pushliteral(L, "sandbox");
   lua_call(L, 1, 1);
+  nf_load_text(L, spec->text, spec->size, "=spec");
+  lua_getfield(L, -2, "globals");
   lua_setupvalue(L, -2, 1);
+  lua_call(L, 0, 0);
+  lua_getfield(L, -1, "finish");
   lua_call(L, 0, 0);
   return 0;
 }
@@ -162,7 +186,8 @@ static bool starts_with(const char *text, size_t size, const char *prefix) {
 nf_definition *nf_read_spec(nf_arena *arena, const char *text, size_t size, const char *path) {
   if (size > NF_MAX_SPEC_BYTES)
     nf_fail(arena, "%s:1: a spec may hold at most %d bytes", path, NF_MAX_SPEC_BYTES);
-  if (starts_with(text, size, "\xff\xfe") || starts_with(text, size, "\xfe\xff"))
+  if (starts_with(text, size, "\xff\xfe") || starts_with(text, size, "\xfe\xff") ||
+      (size >= 2 && !text[0] != !text[1]))
     nf_fail(arena, "%s:1: the file is UTF-16; save it as UTF-8", path);
   if (starts_with(text, size, LUA_SIGNATURE))
     nf_fail(arena, "%s:1: the file is Lua bytecode; a spec must be text", path);

@@ -20,6 +20,7 @@ typedef struct {
 
 typedef struct nf_definition {
   nf_signature signature;
+  int line;          // of the spec
   const char *steps; // their names, for people
   bool invariant;
   nf_shape *shapes;

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "import_c.h"
 #include "ops.h"
 
 enum { MAX_C_ARGUMENTS = 16 };
@@ -13,6 +12,7 @@ static const char VALUE[] = "traced value";
 typedef struct {
   nf_node *node;
   const nf_definition *owner;
+  bool used;
 } traced;
 
 static nf_tracer *tracer_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
@@ -33,6 +33,8 @@ static int push_node(lua_State *L, nf_node *node) {
 
 static double check_plain(lua_State *L, int index) {
   if (lua_isboolean(L, index)) return lua_toboolean(L, index);
+  if (lua_istable(L, index) && luaL_getmetafield(L, index, "__call"))
+    luaL_error(L, "a step is not a value; apply it, as in relu(x), or read a tensor with input()");
   if (lua_type(L, index) != LUA_TNUMBER)
     luaL_error(L, "expected a number or a traced value, not %s%s",
                lua_isnoneornil(L, index) ? "" : "a ", luaL_typename(L, index));
@@ -40,10 +42,11 @@ static double check_plain(lua_State *L, int index) {
 }
 
 static nf_node *check_node(lua_State *L, int index) {
-  const traced *value = luaL_testudata(L, index, VALUE);
+  traced *value = luaL_testudata(L, index, VALUE);
   if (!value) return nf_constant(graph_of(L), check_plain(L, index));
   if (value->owner != tracer_of(L)->open)
     luaL_error(L, "this traced value belongs to another kernel");
+  value->used = true;
   return value->node;
 }
 
@@ -103,6 +106,12 @@ static int is_value(lua_State *L) {
   return 1;
 }
 
+// is_used(value): whether any primitive has been given it
+static int is_used(lua_State *L) {
+  lua_pushboolean(L, ((const traced *)luaL_checkudata(L, 1, VALUE))->used);
+  return 1;
+}
+
 // load(slot)
 static int load(lua_State *L) {
   return push_node(L, nf_load(graph_of(L), tracer_of(L)->slots, (int)luaL_checkinteger(L, 1)));
@@ -155,7 +164,11 @@ static int import_c(lua_State *L) {
   for (int i = 0; i < count; i++) args[i] = check_node(L, i + 3);
   const char *path =
       lua_pushfstring(L, "%s%s", lua_pushlstring(L, tracer->path, (size_t)folder), file);
-  return push_node(L, nf_import_c(graph_of(L), path, luaL_checkstring(L, 2), args, count));
+  double allowed = tracer->importer.milliseconds = nf_milliseconds_left(L);
+  nf_node *result =
+      nf_import_c(&tracer->importer, graph_of(L), path, luaL_checkstring(L, 2), args, count);
+  nf_charge_milliseconds(L, allowed - tracer->importer.milliseconds);
+  return push_node(L, result);
 }
 
 // name(value, hint): the value as a traced one, with a name for generated source
@@ -227,7 +240,7 @@ static void read_shapes(lua_State *L, nf_definition *kernel) {
   }
 }
 
-// close { name, layout, channels, groups, backward, invariant, shapes, summary }
+// close { name, line, layout, channels, groups, backward, invariant, shapes, summary }
 static int close_kernel(lua_State *L) {
   static const char *const layouts[] = {"channels_last", "channels_first", NULL};
   nf_tracer *tracer = tracer_of(L);
@@ -237,6 +250,7 @@ static int close_kernel(lua_State *L) {
   kernel->signature.channels = (int64_t)number_field(L, "channels", 0);
   kernel->signature.groups = (int64_t)number_field(L, "groups", 1);
   kernel->signature.backward = flag_field(L, "backward");
+  kernel->line = (int)number_field(L, "line", 1);
   kernel->invariant = flag_field(L, "invariant");
   kernel->steps = string_field(L, "summary");
   read_shapes(L, kernel);
@@ -247,19 +261,13 @@ static int close_kernel(lua_State *L) {
 }
 
 void nf_push_trace_module(lua_State *L, nf_tracer *tracer) {
-  static const luaL_Reg functions[] = {{"is_value", is_value},
-                                       {"load", load},
-                                       {"round", round_to},
-                                       {"draw", draw},
-                                       {"peak", peak},
-                                       {"normalize", normalize},
-                                       {"import_c", import_c},
-                                       {"name", name},
-                                       {"open", open_kernel},
-                                       {"declare", declare},
-                                       {"close", close_kernel},
-                                       {"store", store},
-                                       {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"is_value", is_value},   {"is_used", is_used},
+                                       {"load", load},           {"round", round_to},
+                                       {"draw", draw},           {"peak", peak},
+                                       {"normalize", normalize}, {"import_c", import_c},
+                                       {"name", name},           {"open", open_kernel},
+                                       {"declare", declare},     {"close", close_kernel},
+                                       {"store", store},         {NULL, NULL}};
   lua_newtable(L);
   lua_pushlightuserdata(L, tracer);
   luaL_setfuncs(L, functions, 1);

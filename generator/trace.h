@@ -4,6 +4,7 @@
 #ifndef NF_GENERATOR_TRACE_H
 #define NF_GENERATOR_TRACE_H
 
+#include "import_c.h"
 #include "interpreter.h"
 #include "spec.h"
 
@@ -14,6 +15,7 @@ typedef struct {
   int count;
   nf_definition *open; // the kernel being traced, or null
   nf_slot *slots;      // its slots
+  nf_c_importer importer;
 } nf_tracer;
 
 void nf_push_trace_module(lua_State *L, nf_tracer *tracer);

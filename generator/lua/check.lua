@@ -23,6 +23,8 @@ function check.show(value)
     return "'" .. string.gsub(value:sub(1, MAX_NAME + 1), "%c", "?") .. "'"
   elseif trace.is_value(value) then
     return "a traced value"
+  elseif type(value) == "table" and getmetatable(value) and getmetatable(value).__name == "step" then
+    return "a step"
   elseif type(value) == "table" or type(value) == "function" then
     return "a " .. type(value)
   end
@@ -72,7 +74,7 @@ function check.unknown(what, name, known, listed)
     if #a >= 3 and #b >= 3 and (a:sub(1, #b) == b or b:sub(1, #a) == a) then
       edits = math.min(edits, 1.5 + edits / 100)
     end
-    if edits < (least or #a // 3 + 1.1) and edits < #a then nearest, least = candidate, edits end
+    if edits < (least or math.max(1, #a // 3) + 0.9) and edits < #a then nearest, least = candidate, edits end
   end
   local advice = nearest and "; did you mean '" .. nearest .. "'?" or listed and "; " .. listed or ""
   check.fail("unknown %s %s%s", what, check.show(name), advice)
@@ -104,6 +106,7 @@ local DTYPES = {
   int8 = "int8", i8 = "int8",
   f64 = "f64", fp64 = "f64", float64 = "f64", double = "f64",
 }
+function check.is_dtype(name) return type(name) == "string" and DTYPES[simplified(name)] ~= nil end
 check.dtype = one_of({ "f32", "f16", "bf16" }, DTYPES)
 check.stored_dtype = one_of({ "f32", "f16", "bf16", "f8e4m3", "f8e5m2" }, DTYPES)
 check.quantized_dtype = one_of({ "int8", "f8e4m3" }, DTYPES)

@@ -11,6 +11,7 @@ local MAX_RANK, MAX_STEPS = 8, 100
 local RESERVED = { x = true, y = true, mean = true, rstd = true, seed = true, offset = true }
 
 local defined = {} -- the line of each kernel so far
+local bodiless = {} -- the same, for those whose body has not come yet
 local open -- the one being traced
 
 function kernel.current(what)
@@ -99,10 +100,12 @@ local SETTINGS = {
   backward = check.boolean, invariant = check.boolean,
 }
 
+kernel.SETTINGS = SETTINGS
+
 local function read_body(name, body)
   local new = {
-    name = name, dtype = "f32", layout = "channels_last", shapes = {}, invariant = true,
-    steps = {}, slots = {}, named = {}, random_steps = 0,
+    name = name, line = defined[name], dtype = "f32", layout = "channels_last", shapes = {}, invariant = true,
+    steps = {}, slots = {}, named = {}, comparisons = {}, random_steps = 0,
   }
   for _, key in ipairs(check.sorted_keys(body)) do
     if type(key) == "string" then
@@ -113,7 +116,7 @@ local function read_body(name, body)
       new[key] = SETTINGS[key](body[key], key)
       place.blame()
     elseif key ~= #new.steps + 1 then
-      check.fail("step %d of kernel '%s' is nil", #new.steps + 1, name)
+      check.fail("step %d of kernel %s is nil", #new.steps + 1, name)
     elseif key > MAX_STEPS then
       check.fail("a kernel may have at most %d steps", MAX_STEPS)
     else
@@ -148,6 +151,25 @@ end
 
 -- Tracing
 
+-- Lua's `if`, `and`, `or` and `not` take any traced value for true, and cannot be hooked. The sign
+-- of that mistake is a comparison which nothing uses.
+function kernel.expect_use(name, result)
+  if trace.is_value(result) then
+    table.insert(open.comparisons, { name = name, result = result, line = place.here() })
+  end
+  return result
+end
+
+local function check_comparisons()
+  for _, comparison in ipairs(open.comparisons) do
+    if not trace.is_used(comparison.result) then
+      place.blame(comparison.line)
+      check.fail("the result of '%s' is never used; Lua's if, and, or and not cannot see traced values, "
+        .. "so use where(condition, a, b), &, | and ~", comparison.name)
+    end
+  end
+end
+
 local function apply_steps()
   local value = trace.load(kernel.declare { name = "x", role = "input", dtype = open.dtype, axes = check.ALL }.index)
   local names = {}
@@ -168,7 +190,11 @@ local function apply_steps()
   return value
 end
 
+local function refuse_second(name) check.fail("kernel '%s' is already defined on line %d", name, defined[name]) end
+
 local function define(name, body)
+  if not bodiless[name] then refuse_second(name) end
+  bodiless[name] = nil
   if type(body) ~= "table" or step.is_step(body) then
     check.fail("kernel '%s' needs a table of settings and steps, not %s", name, check.show(body))
   end
@@ -177,6 +203,7 @@ local function define(name, body)
   open = new
   local y = apply_steps()
   kernel.output("y", check.ALL, open.out_dtype or open.dtype, y)
+  check_comparisons()
   check_widths()
   check_axes()
   if open.backward then declare_gradients() end
@@ -184,14 +211,22 @@ local function define(name, body)
   open = nil
 end
 
-function kernel.new(name, body)
+function kernel.new(name, body, ...)
+  if select("#", ...) > 0 then check.fail("a kernel's steps go in braces: kernel \"name\" { ... }") end
   if type(name) == "table" then check.fail("a kernel needs a name: kernel \"name\" { ... }") end
-  if defined[check.identifier(name, "kernel name")] then
-    check.fail("kernel '%s' is already defined on line %d", name, defined[name])
-  end
+  if defined[check.identifier(name, "kernel name")] then refuse_second(name) end
   defined[name] = place.here()
+  bodiless[name] = defined[name]
   if body ~= nil then return define(name, body) end
   return function(later) define(name, later) end
+end
+
+-- Called when the spec has ended.
+function kernel.finish()
+  for _, name in ipairs(check.sorted_keys(bodiless)) do
+    place.blame(bodiless[name])
+    check.fail("kernel '%s' has no body; write kernel \"%s\" { ... }", name, name)
+  end
 end
 
 return kernel

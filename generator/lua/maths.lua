@@ -1,5 +1,6 @@
 -- Arithmetic on traced values: their operators, and the functions that specs call on them.
 local check = require "check"
+local kernel = require "kernel"
 local step = require "step"
 local trace = require "trace"
 
@@ -12,8 +13,14 @@ for name, op in pairs(ops) do
   end
 end
 
-function maths.gt(a, b) return ops.lt.apply(b, a) end
-function maths.ge(a, b) return ops.le.apply(b, a) end
+for name, op in pairs { lt = "lt", le = "le", gt = "lt", ge = "le", eq = "eq", ne = "ne" } do
+  maths[name] = function(...)
+    if select("#", ...) ~= 2 then check.fail("'%s' takes 2 values, not %d", name, select("#", ...)) end
+    local a, b = ...
+    if name ~= op then a, b = b, a end
+    return kernel.expect_use(name, ops[op].apply(a, b))
+  end
+end
 
 for event, name in pairs {
   __add = "add", __sub = "sub", __mul = "mul", __div = "div", __pow = "pow", __unm = "neg",
@@ -25,6 +32,10 @@ end
 function value.__bnot(condition) return ops["not"].apply(condition) end
 function value.__idiv(a, b) return ops.floor.apply(a / b) end
 function value.__mod(a, b) return a - a // b * b end
+
+function value.__index(_, key)
+  check.fail("a traced value is one element and has no field %s; call functions as in abs(x)", check.show(key))
+end
 
 local function compare()
   check.fail("Lua cannot compare traced values, which are only known when the kernel runs; "

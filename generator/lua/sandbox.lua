@@ -1,7 +1,9 @@
 -- The globals of a spec: the language, and the part of Lua that reaches nothing outside, gives the
 -- same result on every run, and cannot loop where the instruction limit does not see it.
 local check = require "check"
+local kernel = require "kernel"
 local maths = require "maths"
+local place = require "place"
 local trace = require "trace"
 
 local MAX_LIST = 1 << 20
@@ -15,16 +17,22 @@ for name in string.gmatch([[
   WITHHELD[name] = true
 end
 
+local LITERALS = { True = "true", False = "false", None = "nil", null = "nil" }
+
+local function refuse_name(name, fields, prefix)
+  if type(name) == "string" and WITHHELD[prefix .. name] then
+    check.fail("'%s' is not available in a spec", prefix .. name)
+  elseif LITERALS[name] then
+    check.fail("unknown name '%s'; did you mean '%s'?", name, LITERALS[name])
+  elseif check.is_dtype(name) or name == "channels_first" or name == "channels_last" then
+    check.fail("unknown name '%s'; write it in quotes, as \"%s\"", name, name)
+  end
+  check.unknown("name", name, fields)
+end
+
 -- Makes reading a missing field an error.
 local function strict(fields, prefix)
-  return setmetatable(fields, {
-    __index = function(_, name)
-      if type(name) == "string" and WITHHELD[prefix .. name] then
-        check.fail("'%s' is not available in a spec", prefix .. name)
-      end
-      check.unknown("name", name, fields)
-    end,
-  })
+  return setmetatable(fields, { __index = function(_, name) refuse_name(name, fields, prefix) end })
 end
 
 local function library(name, kept, replaced)
@@ -58,8 +66,13 @@ local function bounded(f)
   end
 end
 
+-- Lua's sort takes pivots from the clock, so equal items are kept in their order.
 local function sort(list, before)
-  table.sort(list, before or function(a, b) return a < b end)
+  before = before or function(a, b) return a < b end
+  local items, order = {}, {}
+  for index = 1, #list do items[index], order[index] = list[index], index end
+  table.sort(order, function(i, j) return before(items[i], items[j]) or i < j and not before(items[j], items[i]) end)
+  for index, from in ipairs(order) do list[index] = items[from] end
 end
 
 local function sorted_pairs(map)
@@ -74,13 +87,14 @@ end
 -- People write math.exp(x) for exp(x).
 local function also_traced(name)
   return function(x, ...)
-    local f = (trace.is_value(x) or trace.is_value((...))) and maths[name] or math[name]
+    local traced = trace.is_value(x) or trace.is_value((...))
+    local f = not traced and math[name] or maths[name]
     return (f(x, ...))
   end
 end
 
 local math_functions = {}
-for name in string.gmatch("abs atan cos exp floor log max min sin sqrt", "%S+") do
+for name in string.gmatch("abs atan cos exp floor log max min pow sin sqrt tanh", "%S+") do
   math_functions[name] = also_traced(name)
 end
 
@@ -92,7 +106,7 @@ local globals = {
   table = library("table", "concat pack unpack", {
     insert = bounded(table.insert), remove = bounded(table.remove), sort = bounded(sort),
   }),
-  kernel = require("kernel").new,
+  kernel = kernel.new,
 }
 for _, module in ipairs { "maths", "activations", "norms", "steps" } do
   for name, value in pairs(require(module)) do globals[name] = value end
@@ -103,4 +117,27 @@ local methods = {}
 for name, value in pairs(globals.string) do methods[name] = value end
 getmetatable("").__index = strict(methods, "string.")
 
-return strict(globals, "")
+-- A global may have a setting's name, but one that is never read was meant as the setting.
+local settings, unread = {}, {}
+setmetatable(globals, {
+  __newindex = function(_, name, value)
+    if not kernel.SETTINGS[name] then return rawset(globals, name, value) end
+    if settings[name] == nil then unread[name] = place.here() end
+    settings[name] = value
+  end,
+  __index = function(_, name)
+    if settings[name] == nil then refuse_name(name, globals, "") end
+    unread[name] = nil
+    return settings[name]
+  end,
+})
+
+local function finish()
+  kernel.finish()
+  for _, name in ipairs(check.sorted_keys(unread)) do
+    place.blame(unread[name])
+    check.fail("'%s' has no effect here; a setting goes inside a kernel's braces", name)
+  end
+end
+
+return { globals = globals, finish = finish }

@@ -19,7 +19,8 @@ function step.is_step(value) return hidden[value] ~= nil end
 
 function step.check(value, what)
   if type(value) == "function" or hidden[value] then return value end
-  local advice = type(value) == "string" and "; write a step's name without quotes" or ""
+  local advice = type(value) == "string" and "; write a step's name without quotes"
+    or type(value) == "table" and "; is there a comma before a step's options, or a list inside the list?" or ""
   return check.fail("%s must be a step or a function, not %s%s", what, check.show(value), advice)
 end
 
@@ -61,6 +62,11 @@ local function configured(fields, ...)
     options[name] = fields.kind.options[name](given[key], name)
   end
   return options
+end
+
+function Step:__newindex(key)
+  local name = hidden[self].kind.name
+  check.fail("cannot set %s on '%s'; %s { option = value } gives a configured copy", check.show(key), name, name)
 end
 
 function Step:__call(x, ...)

@@ -53,7 +53,8 @@ static void import_job(nf_arena *arena, void *unused) {
   job.graph = nf_graph_new(arena, MAX_NODES);
   nf_node *args[2];
   for (int i = 0; i < 2; i++) args[i] = nf_load(job.graph, slots, i);
-  job.result = nf_import_c(job.graph, job.path, job.name, args, job.arg_count);
+  job.result = nf_import_c(&(nf_c_importer){.milliseconds = 10000}, job.graph, job.path, job.name,
+                           args, job.arg_count);
 }
 
 // The failure, or "".
@@ -313,7 +314,7 @@ Test(import_c, many_variables) {
 
 Test(import_c, long_function) {
   expect_text(import_repeated("float f(float x) {", "x=x;", 100000, "return x; }"),
-              "f.c: the function is too large");
+              "f.c: the file's functions are too large");
 }
 
 // ---- The host
