@@ -19,7 +19,7 @@ typedef struct {
 
 static const command commands[] = {
     {"gen", "SPEC", "write the source into the folder given by -o", "okstS", command_gen},
-    {"explain", "SPEC", "show the graph, passes, schedule and bytes moved per element", "kstSn",
+    {"explain", "SPEC", "show the graph, passes, schedule and bytes moved per element", "kstS",
      command_explain},
     {"check", "SPEC", "run against the f64 evaluator, gradients too", "kstSn", command_check},
     {"bench", "SPEC", "time beside a plain copy of the same bytes", "kstSnjT", command_bench},
@@ -136,6 +136,8 @@ static int run(const command *chosen, int count, char **words) {
     if (letter == 'h') return print_help(stdout, chosen);
     if (letter == 'V') return puts("normforge " NF_VERSION), SUCCEEDED;
     if (letter == ':') return MISUSE("%s needs a value", words[optind - 1]);
+    if (letter == '?' && optopt && strncmp(words[optind - 1], "--", 2) != 0)
+      return MISUSE("unknown option -%c; see normforge --help", optopt);
     if (letter == '?') return MISUSE("unknown option %s; see normforge --help", words[optind - 1]);
     const struct option *option = table;
     while (option->val != letter) option++;

@@ -138,5 +138,6 @@ int for_each_program(const selection *chosen, nf_arena *arena, program_visitor *
   if (!arena) return fail("out of memory");
   return nf_protect(arena, visit_programs, &(program_walk){chosen, visit})
              ? SUCCEEDED
-             : fail("%s", nf_failure(arena));
+             : fail("%s:%d: %s", chosen->given->operand, chosen->definition->line,
+                    nf_failure(arena));
 }

@@ -11,7 +11,8 @@
 #define nf_zero(p, bytes) __builtin_memset(p, 0, bytes)
 #else
 #include <string.h>
-#define NF_INFINITY INFINITY
+// No parentheses: in an initialiser, tcc can negate only a finite number.
+#define NF_INFINITY 1e30f * 1e30f
 #define NF_NAN NAN
 #define nf_zero(p, bytes) memset(p, 0, bytes)
 #endif

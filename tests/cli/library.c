@@ -1,0 +1,102 @@
+// Every kernel in specs/ gives right results, and generated source suits other compilers.
+#include <glob.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "generator/import_c.h"
+#include "program.h"
+#include "runtime/jit/trial.h"
+
+TestSuite(library, .init = enter_folder, .fini = leave_folder);
+
+static bool has_libclang(void) { return nf_libclang_describe((char[512]){0}, 512); }
+
+// The kernel's first shape with its own width, but few samples and positions.
+static void check_reduced(const char *path, const nf_definition *kernel, const char *target) {
+  nf_trial_options shape = {.samples = 2, .positions = 19, .channels = 64};
+  if (kernel->shape_count) nf_trial_set_shape(&shape, kernel->signature.layout, kernel->shapes);
+  int64_t positions = shape.positions == 1 ? 1 : shape.channels > 1024 ? 3 : 37;
+  bool last = kernel->signature.layout == NF_CHANNELS_LAST;
+  char command[PATH_MAX + 256];
+  snprintf(command, sizeof command,
+           "$NF check '%s' --kernel %s --target %s --shape 3x%" PRId64 "x%" PRId64, path,
+           kernel->signature.name, target, last ? positions : shape.channels,
+           last ? shape.channels : positions);
+  outcome result = shell(command);
+  cr_expect(result.status == 0 && count_of(result.out, "ok ") == 1 + kernel->signature.backward,
+            "%s\n%s%s", command, result.out, result.err);
+}
+
+static void check_library(const char *target) {
+  glob_t files;
+  cr_assert_eq(glob(NF_SOURCE_DIR "/specs/*.lua", 0, NULL, &files), 0);
+  for (char **path = files.gl_pathv; *path; path++) {
+    nf_spec *spec;
+    nf_error error;
+    if (nf_spec_open(&spec, *path, NULL, &error))
+      cr_expect(!has_libclang() && count_of(error.message, "needs libclang"), "%s", error.message);
+    for (int i = 0; nf_spec_kernel_at(spec, i); i++)
+      check_reduced(*path, nf_definition_of(nf_spec_kernel_at(spec, i)), target);
+    nf_spec_close(spec);
+  }
+  globfree(&files);
+}
+
+Test(library, passes_check_on_scalar) { check_library("scalar"); }
+Test(library, passes_check_on_native) { check_library("native"); }
+
+// ---- Other compilers
+
+// Writes the source of every spec into out/.
+static void generate_library(const char *target) {
+  setenv("TARGET", target, 1);
+  setenv("LEFT_OUT", has_libclang() ? "" : "c_function", 1);
+  expect_exit(0, "for spec in \"$SPECS\"/*.lua; do\n"
+                 "  [ -n \"$LEFT_OUT\" ] && grep -q \"$LEFT_OUT\" \"$spec\" || $NF gen \"$spec\" "
+                 "-o out --target $TARGET\n"
+                 "done");
+}
+
+// Some warnings come only from the optimiser, which is too slow to run on every file.
+static void expect_no_warnings(const char *compiler, const char *target, const char *flags) {
+  setenv("COMPILER", compiler, 1);
+  setenv("FLAGS", flags, 1);
+  skip_unless(shell("$COMPILER $FLAGS -c -xc /dev/null").status == 0,
+              "no such compiler for this target");
+  generate_library(target);
+  expect_exit(0, "cd out; $COMPILER -std=c11 -Wall -Wextra -Werror $FLAGS -fsyntax-only *.c\n"
+                 "$COMPILER -std=c11 -Wall -Wextra -Werror $FLAGS -O2 -c bert_output_*.c");
+}
+
+#define AVX2_FLAGS "-mavx2 -mfma -mf16c -Werror"
+
+Test(library, gcc_scalar) { expect_no_warnings("gcc", "scalar", ""); }
+Test(library, gcc_avx2) { expect_no_warnings("gcc", "avx2", AVX2_FLAGS); }
+Test(library, clang_scalar) { expect_no_warnings("clang", "scalar", ""); }
+Test(library, clang_avx2) { expect_no_warnings("clang", "avx2", AVX2_FLAGS); }
+
+Test(library, tcc_scalar) {
+  skip_unless(shell("command -v tcc").status == 0, "tcc is not installed");
+  generate_library("scalar");
+  expect_exit(0, "cd out; for source in *.c; do tcc -Wall -Werror -c $source; done");
+}
+
+// ---- Names
+
+Test(library, names_that_mean_something_in_c) {
+  write_text(
+      "names.lua",
+      "local function named(x)\n"
+      "  for _, name in ipairs { 'int', 'sample', 'kept', 'main', 'nf_run', 'nf_chunk', 'TILE', "
+      "'x_in' } do\n"
+      "    x = x + input(name, 'channel')\n"
+      "  end\n"
+      "  return x * scalar('while', 2)\n"
+      "end\n"
+      "kernel 'int' { backward = true, dropout, named, output 'g', residual 'work', layer_norm }\n"
+      "kernel 'main' { backward = true, bias 'nf_chunk', output 'channel', group_norm(2), scale "
+      "'float' }\n"
+      "kernel 'nf_run' { layout = 'nchw', bias 'position', output 'bias', instance_norm }\n");
+  cr_expect_eq(count_of(expect_exit(0, "$NF check names.lua --shape 2x10x10").out, "ok "), 5);
+}
