@@ -129,7 +129,8 @@ each(nf_op op, const nf_node *node, const nf_estimates *args, nf_estimate *out, 
   for (int i = 0; i < length; i++) {
     nf_estimate result = closed_form(op, node, nth(as, i), nth(bs, i));
     double reach = fabs(result.value) + result.bound;
-    result.bound += relative * reach + absolute;
+    bool exact_zero = op >= NF_ADD && op <= NF_DIV && reach == 0;
+    result.bound += relative * reach + (exact_zero ? 0 : absolute);
     out[i] = reach < FLT_MAX / 2 ? result : in_general(node, nth(as, i), nth(bs, i));
   }
 }
@@ -265,7 +266,7 @@ static nf_estimate estimate_normalized(bool centred, const nf_tally *tally, nf_e
   double inherited = drift == INFINITY ? drift
                      : isfinite(u)     ? moved * rstd * (1 + drift) + fabs(u) * drift
                                        : 0;
-  return with_error(u, inherited, own + FLT_TRUE_MIN);
+  return with_error(u, inherited, own == 0 ? 0 : own + FLT_TRUE_MIN);
 }
 
 static nf_estimate estimate_peak(const nf_tally *tally) {

@@ -78,6 +78,12 @@ Test(evaluate, only_overflow_and_poles_lose_the_bound) {
   cr_expect_eq(estimate_of((nf_node){.op = NF_ADD}, one, (nf_estimate){NAN, 0}).bound, 0);
 }
 
+Test(evaluate, an_exact_zero_stays_exact) {
+  const nf_estimate zero = {0, 0}, rough = {3, 1e-3};
+  cr_expect_eq(estimate_of((nf_node){.op = NF_MUL}, rough, zero).bound, 0);
+  cr_expect_eq(estimate_of((nf_node){.op = NF_DIV}, zero, rough).bound, 0);
+}
+
 // ---- Planted errors
 
 static void *tensor(const char *name) {
