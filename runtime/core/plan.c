@@ -24,6 +24,10 @@ static nf_status check_extents(const nf_signature *kernel, const nf_problem *pro
   }
   if (elements > 0x1p56) return BAD("the problem has more elements than memory can hold");
   if (problem->threads < 0) return BAD("threads may not be negative");
+  if (problem->device != NF_CPU && problem->device != NF_CUDA)
+    return BAD("device must be NF_CPU or NF_CUDA");
+  if (problem->device == NF_CPU && problem->device_index)
+    return BAD("device_index is %d, but device is NF_CPU", problem->device_index);
   if (kernel->channels && problem->channels != kernel->channels)
     return BAD("kernel '%s' has %" PRId64 " channels, but the problem has %" PRId64, kernel->name,
                kernel->channels, problem->channels);
@@ -47,20 +51,30 @@ static nf_status no_such_tensor(const nf_signature *kernel, const char *name, nf
              known);
 }
 
+// Dropout's seed and offset.
+static bool is_counter(const nf_slot *slot) {
+  return slot->role == NF_SCALAR && slot->dtype == NF_U64;
+}
+
 // Sorts the problem's tensor uses by slot, and gives the variant that they ask for.
 static nf_status read_uses(const nf_kernel *kernel, const nf_problem *problem,
                            const nf_tensor_use **uses, nf_variant *variant, nf_error *error) {
-  *variant = (nf_variant){problem->direction, problem->channels, 0, 0};
+  *variant = (nf_variant){problem->direction, problem->channels,    0, 0,
+                          problem->device,    problem->device_index};
   if (problem->tensor_count && !problem->tensors)
     return BAD("tensors is null, but tensor_count is not 0");
   for (size_t i = 0; i < problem->tensor_count; i++) {
     const nf_tensor_use *use = &problem->tensors[i];
     int index = nf_kernel_slot(kernel, use->name);
-    if (index < 0 || kernel->signature->slots[index].role == NF_SCALAR)
+    if (index < 0 || (kernel->signature->slots[index].role == NF_SCALAR &&
+                      !is_counter(&kernel->signature->slots[index])))
       return no_such_tensor(kernel->signature, use->name, error);
     const nf_slot *slot = &kernel->signature->slots[index];
     if (uses[index]) return BAD("the problem lists '%s' twice", use->name);
     uses[index] = use;
+    if (is_counter(slot) && use->flags & ~(unsigned)NF_INDIRECT)
+      return BAD("'%s' may have NF_INDIRECT, and no other flag", use->name);
+    if (is_counter(slot)) continue;
     if (use->flags > NF_ACCUMULATE)
       return BAD("'%s' may have NF_ABSENT or NF_ACCUMULATE, and no other flag", use->name);
     if (use->flags & NF_ABSENT && !slot->optional)
@@ -162,7 +176,9 @@ static nf_status lay_out(nf_planned *plan, const nf_tensor_use *const *uses, nf_
     const nf_slot *argument = &module->signature.slots[slot];
     uint64_t bit = UINT64_C(1) << slot;
     if (!((module->reads | module->writes) & bit)) continue;
-    if (argument->role == NF_SCALAR) {
+    if (uses[slot] && uses[slot]->flags & NF_INDIRECT) {
+      plan->geometry.indirect |= bit;
+    } else if (argument->role == NF_SCALAR) {
       if (argument->dtype == NF_F32) plan->ranged |= bit;
       continue;
     }
@@ -198,6 +214,9 @@ nf_status nf_plan_init(nf_plan *plan, nf_kernel *kernel, const nf_problem *probl
     return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
                      "kernel '%s' was built for another processor or release",
                      kernel->signature->name);
+  if (made.module->device != problem->device)
+    return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
+                     "kernel '%s' was built for another kind of device", kernel->signature->name);
   status = lay_out(&made, uses, error);
   if (!status) status = nf_divide_work(&made, problem->threads ? problem->threads : 1, error);
   if (!status) memcpy(plan, &made, sizeof made);

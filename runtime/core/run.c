@@ -1,6 +1,6 @@
 // The call itself. All that can be decided ahead is in the plan.
 #include "error.h"
-#include "plan.h"
+#include "launch.h"
 
 #define BAD(...) NF_REPORT(error, NF_ERROR_ARGUMENT, __VA_ARGS__)
 
@@ -69,6 +69,8 @@ nf_status nf_run(const nf_plan *plan, const nf_arg *args, const nf_execution *ex
   call c;
   nf_status status = prepare(&c, plan, args, execution, error);
   if (status) return status;
+  if (c.plan->module->device == NF_CUDA)
+    return nf_gpu_launch(c.plan, args, c.workspace, execution ? execution->stream : NULL, error);
   for (; c.stage < c.plan->stages + c.plan->stage_count; c.stage++) {
     if (c.stage->tasks > 1 && execution && execution->parallel_for)
       execution->parallel_for(execution->pool, c.stage->tasks, run_task, &c);
@@ -83,6 +85,8 @@ nf_status nf_run_phase(const nf_plan *plan, const nf_arg *args, const nf_executi
   call c;
   nf_status status = prepare(&c, plan, args, execution, error);
   if (status) return status;
+  if (c.plan->module->device == NF_CUDA)
+    return BAD("nf_run_phase shares work among CPU threads; run a plan for a GPU with nf_run");
   if (phase < 0 || phase >= c.plan->stage_count)
     return BAD("there is no phase %d: the plan has %d", phase, c.plan->stage_count);
   if (index < 0 || index >= count) return BAD("there is no thread %d among %d", index, count);

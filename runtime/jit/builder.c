@@ -61,34 +61,30 @@ static void warn(nf_builder *builder, const nf_error *trouble, const char *conse
 
 // NF_ERROR_NOT_FOUND is a plain miss. An intact entry may still fail to load: a machine with a
 // newer C library may have written it.
-static nf_status load_cached(const nf_cache *cache, nf_cache_key key, nf_image *image,
-                             nf_error *error) {
+static nf_status load_cached(const nf_cache *cache, const nf_toolchain *tools, nf_error *error) {
   void *object;
   size_t size;
-  nf_status status = nf_cache_read(cache, key, &object, &size, error);
-  if (status == NF_OK) status = nf_image_load(image, object, size, error);
+  nf_status status = nf_cache_read(cache, tools->key, &object, &size, error);
+  if (status == NF_OK) status = tools->load(tools->data, object, size, false, error);
   free(object);
   return status;
 }
 
 // Loading comes before publishing, so that only code that loads reaches the cache.
-static nf_status compile_and_publish(nf_builder *builder, const nf_build_job *job, nf_cache_key key,
-                                     nf_image *image, nf_error *error) {
+static nf_status compile_and_publish(nf_builder *builder, const nf_build_job *job,
+                                     const nf_toolchain *tools, nf_error *error) {
   void *object;
   size_t size;
   const char *source = job->source;
   nf_status status = job->expand ? job->expand(job->data, &source, error) : NF_OK;
   if (status != NF_OK) return status;
-  status = nf_compile(&builder->compiler, source, job->expand ? strlen(source) : job->size,
-                      job->flags, &object, &size, error);
+  status = tools->compile(tools->data, source, job->expand ? strlen(source) : job->size, &object,
+                          &size, error);
   if (status != NF_OK) return status;
   nf_error trouble;
-  if (nf_image_load(image, object, size, &trouble) != NF_OK)
-    status = NF_REPORT(error, NF_ERROR_COMPILE,
-                       "the output of the C compiler '%s' is unusable (%s). Set NORMFORGE_CC to a "
-                       "gcc or clang that builds for this machine.",
-                       builder->compiler.path, trouble.message);
-  else if (nf_cache_write(&builder->cache, key, object, size, &trouble) != NF_OK)
+  status = tools->load(tools->data, object, size, true, error);
+  if (status == NF_OK &&
+      nf_cache_write(&builder->cache, tools->key, object, size, &trouble) != NF_OK)
     warn(builder, &trouble,
          "kernels are compiled anew until NORMFORGE_CACHE names a usable folder");
   free(object);
@@ -101,6 +97,50 @@ static nf_status refuse_miss(const nf_build_job *job, const char *trouble, nf_er
                    job->name, *trouble ? ": " : "", trouble);
 }
 
+nf_status nf_build_with(nf_builder *builder, const nf_build_job *job, const nf_toolchain *tools,
+                        nf_error *error) {
+  double start = nf_monotonic_seconds();
+  nf_error trouble;
+  nf_status status = load_cached(&builder->cache, tools, &trouble);
+  bool hit = status == NF_OK, troubled = !hit && status != NF_ERROR_NOT_FOUND;
+  if (troubled) warn(builder, &trouble, "that counts as a cache miss");
+  if (!hit && !builder->may_compile)
+    return refuse_miss(job, troubled ? trouble.message : "", error);
+  if (!hit) status = compile_and_publish(builder, job, tools, error);
+  if (status != NF_OK) return status;
+  builder->hits += hit;
+  builder->compiles += !hit;
+  if (builder->logs)
+    fprintf(stderr, "normforge: %s %s in %.2f ms\n", hit ? "cache hit for" : "compiled", job->name,
+            1e3 * (nf_monotonic_seconds() - start));
+  return NF_OK;
+}
+
+// ---- C
+
+typedef struct {
+  const nf_compiler *compiler;
+  const char *const *flags;
+  nf_image *image;
+} c_build;
+
+static nf_status compile_c(void *data, const char *source, size_t source_size, void **object,
+                           size_t *size, nf_error *error) {
+  const c_build *build = data;
+  return nf_compile(build->compiler, source, source_size, build->flags, object, size, error);
+}
+
+static nf_status load_c(void *data, const void *object, size_t size, bool fresh, nf_error *error) {
+  const c_build *build = data;
+  nf_error trouble;
+  nf_status status = nf_image_load(build->image, object, size, fresh ? &trouble : error);
+  if (status == NF_OK || !fresh) return status;
+  return NF_REPORT(error, NF_ERROR_COMPILE,
+                   "the output of the C compiler '%s' is unusable (%s). Set NORMFORGE_CC to a "
+                   "gcc or clang that builds for this machine.",
+                   build->compiler->path, trouble.message);
+}
+
 nf_status nf_build(nf_builder *builder, const nf_build_job *job, nf_image *image, nf_error *error) {
   *image = (nf_image){0};
   uint32_t lacking = job->features & ~nf_host_features();
@@ -109,20 +149,7 @@ nf_status nf_build(nf_builder *builder, const nf_build_job *job, nf_image *image
                      "'%s' needs %s, which this processor lacks; use the target \"native\"",
                      job->name,
                      lacking == NF_CPU_AVX2 ? "AVX2, FMA and F16C" : "an instruction set");
-  double start = nf_monotonic_seconds();
-  nf_cache_key key = nf_build_key(builder, job);
-  nf_error trouble;
-  nf_status status = load_cached(&builder->cache, key, image, &trouble);
-  bool hit = status == NF_OK, troubled = !hit && status != NF_ERROR_NOT_FOUND;
-  if (troubled) warn(builder, &trouble, "that counts as a cache miss");
-  if (!hit && !builder->may_compile)
-    return refuse_miss(job, troubled ? trouble.message : "", error);
-  if (!hit) status = compile_and_publish(builder, job, key, image, error);
-  if (status != NF_OK) return status;
-  builder->hits += hit;
-  builder->compiles += !hit;
-  if (builder->logs)
-    fprintf(stderr, "normforge: %s %s in %.2f ms\n", hit ? "cache hit for" : "compiled", job->name,
-            1e3 * (nf_monotonic_seconds() - start));
-  return NF_OK;
+  c_build build = {&builder->compiler, job->flags, image};
+  nf_toolchain tools = {nf_build_key(builder, job), compile_c, load_c, &build};
+  return nf_build_with(builder, job, &tools, error);
 }

@@ -1,4 +1,4 @@
-// From C source to loaded code: out of the cache if it is there, otherwise through the compiler.
+// From source to loaded code: out of the cache if it is there, otherwise through the compiler.
 #ifndef NF_JIT_BUILDER_H
 #define NF_JIT_BUILDER_H
 
@@ -40,5 +40,19 @@ nf_cache_key nf_build_key(const nf_builder *builder, const nf_build_job *job);
 
 // On failure the image is empty. Trouble with the cache is a warning, never a failure.
 nf_status nf_build(nf_builder *builder, const nf_build_job *job, nf_image *image, nf_error *error);
+
+// How one kind of source is compiled and loaded. `compile` gives bytes that the builder frees.
+// `fresh` tells `load` that they came straight from it, and not from the cache.
+typedef struct {
+  nf_cache_key key;
+  nf_status (*compile)(void *data, const char *source, size_t source_size, void **object,
+                       size_t *size, nf_error *error);
+  nf_status (*load)(void *data, const void *object, size_t size, bool fresh, nf_error *error);
+  void *data;
+} nf_toolchain;
+
+// What nf_build does with the C compiler, with any toolchain.
+nf_status nf_build_with(nf_builder *builder, const nf_build_job *job, const nf_toolchain *tools,
+                        nf_error *error);
 
 #endif

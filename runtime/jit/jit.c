@@ -6,8 +6,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
+#include "cuda_builder.h"
 #include "generator/emit.h"
 #include "generator/recipe.h"
 #include "runtime/core/error.h"
@@ -16,8 +18,11 @@
 
 typedef struct loaded {
   struct loaded *next;
+  nf_variant variant;
+  const nf_module *module; // within `image` or `on_gpu`
   nf_image image;
-  const nf_module *module;
+  nf_gpu_module on_gpu;
+  nf_arena *arena; // holds the tables of `on_gpu`
 } loaded;
 
 typedef struct {
@@ -31,6 +36,7 @@ struct nf_spec {
   nf_arena *arena;
   const char *name, *schedule;
   const nf_target *target;
+  bool any_device; // the target was "native"
   jit_kernel *kernels;
   int kernel_count;
   pthread_mutex_t building; // so that many threads wanting one module build it once
@@ -56,71 +62,115 @@ static nf_schedule schedule_for(const nf_spec *spec, const nf_computation *compu
   return schedule;
 }
 
-nf_program *nf_spec_lower(const nf_spec *spec, nf_computation *computation) {
-  computation->target = spec->target;
+static const nf_target *cuda_target(nf_arena *arena, int architecture) {
+  return nf_target_named(arena, nf_format(arena, "sm_%d", architecture), 0);
+}
+
+static nf_program *lower(const nf_spec *spec, const nf_computation *computation) {
   nf_schedule schedule = schedule_for(spec, computation);
   return nf_lower(computation, &schedule);
 }
 
+nf_program *nf_spec_lower(const nf_spec *spec, nf_computation *computation) {
+  computation->target = spec->target;
+  if (spec->target->device == NF_CUDA && !spec->target->architecture) {
+    nf_arena *arena = computation->graph->arena;
+    nf_error error;
+    int architecture;
+    if (nf_choose_architecture(&(nf_gpu){0}, 0, 0, &architecture, &error))
+      nf_fail(arena, "%s. A target such as sm_90 needs no GPU", error.message);
+    computation->target = cuda_target(arena, architecture);
+  }
+  return lower(spec, computation);
+}
+
 typedef struct {
   const jit_kernel *kernel;
-  nf_variant variant;
-  nf_arena *arena;
+  loaded *entry;
+  int architecture; // 0: the CPU
   nf_computation *computation;
+  const nf_program *program;
   const char *recipe, *symbol, *source;
 } generation;
 
+// A CPU module carries its own tables, so a cache hit needs no lowering. A CUDA one does not.
 static void write_recipe(nf_arena *arena, void *data) {
   generation *g = data;
   const nf_spec *spec = g->kernel->spec;
-  g->computation = nf_specialise(arena, g->kernel->definition, g->variant);
-  g->computation->target = spec->target;
+  const nf_target *target = g->architecture ? cuda_target(arena, g->architecture) : spec->target;
+  g->computation = nf_specialise(arena, g->kernel->definition, g->entry->variant);
+  g->computation->target = target;
   nf_schedule schedule = schedule_for(spec, g->computation);
-  g->recipe = nf_recipe(g->computation, &schedule, spec->target);
-  g->symbol = nf_module_symbol(g->computation, spec->target);
+  g->recipe = nf_recipe(g->computation, &schedule, target);
+  g->symbol = nf_module_symbol(g->computation, target);
+  if (!g->architecture) return;
+  g->program = lower(spec, g->computation);
+  g->entry->on_gpu.module = *nf_describe_module(g->program);
 }
 
 static void write_source(nf_arena *arena, void *data) {
   generation *g = data;
-  const nf_spec *spec = g->kernel->spec;
-  const char *source = nf_emit(nf_spec_lower(spec, g->computation), spec->target);
-  g->source = nf_expand_includes(arena, source, &(nf_names){0});
+  if (!g->program) g->program = lower(g->kernel->spec, g->computation);
+  g->source =
+      nf_expand_includes(arena, nf_emit(g->program, g->computation->target), &(nf_names){0});
 }
 
 static nf_status expand(void *data, const char **source, nf_error *error) {
   generation *g = data;
-  if (!nf_protect(g->arena, write_source, g)) return failure_of(g->arena, NF_ERROR_SPEC, error);
+  nf_arena *arena = g->entry->arena;
+  if (!nf_protect(arena, write_source, g)) return failure_of(arena, NF_ERROR_SPEC, error);
   *source = g->source;
   return NF_OK;
 }
 
-static nf_status build(const jit_kernel *kernel, nf_variant variant, loaded *entry,
-                       nf_error *error) {
+static nf_status choose_target(const nf_spec *spec, generation *g, nf_error *error) {
+  const nf_variant *variant = &g->entry->variant;
+  if (!spec->any_device && variant->device != spec->target->device)
+    return NF_REPORT(error, NF_ERROR_ARGUMENT,
+                     "the problem's device is %s, but %s was opened for the target \"%s\": change "
+                     "the device, or use the target \"native\", which serves both",
+                     variant->device == NF_CUDA ? "NF_CUDA" : "NF_CPU", spec->name,
+                     spec->target->name);
+  if (variant->device == NF_CPU) return NF_OK;
+  return nf_choose_architecture(&g->entry->on_gpu.gpu, variant->device_index,
+                                spec->target->architecture, &g->architecture, error);
+}
+
+static nf_status build(const jit_kernel *kernel, loaded *entry, nf_error *error) {
   nf_spec *spec = kernel->spec;
-  nf_arena *arena = nf_arena_new();
-  generation g = {kernel, variant, arena};
-  nf_status status;
-  if (arena && nf_protect(arena, write_recipe, &g)) {
-    nf_build_job job = {
-        g.symbol, g.recipe, strlen(g.recipe), spec->target->flags, spec->target->features,
-        expand,   &g};
-    status = nf_build(&spec->builder, &job, &entry->image, error);
-  } else {
-    status = failure_of(arena, NF_ERROR_SPEC, error);
+  generation g = {kernel, entry};
+  nf_status status = choose_target(spec, &g, error);
+  if (status) return status;
+  entry->arena = nf_arena_new();
+  if (!entry->arena || !nf_protect(entry->arena, write_recipe, &g))
+    return failure_of(entry->arena, NF_ERROR_SPEC, error);
+  const nf_target *target = g.computation->target;
+  nf_build_job job = {g.symbol, g.recipe, strlen(g.recipe), target->flags, target->features,
+                      expand,   &g};
+  if (g.architecture) {
+    entry->module = &entry->on_gpu.module;
+    return nf_build_cuda(&spec->builder, &job, g.architecture, &entry->on_gpu, error);
   }
-  if (!status && !(entry->module = nf_image_symbol(&entry->image, g.symbol))) {
-    nf_image_close(&entry->image);
+  status = nf_build(&spec->builder, &job, &entry->image, error);
+  if (!status && !(entry->module = nf_image_symbol(&entry->image, g.symbol)))
     status = NF_REPORT(error, NF_ERROR_COMPILE, "the compiler's output lacks %s", g.symbol);
-  }
-  nf_arena_free(arena);
+  nf_arena_free(entry->arena);
+  entry->arena = NULL;
   return status;
+}
+
+static void release(loaded *entry) {
+  nf_image_close(&entry->image);
+  nf_arena_free(entry->arena);
+  free(entry);
 }
 
 static const nf_module *look_up(jit_kernel *kernel, nf_variant wanted) {
   for (const loaded *entry = kernel->modules; entry; entry = entry->next) {
-    const nf_variant *has = &entry->module->variant;
+    const nf_variant *has = &entry->variant;
     if (has->direction == wanted.direction && has->channels == wanted.channels &&
-        has->absent == wanted.absent && has->accumulate == wanted.accumulate)
+        has->absent == wanted.absent && has->accumulate == wanted.accumulate &&
+        has->device == wanted.device && has->device_index == wanted.device_index)
       return entry->module;
   }
   return NULL;
@@ -128,9 +178,11 @@ static const nf_module *look_up(jit_kernel *kernel, nf_variant wanted) {
 
 static nf_status add_module(jit_kernel *kernel, nf_variant variant, nf_error *error) {
   loaded *entry = calloc(1, sizeof *entry);
-  nf_status status = entry ? build(kernel, variant, entry, error) : failure_of(NULL, NF_OK, error);
+  if (!entry) return failure_of(NULL, NF_OK, error);
+  entry->variant = variant;
+  nf_status status = build(kernel, entry, error);
   if (status) {
-    free(entry);
+    release(entry);
     return status;
   }
   entry->next = kernel->modules;
@@ -163,8 +215,12 @@ static void read_spec(nf_arena *arena, void *data) {
   opening *o = data;
   nf_spec *spec = o->spec;
   spec->name = nf_format(arena, "%s", o->name);
-  spec->target =
-      nf_target_named(arena, o->options.target ? o->options.target : "native", nf_host_features());
+  static const nf_target any_gpu = {"cuda", .device = NF_CUDA};
+  const char *target = o->options.target ? o->options.target : "native";
+  spec->any_device = strcasecmp(target, "native") == 0;
+  spec->target = strcasecmp(target, any_gpu.name) == 0
+                     ? &any_gpu
+                     : nf_target_named(arena, target, nf_host_features());
   spec->schedule = nf_format(arena, "%s", o->options.schedule ? o->options.schedule : "");
   nf_schedule example = {1, 1, 1, 1, 4, 64};
   nf_schedule_parse(arena, spec->schedule, &example);
@@ -218,8 +274,7 @@ void nf_spec_close(nf_spec *spec) {
   for (int i = 0; i < spec->kernel_count; i++)
     for (loaded *entry = spec->kernels[i].modules, *next; entry; entry = next) {
       next = entry->next;
-      nf_image_close(&entry->image);
-      free(entry);
+      release(entry);
     }
   nf_builder_destroy(&spec->builder);
   pthread_mutex_destroy(&spec->building);

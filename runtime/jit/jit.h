@@ -12,10 +12,12 @@
 // Of a kernel that came from an nf_spec.
 const nf_definition *nf_definition_of(const nf_kernel *kernel);
 
+// For "native", the CPU's. For "cuda", a target of that name, whose architecture is 0.
 const nf_target *nf_spec_target(const nf_spec *spec);
 const nf_builder *nf_spec_builder(const nf_spec *spec);
 
-// The program that the spec's options give for a computation.
+// The program that the spec's options give for a computation, whose target it sets. "cuda" is
+// taken as GPU 0.
 nf_program *nf_spec_lower(const nf_spec *spec, nf_computation *computation);
 
 #endif

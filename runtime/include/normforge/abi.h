@@ -82,6 +82,8 @@ typedef struct {
   int64_t channels;    // 0: any
   uint64_t absent;     // inputs that are not given, outputs that are not wanted
   uint64_t accumulate; // gradients that are added into an f32 tensor
+  nf_device device;
+  int32_t device_index; // CUDA: the GPU that it is loaded on. Generated code does not depend on it
 } nf_variant;
 
 // ---- How a module's work is divided

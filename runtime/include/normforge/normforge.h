@@ -114,12 +114,14 @@ typedef struct {
 } nf_execution;
 
 // `execution` may be null when the plan needs no workspace. An output may be the very same memory
-// as an input of its dtype, axes and strides; any other overlap is undefined.
+// as an input of its dtype, axes and strides; any other overlap is undefined. On a GPU it queues
+// the work on the stream, which may be capturing, and leaves the current context as it was.
 nf_status nf_run(const nf_plan *plan, const nf_arg *args, const nf_execution *execution,
                  nf_error *error);
 
 // For engines that call an operator on each of their threads: thread `index` of `count` calls
 // nf_run_phase for each phase in order, all with one workspace, with a barrier between phases.
+// It refuses a plan for a GPU.
 int nf_plan_phases(const nf_plan *plan);
 nf_status nf_run_phase(const nf_plan *plan, const nf_arg *args, const nf_execution *execution,
                        int phase, int index, int count, nf_error *error);

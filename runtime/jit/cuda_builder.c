@@ -1,0 +1,69 @@
+// See cuda_builder.h.
+#include "cuda_builder.h"
+
+#include <string.h>
+
+#include "cuda_compiler.h"
+#include "generator/target.h"
+#include "runtime/core/error.h"
+
+#define UNSUPPORTED(...) NF_REPORT(error, NF_ERROR_UNSUPPORTED, __VA_ARGS__)
+
+nf_status nf_choose_architecture(nf_gpu *gpu, int index, int forced, int *architecture,
+                                 nf_error *error) {
+  nf_status status = nf_gpu_describe(gpu, index, error);
+  if (status) return status;
+  if (gpu->architecture < NF_OLDEST_ARCHITECTURE)
+    return UNSUPPORTED("GPU %d (%s) is sm_%d, and normforge needs sm_%d or later: use another GPU, "
+                       "or the CPU",
+                       index, gpu->name, gpu->architecture, NF_OLDEST_ARCHITECTURE);
+  if (forced > gpu->architecture)
+    return UNSUPPORTED("the target is sm_%d, but GPU %d (%s) is sm_%d: use the target \"cuda\"",
+                       forced, index, gpu->name, gpu->architecture);
+  const nf_nvrtc *nvrtc;
+  if ((status = nf_nvrtc_open(&nvrtc, gpu->driver->version, error))) return status;
+  *architecture = forced ? forced : nf_nvrtc_newest(nvrtc, gpu->architecture);
+  if (*architecture >= NF_OLDEST_ARCHITECTURE) return NF_OK;
+  return UNSUPPORTED("NVRTC %d.%d no longer knows GPU %d (%s, sm_%d): set NORMFORGE_NVRTC to an "
+                     "earlier release",
+                     nvrtc->major, nvrtc->minor, index, gpu->name, gpu->architecture);
+}
+
+typedef struct {
+  int architecture;
+  nf_gpu_module *loaded;
+} cuda_build;
+
+static nf_status compile(void *data, const char *source, size_t source_size, void **object,
+                         size_t *size, nf_error *error) {
+  (void)source_size;
+  nf_cuda_code code;
+  nf_status status = nf_cuda_compile(source, ((cuda_build *)data)->architecture, &code, error);
+  *object = code.bytes;
+  *size = code.size;
+  return status;
+}
+
+static nf_status load(void *data, const void *object, size_t size, bool fresh, nf_error *error) {
+  (void)fresh;
+  nf_cuda_code code;
+  if (!nf_cuda_code_view(&code, object, size))
+    return NF_REPORT(error, NF_ERROR_COMPILE, "the compiled kernel holds no CUBIN");
+  return nf_gpu_load(((cuda_build *)data)->loaded, code.cubin, code.ptx, error);
+}
+
+nf_status nf_build_cuda(nf_builder *builder, const nf_build_job *job, int architecture,
+                        nf_gpu_module *loaded, nf_error *error) {
+  const nf_nvrtc *nvrtc;
+  nf_status status = nf_nvrtc_open(&nvrtc, loaded->gpu.driver->version, error);
+  if (status) return status;
+  nf_cuda_options options;
+  nf_cuda_options_init(&options, nvrtc, architecture);
+  nf_toolchain tools = {
+      .compile = compile, .load = load, .data = &(cuda_build){architecture, loaded}};
+  nf_cache_key_add(&tools.key, job->source, job->size);
+  nf_cache_key_add(&tools.key, nvrtc->identity, strlen(nvrtc->identity));
+  for (int i = 0; i < options.count; i++)
+    nf_cache_key_add(&tools.key, options.items[i], strlen(options.items[i]));
+  return nf_build_with(builder, job, &tools, error);
+}
