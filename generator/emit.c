@@ -30,7 +30,8 @@ static const char *run_template(request wanted) {
 }
 
 const char *nf_emit(const nf_program *program, const nf_target *target) {
-  return run_template((request){"module.c.in", program, target, NULL});
+  return run_template(
+      (request){nf_is_cuda(program) ? "module.cu.in" : "module.c.in", program, target, NULL});
 }
 
 const char *nf_explain(const nf_computation *meaning, const nf_program *program,

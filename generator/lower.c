@@ -1,6 +1,7 @@
 // Lowering: places each reduction in the earliest launch and pass that can compute its terms, and
 // every full-size store in the last pass of all. No input is read after that pass, and within it an
 // element is read before it is written, which is what makes running in place safe.
+#include "block.h"
 #include "ops.h"
 #include "pass.h"
 
@@ -102,9 +103,10 @@ static void choose_partition(lowering *l) {
     const nf_node *node = l->graph->nodes[id];
     if (!l->live[id]) continue;
     if (!(node->axes & NF_SAMPLES) != !(node->axes & NF_POSITIONS)) partition->rows_alike = false;
-    if (node->axes == computation->full || node->over) partition->cost += nf_ops[node->op].cost;
+    if (node->axes == computation->full || node->over) partition->cost += nf_cost_of(node);
   }
   partition->cost += 2 * computation->store_count;
+  if (nf_is_cuda(program)) nf_shape_block(program);
 }
 
 // ---- Reductions
@@ -134,14 +136,17 @@ static nf_reduction *reduction_for(lowering *l, const nf_node *node, moment term
       nf_unique_name(l->arena, &program->names,
                      nf_format(l->arena, "%s_acc", kind == NF_MOMENTS ? "norm" : node->name));
   reduction->split = (node->over & ~program->partition.whole) != 0;
-  nf_axes run =
-      program->partition.flat ? program->computation.full & NF_CHANNELS : nf_vector_axis(program);
-  reduction->along = (run & ~node->over) == 0;
-  reduction->cell_axes = node->axes | (kind == NF_MOMENTS && !reduction->along ? run : 0);
+  reduction->along = (nf_run_axes(program) & ~node->over) == 0;
+  // Each lane has a cell of its own where it needs a frame, or where a thread must own it.
+  bool by_lane = !reduction->along && (kind == NF_MOMENTS || nf_is_cuda(program));
+  reduction->cell_axes = node->axes | (by_lane ? nf_run_axes(program) : 0);
+  reduction->fan = nf_is_cuda(program) ? nf_fan_of(program, reduction) : 1;
   if (reduction->split) {
     reduction->partial =
-        nf_new_buffer(program, NULL, kind == NF_MOMENTS ? "norm" : node->name, "partial",
-                      kind == NF_MOMENTS ? NF_ITEM_MOMENTS : NF_ITEM_DOUBLE, node->axes);
+        kind == NF_MOMENTS
+            ? nf_new_buffer(program, NULL, "norm", "partial", NF_ITEM_MOMENTS, node->axes, 1)
+            : nf_new_buffer(program, NULL, node->name, "partial", NF_ITEM_DOUBLE,
+                            reduction->cell_axes, reduction->fan);
     program->partition.fixed = true;
   }
   NF_APPEND(l->arena, l->reductions, reduction);
@@ -172,23 +177,23 @@ static void give_accumulators(nf_program *program, nf_launch *launch, nf_reducti
                                                          : program->computation.full & NF_CHANNELS;
   for (int i = moments && !reduction->node->about_mean; i <= moments; i++) {
     const char *const *role = roles[moments + i];
-    reduction->cells[i] =
-        reduction->split && !moments
-            ? reduction->partial
-            : nf_new_buffer(program, launch, owner, role[0], NF_ITEM_DOUBLE, reduction->cell_axes);
-    if (!reduction->along)
-      reduction->lanes[i] = nf_new_buffer(program, launch, owner, role[1], NF_ITEM_FLOAT, line);
+    reduction->cells[i] = reduction->split && !moments
+                              ? reduction->partial
+                              : nf_new_buffer(program, launch, owner, role[0], NF_ITEM_DOUBLE,
+                                              reduction->cell_axes, reduction->fan);
+    if (!reduction->along && !nf_is_cuda(program))
+      reduction->lanes[i] = nf_new_buffer(program, launch, owner, role[1], NF_ITEM_FLOAT, line, 1);
   }
   for (int i = 0; moments && i <= reduction->node->about_mean; i++)
     reduction->frame[i] = nf_new_buffer(program, launch, "frame", i ? "centres" : "units",
-                                        NF_ITEM_FLOAT, reduction->cell_axes);
+                                        NF_ITEM_FLOAT, reduction->cell_axes, 1);
 }
 
 static void give_results(nf_program *program, nf_launch *launch, const nf_reduction *reduction) {
   for (int i = 0; i < reduction->values.count; i++) {
     const nf_node *value = reduction->values.items[i];
     launch->home[value->id] =
-        nf_new_buffer(program, launch, value->name, "of", NF_ITEM_FLOAT, value->axes);
+        nf_new_buffer(program, launch, value->name, "of", NF_ITEM_FLOAT, value->axes, 1);
   }
 }
 
@@ -294,6 +299,7 @@ static void add_launch(lowering *l, int index, moment end) {
       if (pass->terms.items[j].reduction->kind == NF_MOMENTS)
         add_retry(&builder, pass, pass->terms.items[j].reduction);
   }
+  if (nf_is_cuda(l->program)) nf_place_on_chip(l->program, launch);
   NF_APPEND(l->arena, l->program->launches, launch);
 }
 

@@ -2,6 +2,7 @@
 // values, and what several parts point to is one table.
 #include "model.h"
 
+#include "block.h"
 #include "dtype.h"
 #include "emit.h"
 #include "ops.h"
@@ -83,10 +84,13 @@ static void push_buffer(model *m, const nf_buffer *buffer) {
   set_integer(m, "axes", buffer->shape.axes);
   set_integer(m, "item_bytes", buffer->shape.item_bytes);
   set_flag(m, "shared", buffer->shape.shared);
-  if (buffer->index < 0)
-    set_integer(m, "stack_items", buffer->stack_items);
-  else
+  set_integer(m, "fan", buffer->shape.fan);
+  if (buffer->index < 0) {
+    set_integer(m, "near_items", buffer->near_items);
+    set_integer(m, "chip_offset", buffer->chip_offset);
+  } else {
     set_integer(m, "index", buffer->index);
+  }
 }
 
 static void push_reduction(model *m, const nf_reduction *reduction) {
@@ -185,6 +189,12 @@ static void push_pass(model *m, const nf_pass *pass, const nf_launch *launch) {
 static void push_launch(model *m, const nf_launch *launch) {
   lua_newtable(m->L);
   set_flag(m, "chained", launch->chained);
+  set_integer(m, "chip_bytes", launch->chip_bytes);
+  set_integer(m, "steps", launch->steps);
+  set_flag(m, "has_lanes", launch->has_lanes);
+  set_integer(m, "held", (int64_t)launch->held);
+  set_flag(m, "held_in_registers", launch->hold == NF_HOLD_REGISTERS);
+  set_integer(m, "held_offset", launch->held_offset);
   SET_LIST(m, "buffers", launch->buffers.count, push_buffer(m, launch->buffers.items[i]));
   SET_LIST(m, "gathers", launch->gathers.count, push_results(m, launch->gathers.items[i], launch));
   SET_LIST(m, "passes", launch->passes.count, push_pass(m, launch->passes.items[i], launch));
@@ -208,6 +218,18 @@ static void push_partition(model *m, const nf_partition *partition) {
   set_integer(m, "rows_alike", partition->rows_alike);
   set_integer(m, "cost", partition->cost);
   set_integer(m, "stream", partition->stream);
+}
+
+static void push_block(model *m, const nf_program *program) {
+  lua_newtable(m->L);
+  set_integer(m, "x", program->partition.block[0]);
+  set_integer(m, "y", program->partition.block[1]);
+  set_integer(m, "width", program->block.width);
+  set_integer(m, "items", program->block.items);
+  set_integer(m, "batch", program->block.batch);
+  set_flag(m, "unrolled", program->block.unrolled);
+  set_integer(m, "line_axes", program->block.line_axes);
+  set_integer(m, "fold_warps", NF_FOLD_WARPS);
 }
 
 static void push_schedule(model *m, const nf_schedule *schedule) {
@@ -274,6 +296,7 @@ void nf_push_model(lua_State *L, const nf_program *program, const nf_target *tar
   SET_LIST(m, "workspace", program->workspace.count, push_buffer(m, program->workspace.items[i]));
   SET_LIST(m, "launches", program->launches.count, push_launch(m, program->launches.items[i]));
   SET_LIST(m, "finishes", program->finishes.count, push_finish(m, program->finishes.items[i]));
+  if (nf_is_cuda(program)) SET(m, "block", push_block(m, program));
   if (meaning) SET(m, "graph", push_graph(m, meaning));
   lua_remove(L, state.shared);
 }

@@ -11,6 +11,7 @@ enum {
   NF_OP_COMMUTATIVE = 8, // the order of its two arguments does not matter
 };
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the order is that of the table
 typedef struct {
   const char *name; // printed as v_<name>(...)
   int arity;
@@ -27,6 +28,10 @@ typedef struct {
 extern const nf_op_info nf_ops[NF_OP_COUNT];
 
 nf_op nf_op_named(const char *name); // NF_OP_COUNT if there is none
+
+static inline int nf_cost_of(const nf_node *node) {
+  return node->op == NF_ROUND && node->dtype == NF_F32 ? 0 : nf_ops[node->op].cost;
+}
 
 static inline bool nf_is_reduction(const nf_node *node) {
   return nf_ops[node->op].flags & NF_OP_REDUCTION;

@@ -26,8 +26,7 @@ static int conversion_cost(nf_dtype dtype) {
 }
 
 static int own_cost(const nf_node *node) {
-  if (node->op == NF_ROUND && node->dtype == NF_F32) return 0;
-  return nf_ops[node->op].cost + (node->op == NF_LOAD ? conversion_cost(node->dtype) : 0);
+  return nf_cost_of(node) + (node->op == NF_LOAD ? conversion_cost(node->dtype) : 0);
 }
 
 // What is left of `budget` after computing a node in the vector loop; it stops once that is spent.
@@ -49,7 +48,7 @@ static nf_buffer *buffer_for(nf_pass_builder *builder, const nf_node *node, cons
   const char *owner = node->op == NF_LOAD ? builder->program->computation.slots[node->slot].name
                       : node->name        ? node->name
                                           : "value";
-  return nf_new_buffer(builder->program, builder->launch, owner, role, item, axes);
+  return nf_new_buffer(builder->program, builder->launch, owner, role, item, axes, 1);
 }
 
 static void keep(nf_pass_builder *builder, nf_pass *pass, const nf_node *node,
@@ -77,6 +76,8 @@ static bool needs_spreading(const filler *f, const nf_node *node) {
 static const nf_buffer *find_home(filler *f, const nf_node *node) {
   nf_pass_builder *builder = f->builder;
   if (nf_is_condition(node)) return NULL;
+  // A GPU has instructions to spare, and holds a tile's inputs in place of what comes of them.
+  if (nf_is_cuda(builder->program)) return builder->launch->home[node->id];
   if (needs_spreading(f, node)) {
     const nf_buffer **spread = &builder->spread[node->id];
     return *spread ? *spread : (*spread = tabulate(builder, node, node->axes | NF_CHANNELS));
@@ -102,7 +103,7 @@ static void require(filler *f, const nf_node *node) {
     if (!f->plainly && !builder->computed_in[node->id]) builder->computed_in[node->id] = f->pass;
     if (node->op != NF_DRAW) {
       for (int i = 0; i < nf_ops[node->op].arity; i++) require(f, node->args[i]);
-    } else if (node->axes & NF_POSITIONS) {
+    } else if (node->axes & NF_POSITIONS && !nf_is_cuda(builder->program)) {
       nf_axes line = nf_vector_axis(builder->program) == NF_POSITIONS ? NF_POSITIONS
                                                                       : node->axes & NF_CHANNELS;
       value.buffer = buffer_for(builder, node, "bits", NF_ITEM_DRAW, line);

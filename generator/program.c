@@ -6,6 +6,9 @@
 // A private buffer up to this size goes on the stack, so that plain norms need no workspace.
 enum { MAX_STACK_BYTES = 2048 };
 
+// On CUDA they go in shared memory, up to this in all.
+enum { MAX_CHIP_BYTES = 44 * 1024, CHIP_ALIGNMENT = 16 };
+
 void *nf_grow(nf_arena *arena, void *items, int count, size_t item_size) {
   if (count & (count - 1)) return items;
   void *larger = nf_allocate(arena, count ? 2 * (size_t)count : 1, item_size);
@@ -31,26 +34,30 @@ const char *nf_unique_name(nf_arena *arena, nf_names *taken, const char *wanted)
 static double private_items(const nf_program *program, nf_axes axes) {
   int64_t groups = program->computation.kernel->signature.groups;
   int64_t members = program->computation.variant.channels / groups;
-  return (axes & NF_POSITIONS ? program->schedule.tile : 1) *
+  return (axes & NF_POSITIONS ? program->partition.tile : 1) *
          (double)(axes & NF_GROUPS ? groups : 1) * (double)(axes & NF_MEMBERS ? members : 1);
 }
 
 nf_buffer *nf_new_buffer(nf_program *program, nf_launch *launch, const char *owner,
-                         const char *role, nf_item item, nf_axes axes) {
+                         const char *role, nf_item item, nf_axes axes, int fan) {
   static const int item_bytes[] = {4, 8, 2, 32};
   nf_arena *arena = program->computation.graph->arena;
   if (launch) axes &= ~(NF_SAMPLES | program->partition.single); // a tile has one index of each
   nf_buffer *buffer = NF_NEW(arena, nf_buffer, 1);
   buffer->name = nf_unique_name(arena, &program->names, nf_format(arena, "%s_%s", owner, role));
   buffer->item = item;
-  buffer->shape = (nf_buffer_shape){axes, item_bytes[item], !launch, 1};
+  buffer->shape = (nf_buffer_shape){axes, item_bytes[item], !launch, fan};
   if (launch) NF_APPEND(arena, launch->buffers, buffer);
 
   // Drawing writes past the end of its buffer, which only the workspace allows for.
-  double items = launch && item != NF_ITEM_DRAW ? private_items(program, axes) : 0;
-  if (items > 0 && items * item_bytes[item] <= MAX_STACK_BYTES) {
+  double items = launch && item != NF_ITEM_DRAW ? private_items(program, axes) * fan : 0;
+  if (items > 0 &&
+      items * item_bytes[item] <=
+          (nf_is_cuda(program) ? MAX_CHIP_BYTES - launch->chip_bytes : MAX_STACK_BYTES)) {
     buffer->index = -1;
-    buffer->stack_items = (int64_t)items;
+    buffer->near_items = (int64_t)items;
+    buffer->chip_offset = launch->chip_bytes;
+    launch->chip_bytes += ((int)items * item_bytes[item] + CHIP_ALIGNMENT - 1) & -CHIP_ALIGNMENT;
     return buffer;
   }
   if (program->workspace.count == NF_MAX_BUFFERS)

@@ -35,8 +35,9 @@ typedef struct {
   const char *name;
   nf_item item;
   nf_buffer_shape shape;
-  int index;           // among the workspace's buffers, or -1
-  int64_t stack_items; // if it is not in the workspace
+  int index;          // among the workspace's buffers; -1 if it is on the stack or in shared memory
+  int64_t near_items; // then: its size
+  int chip_offset;    // and, in shared memory, its place
 } nf_buffer;
 
 typedef enum { NF_SUMS, NF_PEAKS, NF_MOMENTS } nf_reduction_kind;
@@ -51,6 +52,7 @@ typedef struct {
   int launch, pass;
 
   nf_axes cell_axes;   // what the totals of one tile vary over
+  int fan;             // copies of each cell
   nf_buffer *cells[2]; // those totals: the sum, then for moments the squares
   nf_buffer *lanes[2]; // if not `along`: f32 totals of a few lines, on their way to the cells
   nf_buffer *frame[2]; // for moments: the unit and the centre that the terms are taken in
@@ -89,7 +91,24 @@ typedef struct {
   NF_LIST(nf_pass *) passes;
   const nf_buffer **home; // by node: the buffer that holds it in this launch, or null
   bool chained;           // as in nf_phase
+
+  // CUDA
+  int chip_bytes;  // of shared memory
+  int64_t steps;   // the lines of a tile that a thread takes; 0 if the plan decides
+  bool has_lanes;  // totals across lines run in registers, not straight in their cells
+  uint64_t held;   // the inputs that a later pass finds on the chip
+  nf_hold hold;    // where
+  int held_offset; // in shared memory
 } nf_launch;
+
+// How the threads of a CUDA block cover a line.
+typedef struct {
+  int width;     // elements in a vector
+  int64_t items; // vectors for each thread; 0 if the plan decides
+  int batch;     // vectors that are loaded before the first is used
+  bool unrolled; // so that what a thread has for each item can be in registers
+  nf_axes line_axes;
+} nf_block;
 
 // A gradient that is a split sum and nothing more. A last phase adds up its partials.
 typedef struct {
@@ -102,6 +121,7 @@ typedef struct {
   nf_schedule schedule;
   nf_strategy strategy;
   nf_partition partition;
+  nf_block block;
   NF_LIST(nf_launch *) launches;
   NF_LIST(nf_finish) finishes;
   NF_LIST(const nf_buffer *) workspace;
@@ -116,8 +136,18 @@ static inline nf_axes nf_vector_axis(const nf_program *program) {
   return 1U << nf_axis_at(program->computation.kernel->signature.layout, NF_AXIS_COUNT - 1);
 }
 
+// The axes of the innermost loop of a full pass.
+static inline nf_axes nf_run_axes(const nf_program *program) {
+  return program->partition.flat ? program->computation.full & NF_CHANNELS
+                                 : nf_vector_axis(program);
+}
+
+static inline bool nf_is_cuda(const nf_program *program) {
+  return program->computation.target->device == NF_CUDA;
+}
+
 // A buffer that a launch has to itself or, with a null `launch`, that all chunks share.
 nf_buffer *nf_new_buffer(nf_program *program, nf_launch *launch, const char *owner,
-                         const char *role, nf_item item, nf_axes axes);
+                         const char *role, nf_item item, nf_axes axes, int fan);
 
 #endif

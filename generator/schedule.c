@@ -6,6 +6,9 @@
 enum { MAX_TRIES = 8 };
 
 static const char *const stream_names[] = {"never", "auto", "always"};
+static const char *const hold_names[] = {"nowhere", "shared", "registers"};
+
+enum { CPU = 1 << NF_CPU, CUDA = 1 << NF_CUDA };
 
 typedef struct {
   const char *name;
@@ -13,16 +16,19 @@ typedef struct {
   int low, high;
   const char *const *value_names;
   int tries[MAX_TRIES]; // ends with -1
+  unsigned devices;
 } choice;
 
 #define CHOICE(field) #field, offsetof(nf_schedule, field)
 static const choice choices[] = {
-    {CHOICE(tile), 1, 1 << 16, NULL, {1, 2, 4, 16, 64, 256, 1024, -1}},
-    {CHOICE(unroll), 1, 8, NULL, {1, 2, 4, -1}},
-    {CHOICE(prefetch), 0, 16, NULL, {0, 1, 2, -1}},
-    {CHOICE(stream), 0, 2, stream_names, {0, 1, 2, -1}},
-    {CHOICE(keep), 0, 1 << 16, NULL, {1, 4, 16, 1000, -1}},
-    {CHOICE(chunks), 1, 4096, NULL, {1, 16, 64, 256, -1}},
+    {CHOICE(tile), 1, 1 << 16, NULL, {1, 2, 4, 16, 64, 256, 1024, -1}, CPU},
+    {CHOICE(unroll), 1, 8, NULL, {1, 2, 4, -1}, CPU},
+    {CHOICE(prefetch), 0, 16, NULL, {0, 1, 2, -1}, CPU},
+    {CHOICE(stream), 0, 2, stream_names, {0, 1, 2, -1}, CPU},
+    {CHOICE(keep), 0, 1 << 16, NULL, {1, 4, 16, 1000, -1}, CPU},
+    {CHOICE(items), 1, 16, NULL, {1, 2, 4, 8, -1}, CUDA},
+    {CHOICE(hold), 0, 2, hold_names, {0, 1, 2, -1}, CUDA},
+    {CHOICE(chunks), 1, 4096, NULL, {1, 16, 64, 256, -1}, CPU | CUDA},
 };
 enum { CHOICE_COUNT = sizeof choices / sizeof *choices };
 
@@ -59,19 +65,41 @@ static int default_tile(const nf_computation *computation) {
   }
 }
 
+// Totals across lines take a register for each element of a thread's vectors.
+static int default_items(const nf_computation *computation) {
+  nf_strategy strategy = nf_strategy_of(computation);
+  bool totals = strategy == NF_PIXELS ||
+                (strategy == NF_ROWS && computation->variant.direction == NF_BACKWARD);
+  return totals ? 2 : 4;
+}
+
 nf_schedule nf_default_schedule(const nf_computation *computation) {
+  nf_device device = computation->target->device;
   return (nf_schedule){.tile = default_tile(computation),
                        .unroll = 1,
                        .prefetch = 1,
                        .stream = 1,
                        .keep = 4,
-                       .chunks = 64};
+                       .chunks = device == NF_CUDA ? 512 : 64,
+                       .items = default_items(computation),
+                       .hold = NF_HOLD_REGISTERS,
+                       .device = device};
 }
 
-static bool sums_over_positions(const nf_computation *computation) {
+static bool sums_over(const nf_computation *computation, nf_axes axes) {
   for (int id = 0; id < computation->graph->count; id++)
-    if (computation->graph->nodes[id]->over & (NF_SAMPLES | NF_POSITIONS)) return true;
+    if (computation->graph->nodes[id]->over & axes) return true;
   return false;
+}
+
+static bool changes_order(const nf_computation *computation, const nf_schedule *schedule) {
+  nf_schedule usual = nf_default_schedule(computation);
+  if (usual.device == NF_CUDA && schedule->items != usual.items)
+    return sums_over(computation, NF_ALL_AXES);
+  bool retiled = usual.device == NF_CPU && schedule->tile != usual.tile &&
+                 nf_strategy_of(computation) != NF_ROWS;
+  return (retiled || schedule->chunks != usual.chunks) &&
+         sums_over(computation, NF_SAMPLES | NF_POSITIONS);
 }
 
 const char *nf_schedule_fault(const nf_computation *computation, const nf_schedule *schedule) {
@@ -84,10 +112,7 @@ const char *nf_schedule_fault(const nf_computation *computation, const nf_schedu
     return nf_format(arena, "in channels_first, tile must be a multiple of %d",
                      NF_POSITION_QUANTUM);
 
-  nf_schedule usual = nf_default_schedule(computation);
-  bool reordered =
-      schedule->chunks != usual.chunks || (schedule->tile != usual.tile && strategy != NF_ROWS);
-  if (reordered && computation->kernel->invariant && sums_over_positions(computation))
+  if (computation->kernel->invariant && changes_order(computation, schedule))
     return "it changes the order of a sum, which needs invariant = false in the spec";
   return NULL;
 }
@@ -97,7 +122,8 @@ nf_schedule *nf_schedule_candidates(const nf_computation *computation, int *coun
   const nf_schedule usual = nf_default_schedule(computation);
   *count = 0;
   for (const choice *which = choices; which < choices + CHOICE_COUNT; which++)
-    for (const int *value = which->tries; *value >= 0; value++) {
+    for (const int *value = which->tries; which->devices >> usual.device & 1 && *value >= 0;
+         value++) {
       list[*count] = usual;
       *field(&list[*count], which) = *value;
       if (*value != value_of(usual, which) && !nf_schedule_fault(computation, &list[*count]))
@@ -109,6 +135,7 @@ nf_schedule *nf_schedule_candidates(const nf_computation *computation, int *coun
 const char *nf_schedule_text(nf_arena *arena, const nf_schedule *schedule) {
   const char *text = "";
   for (const choice *which = choices; which < choices + CHOICE_COUNT; which++) {
+    if (!(which->devices >> schedule->device & 1)) continue;
     int value = value_of(*schedule, which);
     text =
         nf_format(arena, "%s%s%s=%s", text, *text ? "," : "", which->name,

@@ -15,6 +15,10 @@ typedef enum {
 
 nf_strategy nf_strategy_of(const nf_computation *computation);
 
+// Where a CUDA block holds the inputs that it reads twice, at best.
+typedef enum { NF_HOLD_NOWHERE, NF_HOLD_SHARED, NF_HOLD_REGISTERS } nf_hold;
+
+// A device heeds only its own choices. `chunks` is both's.
 typedef struct {
   int tile;     // positions that a pass covers before the next pass starts
   int unroll;   // of the shorter vector loops
@@ -22,6 +26,10 @@ typedef struct {
   int stream;   // as in nf_partition
   int keep;     // a value that takes more instructions than this to recompute goes in a buffer
   int chunks;   // the most pieces that a sum over positions is split into
+
+  int items; // CUDA: vectors of a line for each thread
+  int hold;  // CUDA: an nf_hold
+  nf_device device;
 } nf_schedule;
 
 nf_schedule nf_default_schedule(const nf_computation *computation);

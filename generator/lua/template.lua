@@ -71,5 +71,5 @@ return function(name, program)
     return outer
   end
   environment.include(name)
-  return table.concat(name:find ".c.in" and lay_out(lines) or lines, "\n") .. "\n"
+  return table.concat(name:find "%.cu?%.in$" and lay_out(lines) or lines, "\n") .. "\n"
 end

@@ -21,12 +21,14 @@ NF_INLINE float v_peak_of(vec a) { return nf_from_bits(i_max_of(v_bits(v_abs(a))
 // Lanes from n on become +0.
 NF_INLINE vec v_first(vec a, int n) { return v_where_else_zero(v_lanes_below(n), a); }
 
+#ifndef NF_HARDWARE_FORMS
 // Rounds to bf16 and stays f32.
 NF_INLINE vec v_round_bf16(vec a) {
   ivec odd = i_and(i_shr(v_bits(a), 16), i_splat(1));
   vec raised = v_from_bits(i_add(i_add(v_bits(a), i_splat(0x7fff)), odd));
   return v_from_bits(i_and(v_bits(v_nan_where(v_ne(a, a), raised)), i_splat(0xffff0000)));
 }
+#endif
 
 // ---- 8-bit formats, to and from sign-extended bytes
 

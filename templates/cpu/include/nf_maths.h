@@ -41,7 +41,8 @@ NF_INLINE nf_exp_parts v_exp_parts(vec x, float sign) {
   vec rounded = v_fma(x, v_splat(sign * 1.442695f), rounder), n = v_sub(rounded, rounder);
   vec rest = v_fma(n, v_splat(-NF_LN2_HIGH), sign > 0 ? x : v_neg(x));
   rest = v_fma(n, v_splat(-NF_LN2_LOW), rest);
-  return (nf_exp_parts){v_from_bits(i_shl(v_bits(rounded), 23)), rest};
+  const nf_exp_parts parts = {v_from_bits(i_shl(v_bits(rounded), 23)), rest};
+  return parts;
 }
 
 // 2 e^r for |r| <= ln(2) / 2: relative error 9.2e-8.

@@ -1,4 +1,5 @@
-// From sums to mean and rstd, accurately for any finite input. Include it after nf_kernel.h.
+// From sums to mean and rstd, accurately for any finite input. Include it after nf_kernel.h or
+// nf_block.h.
 //
 // A kernel first sums values and their squares as they are, which is all that ordinary data needs.
 // If the squares overflow or underflow, or the mean is large enough to cancel much of them, it sums
@@ -76,7 +77,9 @@ NF_INLINE nf_moments nf_moments_of(nf_sums sums, float unit, float centre) {
   nf_moments moments = {(double)sums.count, centre, sums.sum, sums.squares};
   if (!NF_UNLIKELY(unit != 1)) return moments;
   double back = 1 / (double)unit;
-  return (nf_moments){moments.count, centre * back, sums.sum * back, sums.squares * back * back};
+  const nf_moments rescaled = {moments.count, centre * back, sums.sum * back,
+                               sums.squares * back * back};
+  return rescaled;
 }
 
 NF_INLINE void nf_merge(nf_moments *total, nf_moments part) {
@@ -98,8 +101,9 @@ NF_INLINE nf_statistics nf_statistics_of(nf_moments moments, int64_t divisor, fl
   nf_statistics plain = {(float)mean, (float)rstd, 1, (float)mean, (float)rstd};
   if (!NF_UNLIKELY(rstd < 0x1p-100 || rstd > 0x1p100)) return plain;
   double unit = rstd < 1 ? 0x1p-32 : 0x1p64;
-  return (nf_statistics){plain.mean, plain.rstd, (float)unit, (float)(mean * unit),
-                         (float)(rstd / unit)};
+  const nf_statistics rescaled = {plain.mean, plain.rstd, (float)unit, (float)(mean * unit),
+                                  (float)(rstd / unit)};
+  return rescaled;
 }
 
 #endif

@@ -1,11 +1,14 @@
 // The portable target: one lane, in strict C11.
 //
 // It is also the definition of the primitives. Another instruction set supplies the same names
-// with the same meaning in each lane, then includes nf_derived.h for the rest.
+// with the same meaning in each lane, then includes nf_derived.h for the rest. CUDA, which also
+// has one lane, takes this file but for the parts that it has NF_HARDWARE_FORMS of.
 #ifndef NF_SCALAR_H
 #define NF_SCALAR_H
 
+#ifndef NF_HARDWARE_FORMS
 #include <math.h>
+#endif
 
 #include "nf_base.h"
 
@@ -29,10 +32,13 @@ NF_INLINE vec v_div(vec a, vec b) { return a / b; }
 NF_INLINE vec v_neg(vec a) { return -a; }
 NF_INLINE vec v_sqrt(vec a) { return sqrtf(a); }
 NF_INLINE vec v_floor(vec a) { return floorf(a); }
+NF_INLINE double nf_sqrt(double x) { return sqrt(x); }
+
+#ifndef NF_HARDWARE_FORMS
 NF_INLINE vec v_fma(vec a, vec b, vec c) { return a * b + c; }
 NF_INLINE vec v_fms(vec a, vec b, vec c) { return a * b - c; }
 NF_INLINE vec v_fnma(vec a, vec b, vec c) { return c - a * b; }
-NF_INLINE double nf_sqrt(double x) { return sqrt(x); }
+#endif
 
 // The bound must not be NaN. A NaN x stays NaN.
 NF_INLINE vec v_at_least(vec x, vec bound) { return bound > x ? bound : x; }
@@ -87,13 +93,11 @@ NF_INLINE vec v_from_bf16(hvec h) { return nf_from_bits((uint32_t)h << 16); }
 // For a value whose low 16 bits are zero already.
 NF_INLINE hvec v_to_rounded_bf16(vec a) { return (hvec)(nf_bits(a) >> 16); }
 
+#ifndef NF_HARDWARE_FORMS
 NF_INLINE hvec v_to_bf16(vec a) {
   uint32_t bits = nf_bits(a);
   return a != a ? 0xffff : (hvec)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
-
-// For a value that is no signalling NaN.
-NF_INLINE hvec v_to_quiet_bf16(vec a) { return v_to_bf16(a); }
 
 NF_INLINE vec v_from_f16(hvec h) {
   uint32_t code = h & 0x7fffu, bits = (code << 13) + ((127 - 15) << 23);
@@ -110,6 +114,10 @@ NF_INLINE hvec v_to_f16(vec a) {
   if (bits >= nf_bits(0x1p16f)) code = bits > NF_EXPONENT_BITS ? 0x7e00 : 0x7c00;
   return (hvec)(code | (nf_bits(a) >> 16 & 0x8000));
 }
+#endif
+
+// For a value that is no signalling NaN.
+NF_INLINE hvec v_to_quiet_bf16(vec a) { return v_to_bf16(a); }
 
 NF_INLINE vec v_round_f16(vec a) { return v_from_f16(v_to_f16(a)); }
 

@@ -1,0 +1,182 @@
+#include "block.h"
+
+#include "ops.h"
+
+enum {
+  ACCESS_BYTES = 16,
+  USUAL_THREADS = 128,
+  MAX_THREADS = 512, // which leaves each of them 128 registers
+  MAX_UNROLLED_ITEMS = 8,
+  MAX_BATCH = 4,
+  // Of a thread's registers: for running totals, and for those and held inputs together.
+  LANE_REGISTERS = 64,
+  DATA_REGISTERS = 64,
+};
+
+static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// The widest full-size tensor moves in whole accesses. One that is absent counts too, so that
+// leaving it out changes the order of no sum.
+static int vector_width(const nf_computation *computation) {
+  const nf_signature *signature = &computation->kernel->signature;
+  int widest = 2;
+  for (const nf_slot *slot = signature->slots; slot < signature->slots + signature->slot_count;
+       slot++)
+    if (slot->axes == NF_ALL_AXES && nf_dtype_bytes(slot->dtype) > widest)
+      widest = nf_dtype_bytes(slot->dtype);
+  return ACCESS_BYTES / widest;
+}
+
+// Whether the kernel, in any variant or direction, may reduce over all of `axes`.
+static bool reduces_over(const nf_definition *kernel, nf_axes axes, bool peaks_only) {
+  for (int id = 0; id < kernel->graph->count; id++) {
+    const nf_node *node = kernel->graph->nodes[id];
+    bool is_tensor = node->op == NF_LOAD && kernel->signature.slots[node->slot].role == NF_INPUT;
+    nf_axes over = is_tensor && kernel->signature.backward ? ~node->axes : node->over;
+    if ((over & axes) == axes && (!peaks_only || node->op == NF_PEAK)) return true;
+  }
+  return false;
+}
+
+// A sum along a line goes through shuffles, which need whole warps or even parts of one.
+static int threads_along(int64_t vectors, int items, bool shuffles) {
+  int64_t threads = divide_up(vectors, items);
+  if (threads < 8) threads = vectors < 8 ? vectors : 8; // a warp should touch whole cache lines
+  if (threads > MAX_THREADS) return MAX_THREADS;
+  if (threads > NF_WARP) return (int)divide_up(threads, NF_WARP) * NF_WARP;
+  int power = 1;
+  while (power < threads) power *= 2;
+  return shuffles || threads % 2 ? power : (int)threads;
+}
+
+static void shape_for_channels(nf_program *program) {
+  const nf_computation *computation = &program->computation;
+  nf_partition *partition = &program->partition;
+  int64_t run =
+      computation->variant.channels / (partition->flat ? 1 : computation->kernel->signature.groups);
+  int64_t vectors = divide_up(run, program->block.width);
+  bool shuffles = !partition->flat || reduces_over(computation->kernel, NF_CHANNELS, false);
+  int x = run               ? threads_along(vectors, program->schedule.items, shuffles)
+          : partition->flat ? NF_WARP
+                            : USUAL_THREADS;
+  int y = x < USUAL_THREADS ? USUAL_THREADS / x : 1;
+  partition->block[0] = x;
+  partition->block[1] = y;
+  partition->tile = partition->flat ? 16 * y : y;
+  program->block.items = divide_up(vectors, x);
+}
+
+static void shape_for_positions(nf_program *program) {
+  nf_partition *partition = &program->partition;
+  int64_t members =
+      program->computation.variant.channels / program->computation.kernel->signature.groups;
+  bool columns = program->strategy == NF_COLUMNS;
+  int y = columns ? 16 : partition->single & NF_MEMBERS || members % 2 ? 1 : members % 4 ? 2 : 4;
+  partition->block[0] = columns ? 16 : USUAL_THREADS / y;
+  partition->block[1] = y;
+  program->block.items = columns ? 1 : program->schedule.items;
+  partition->tile = partition->block[0] * (int)program->block.items * program->block.width;
+}
+
+void nf_shape_block(nf_program *program) {
+  const nf_computation *computation = &program->computation;
+  nf_partition *partition = &program->partition;
+  nf_block *block = &program->block;
+  // With a block for each group, a thread meets the same channels on every line.
+  if (computation->full & partition->whole & NF_GROUPS && !partition->flat &&
+      !reduces_over(computation->kernel, NF_GROUPS, true)) {
+    partition->whole &= ~NF_GROUPS;
+    partition->single |= NF_GROUPS;
+    partition->max_chunks =
+        (int32_t)divide_up(partition->max_chunks, computation->kernel->signature.groups);
+  }
+  block->width = vector_width(computation);
+  (nf_vector_axis(program) == NF_POSITIONS ? shape_for_positions : shape_for_channels)(program);
+
+  block->batch = block->items && block->items < MAX_BATCH ? (int)block->items : MAX_BATCH;
+  if (block->items > 2 && block->items % 2 == 0 && partition->block[0] == MAX_THREADS)
+    block->batch = 2;
+  block->items = divide_up(block->items, block->batch) * block->batch;
+  block->unrolled = block->items && block->items <= MAX_UNROLLED_ITEMS;
+  block->line_axes = computation->full & ~(NF_SAMPLES | partition->single | nf_run_axes(program));
+  // A chunk's partial sums take a line of f64 for each y, which a few lines could not pay for.
+  partition->min_lines = program->strategy == NF_PLANES ? 0 : 4 * partition->tile;
+}
+
+int nf_fan_of(const nf_program *program, const nf_reduction *reduction) {
+  const int32_t *threads = program->partition.block;
+  return (program->block.line_axes & ~reduction->cell_axes ? threads[1] : 1) *
+         (reduction->along ? (int)divide_up(threads[0], NF_WARP) : 1);
+}
+
+// ---- On the chip
+
+// What a block may opt in to.
+static int shared_memory_limit(int architecture) {
+  bool data_centre = architecture == 90 || architecture == 100 || architecture == 103;
+  return 1024 * (data_centre ? 227 : architecture == 80 ? 163 : architecture == 75 ? 64 : 99);
+}
+
+// The lines of a tile that one thread takes; 0 if the plan decides that.
+static int64_t steps_of(const nf_program *program) {
+  const nf_computation *computation = &program->computation;
+  int64_t groups = computation->kernel->signature.groups;
+  const int64_t extent[] = {1, program->partition.tile, groups,
+                            computation->variant.channels / groups};
+  if (program->block.line_axes & NF_CHANNELS & ~program->partition.whole) return 0;
+  return divide_up(nf_product(extent, program->block.line_axes), program->partition.block[1]);
+}
+
+static uint64_t inputs_read_twice(const nf_program *program, const nf_launch *launch) {
+  uint64_t once = 0, twice = 0;
+  for (int i = 0; i < launch->passes.count; i++) {
+    const nf_pass *pass = launch->passes.items[i];
+    uint64_t read = 0;
+    for (const nf_value *value = pass->values.items;
+         value < pass->values.items + pass->values.count; value++)
+      if (value->node->op == NF_LOAD && value->node->axes == program->computation.full)
+        read |= UINT64_C(1) << value->node->slot;
+    twice |= once & read;
+    once |= read;
+  }
+  return twice;
+}
+
+static int64_t lane_registers(const nf_program *program, const nf_launch *launch) {
+  int64_t totals = 0;
+  for (int i = 0; i < launch->passes.count; i++)
+    for (int j = 0; j < launch->passes.items[i]->terms.count; j++) {
+      const nf_reduction *reduction = launch->passes.items[i]->terms.items[j].reduction;
+      if (!reduction->along && !(reduction->cell_axes & program->block.line_axes))
+        totals += (reduction->cells[0] != NULL) + (reduction->cells[1] != NULL);
+    }
+  return totals * program->block.items * program->block.width;
+}
+
+void nf_place_on_chip(const nf_program *program, nf_launch *launch) {
+  const nf_block *block = &program->block;
+  int64_t registers = lane_registers(program, launch), vector_bytes = 0;
+  launch->has_lanes = block->unrolled && registers <= LANE_REGISTERS;
+  launch->steps = steps_of(program);
+
+  uint64_t held = inputs_read_twice(program, launch);
+  for (int slot = 0; slot < NF_MAX_SLOTS; slot++)
+    if (held >> slot & 1)
+      vector_bytes +=
+          (int64_t)nf_dtype_bytes(program->computation.slots[slot].dtype) * block->width;
+  double thread_bytes = (double)vector_bytes * (double)block->items * (double)launch->steps;
+  double block_bytes = thread_bytes * program->partition.block[0] * program->partition.block[1];
+  if (thread_bytes == 0 || program->schedule.hold == NF_HOLD_NOWHERE) return;
+
+  if (program->schedule.hold == NF_HOLD_REGISTERS && block->unrolled && launch->steps == 1 &&
+      thread_bytes / 4 + (double)(launch->has_lanes ? registers : 0) <= DATA_REGISTERS) {
+    launch->held = held;
+    launch->hold = NF_HOLD_REGISTERS;
+  } else if (launch->chip_bytes + block_bytes <=
+             shared_memory_limit(program->computation.target->architecture)) {
+    launch->held = held;
+    launch->hold = NF_HOLD_SHARED;
+    launch->held_offset = launch->chip_bytes;
+    launch->chip_bytes += (int)block_bytes;
+  }
+}

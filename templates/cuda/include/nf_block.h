@@ -1,0 +1,143 @@
+// What every generated CUDA kernel needs around its arithmetic: its argument, its chunk, sums over
+// a warp and random bits. Include it after defining BLOCK_X, BLOCK_Y, WIDTH, SLOTS and BUFFERS.
+#ifndef NF_BLOCK_H
+#define NF_BLOCK_H
+
+#include "nf_vectors.h"
+
+// The templates declare an index wherever it is in scope, used or not.
+#pragma nv_diag_suppress declared_but_not_referenced
+
+// These repeat normforge/abi.h, which needs a C library's headers.
+enum { NF_SAMPLE, NF_POSITION, NF_GROUP, NF_MEMBER, NF_AXIS_COUNT };
+enum {
+  NF_SAMPLES = 1,
+  NF_POSITIONS = 2,
+  NF_GROUPS = 4,
+  NF_MEMBERS = 8,
+  NF_CHANNELS = 12,
+  NF_ALL_AXES = 15
+};
+
+union nf_arg {
+  const void *in;
+  void *out;
+  float f32;
+  uint64_t u64;
+};
+
+struct nf_work {
+  int64_t extent[NF_AXIS_COUNT], cuts[NF_AXIS_COUNT], step[NF_AXIS_COUNT];
+  int64_t chunks, shared_bytes, private_bytes;
+  uint64_t indirect, cpu_only;
+  char *shared, *scratch;
+  int64_t offset[BUFFERS], stride[SLOTS][NF_AXIS_COUNT];
+  nf_arg args[SLOTS];
+};
+
+enum { THREADS = BLOCK_X * BLOCK_Y, WARP = 32 };
+
+// Blocks that take no dynamic shared memory never touch it.
+extern __shared__ __align__(16) char chip[];
+
+NF_INLINE int64_t nf_least(int64_t a, int64_t b) { return a < b ? a : b; }
+NF_INLINE double nf_larger(double a, double b) { return a > b || a != a ? a : b; }
+NF_INLINE double nf_reciprocal(int64_t count) { return 1 / (double)count; }
+
+NF_INLINE int64_t nf_product(const int64_t (&counts)[NF_AXIS_COUNT], int axes) {
+  return (axes & 1 ? counts[0] : 1) * (axes & 2 ? counts[1] : 1) * (axes & 4 ? counts[2] : 1) *
+         (axes & 8 ? counts[3] : 1);
+}
+
+// ---- Chunks
+
+struct nf_chunk {
+  int64_t first[NF_AXIS_COUNT], end[NF_AXIS_COUNT];
+  int64_t place[NF_AXIS_COUNT]; // in the grid of chunks
+};
+
+// Chunks are numbered in memory order. Only the axes in `cut` have more than one.
+NF_INLINE nf_chunk nf_chunk_at(const nf_work *geometry, bool channels_last, int cut,
+                               uint64_t index) {
+  nf_chunk chunk;
+  NF_UNROLL
+  for (int depth = NF_AXIS_COUNT - 1; depth >= 0; depth--) {
+    const int axis = channels_last || depth == 0 ? depth : depth == 3 ? NF_POSITION : depth + 1;
+    const uint64_t outer = depth == 0 ? 0 : cut >> axis & 1 ? index / geometry->cuts[axis] : index;
+    chunk.place[axis] = cut >> axis & 1 ? index - outer * geometry->cuts[axis] : 0;
+    chunk.first[axis] = chunk.place[axis] * geometry->step[axis];
+    chunk.end[axis] = nf_least(chunk.first[axis] + geometry->step[axis], geometry->extent[axis]);
+    index = outer;
+  }
+  return chunk;
+}
+
+// Which copy of a shared buffer over `axes` belongs to a chunk.
+NF_INLINE int64_t nf_copy_of(const nf_work *geometry, const nf_chunk *chunk, int axes) {
+  int64_t copy = 0;
+  NF_UNROLL
+  for (int axis = 0; axis < NF_AXIS_COUNT; axis++)
+    if (!(axes >> axis & 1)) copy = copy * geometry->cuts[axis] + chunk->place[axis];
+  return copy;
+}
+
+// ---- Over the threads of a warp that share a line. All of the warp must call these.
+
+template <typename T> NF_INLINE T nf_warp_sum(T total) {
+  NF_UNROLL
+  for (int apart = 1; apart < BLOCK_X && apart < WARP; apart *= 2)
+    total += __shfl_xor_sync(~0u, total, apart);
+  return total;
+}
+
+NF_INLINE float nf_warp_peak(float peak) {
+  NF_UNROLL
+  for (int apart = 1; apart < BLOCK_X && apart < WARP; apart *= 2)
+    peak = v_peak(peak, __shfl_xor_sync(~0u, peak, apart));
+  return peak;
+}
+
+// ---- Philox4x32-10, numbered as in nf_philox.h
+
+NF_INLINE uint4 nf_philox(uint64_t block, uint64_t offset, uint64_t seed) {
+  uint4 c = {(uint32_t)block, (uint32_t)(block >> 32), (uint32_t)offset, (uint32_t)(offset >> 32)};
+  NF_UNROLL
+  for (uint32_t round = 0; round < 10; round++) {
+    const uint64_t first = 0xd2511f53ull * c.x, second = 0xcd9e8d57ull * c.z;
+    c = {(uint32_t)(second >> 32) ^ c.y ^ ((uint32_t)seed + round * 0x9e3779b9u), (uint32_t)second,
+         (uint32_t)(first >> 32) ^ c.w ^ ((uint32_t)(seed >> 32) + round * 0xbb67ae85u),
+         (uint32_t)first};
+  }
+  return c;
+}
+
+// The number of an element of a line; lines are padded to whole blocks of eight.
+NF_INLINE uint64_t nf_number_of(int64_t line, int64_t length, int64_t index) {
+  return (uint64_t)line * ((length + 7) & -8) + index;
+}
+
+NF_INLINE float nf_halfword(uint32_t word, int half) {
+  return (float)(uint16_t)(word >> 16 * half);
+}
+
+NF_INLINE float nf_draw_one(uint64_t element, uint64_t offset, uint64_t seed) {
+  const uint4 c = nf_philox(element / 8, offset, seed);
+  return nf_halfword(element & 4 ? element & 2 ? c.w : c.z : element & 2 ? c.y : c.x, element & 1);
+}
+
+// The halfwords of a vector that starts at a multiple of WIDTH. None are drawn at p = 0.
+NF_INLINE nf_pack<uint16_t> nf_draw(float p, uint64_t element, uint64_t offset, uint64_t seed) {
+  const uint4 c = p > 0 ? nf_philox(element / 8, offset, seed) : uint4{};
+  const bool second_half = WIDTH == 4 && element & 4;
+  const uint32_t words[] = {second_half ? c.z : c.x, second_half ? c.w : c.y, c.z, c.w};
+  nf_pack<uint16_t> bits;
+  NF_UNROLL
+  for (int i = 0; i < WIDTH / 2; i++) bits.word[i] = words[i];
+  return bits;
+}
+
+NF_INLINE vec v_lane_u16(const nf_pack<uint16_t> &a, int lane) {
+  return nf_halfword(a.word[lane / 2], lane % 2);
+}
+
+#endif
