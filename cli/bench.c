@@ -9,10 +9,13 @@ enum { BAR_WIDTH = 20 };
 
 static void print_row(const selection *chosen, const char *shape, nf_direction direction,
                       nf_timing timing, bool first) {
-  if (first)
-    printf("%-26s %-16s %-6s %-8s %11s %7s  share of the copy limit, %d thread%s\n", "kernel",
-           "shape", "target", "pass", "time (us)", "GB/s", chosen->given->threads,
-           chosen->given->threads == 1 ? "" : "s");
+  if (first) {
+    printf("%-26s %-16s %-6s %-8s %11s %7s  share of the copy limit", "kernel", "shape", "target",
+           "pass", "time (us)", "GB/s");
+    if (nf_spec_target(chosen->spec)->device == NF_CPU)
+      printf(", %d thread%s", chosen->given->threads, chosen->given->threads == 1 ? "" : "s");
+    putchar('\n');
+  }
   double share = timing.copy_seconds / timing.seconds;
   printf("%-26s %-16s %-6s %-8s %11.*f %7.1f  ", chosen->definition->signature.name, shape,
          chosen->target, direction_name(direction),

@@ -36,9 +36,12 @@ static void add_file(output *out, const char *name, const char *text) {
 static void add_program(const selection *chosen, const nf_computation *meaning,
                         const nf_program *program) {
   output *out = chosen->data;
-  const nf_target *target = nf_spec_target(chosen->spec);
+  const nf_target *target = meaning->target;
   const char *source = nf_emit(program, target);
-  add_file(out, nf_format(out->arena, "%s.c", nf_module_symbol(meaning, target)), source);
+  add_file(out,
+           nf_format(out->arena, "%s.%s", nf_module_symbol(meaning, target),
+                     target->device == NF_CUDA ? "cu" : "c"),
+           source);
   nf_expand_includes(out->arena, source, &out->headers);
 }
 

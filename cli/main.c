@@ -40,7 +40,7 @@ static const struct {
      "in place of the spec's shapes (repeatable)"},
     {{"target", required_argument, NULL, 't'},
      "--target NAME",
-     "native (the default), avx2 or scalar (repeatable)"},
+     "native (the default), avx2, scalar, cuda or sm_XX (repeatable)"},
     {{"schedule", required_argument, NULL, 'S'},
      "--schedule TEXT",
      "changes to the default, such as tile=4,stream=never"},

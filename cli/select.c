@@ -94,7 +94,8 @@ int for_each_trial(const selection *chosen, double drift,
     nf_trial_options setup = {.threads = chosen->given->threads,
                               .parallel_for = nf_openmp_parallel_for,
                               .seed = 1,
-                              .drift = drift};
+                              .drift = drift,
+                              .device = nf_spec_target(chosen->spec)->device};
     nf_trial_set_shape(&setup, definition->signature.layout, shape);
     nf_trial *trial;
     nf_error error;

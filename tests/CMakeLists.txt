@@ -26,12 +26,18 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   nf_add_primitives_suite(avx2 -mavx2 -mfma -mf16c)
 endif()
 
+add_library(test_support STATIC support/gpu.c)
+add_dependencies(test_support standin)
+target_compile_definitions(test_support PRIVATE NF_STANDIN="$<TARGET_FILE:standin>")
+target_link_libraries(test_support PUBLIC normforge_jit PkgConfig::CRITERION)
+
 nf_add_suite(generator generator normforge_jit)
 nf_add_suite(core core normforge_jit normforge_openmp Threads::Threads)
 nf_add_suite(jit jit normforge_jit normforge_openmp Threads::Threads)
-nf_add_suite(kernels kernels normforge_jit normforge_openmp Threads::Threads)
-nf_add_suite(property property normforge_jit normforge_openmp)
-nf_add_suite(cli cli normforge_jit)
+nf_add_suite(kernels kernels test_support normforge_openmp Threads::Threads)
+nf_add_suite(property property test_support normforge_openmp)
+nf_add_suite(cli cli test_support)
+nf_add_suite(cuda cuda test_support Threads::Threads)
 
 add_test(NAME example COMMAND example_add_norm)
 set_tests_properties(example PROPERTIES ENVIRONMENT "NORMFORGE_CACHE=${NF_TEST_CACHE}"

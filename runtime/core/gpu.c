@@ -1,6 +1,8 @@
 // See gpu.h.
 #include "gpu.h"
 
+#include <dlfcn.h>
+
 #include "error.h"
 
 nf_status nf_gpu_describe(nf_gpu *gpu, int index, nf_error *error) {
@@ -28,6 +30,7 @@ nf_status nf_gpu_describe(nf_gpu *gpu, int index, nf_error *error) {
   if (!result) result = driver->DeviceGetName(gpu->name, sizeof gpu->name - 1, gpu->handle);
   for (size_t i = 0; !result && i < sizeof wanted / sizeof *wanted; i++)
     result = driver->DeviceGetAttribute(wanted[i].value, wanted[i].attribute, gpu->handle);
+  gpu->simulated = dlsym(driver->library, "nf_standin_exports") != NULL;
   gpu->architecture = 10 * major + minor;
   return nf_gpu_status(gpu, result, "reading the GPU's properties", error);
 }

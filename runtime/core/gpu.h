@@ -10,6 +10,7 @@ typedef struct {
   int architecture;  // 90 for sm_90
   int multiprocessors, l2_bytes;
   int shared_limit; // the most shared memory that a block may opt in to
+  bool simulated;   // the driver is the tests' stand-in, whose times mean nothing
   char name[96];
   nf_cu_context context; // null until nf_gpu_retain
 } nf_gpu;

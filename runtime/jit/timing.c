@@ -9,6 +9,7 @@
 #include <emmintrin.h>
 #endif
 
+#include "gpu_timing.h"
 #include "runtime/core/error.h"
 
 enum { ROUNDS = 15, LINE = 64, PAGE = 4096 };
@@ -104,9 +105,16 @@ static void run_kernel(void *data) {
 
 nf_status nf_trial_time(nf_trial *trial, nf_direction direction, nf_contender *peers,
                         int peer_count, double seconds, nf_timing *timing, nf_error *error) {
+  if (trial->gpu.simulated)
+    return NF_REPORT(
+        error, NF_ERROR_UNSUPPORTED,
+        "the driver is a stand-in that interprets kernels, so there is nothing to time: "
+        "unset NORMFORGE_LIBCUDA on a machine with a GPU");
   nf_status status = nf_trial_run(trial, direction, error);
   if (status) return status;
   timing->bytes = nf_trial_minimum_bytes(trial, direction);
+  if (trial->options.device == NF_CUDA)
+    return nf_gpu_race(trial, direction, seconds, timing, error);
   size_t lines = (size_t)(timing->bytes / 2 / LINE) + 1, room = (lines * LINE / PAGE + 2) * PAGE;
   char *memory = aligned_alloc(PAGE, 2 * room);
   if (!memory) return NF_REPORT(error, NF_ERROR_MEMORY, "no memory to measure the copy limit");

@@ -23,7 +23,8 @@ typedef struct {
   double copy_seconds; // to move those bytes, by the fastest copy on the trial's threads
 } nf_timing;
 
-// Races one direction of a trial against the copy limit, and against up to three `peers`.
+// Races one direction of a trial against the copy limit, and against up to three `peers`. On a
+// GPU the limit is a device-to-device copy, and peers are not timed.
 nf_status nf_trial_time(nf_trial *trial, nf_direction direction, nf_contender *peers,
                         int peer_count, double seconds, nf_timing *timing, nf_error *error);
 

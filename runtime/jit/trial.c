@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "generator/dtype.h"
+#include "mirror.h"
 #include "runtime/core/error.h"
 
 void nf_trial_set_shape(nf_trial_options *options, nf_layout layout, const nf_shape *shape) {
@@ -46,6 +47,7 @@ static void unmap(const nf_region *region) {
 
 void nf_trial_close(nf_trial *trial) {
   if (!trial) return;
+  nf_mirror_close(trial);
   for (int slot = 0; slot < NF_MAX_SLOTS; slot++) unmap(&trial->regions[slot]);
   unmap(&trial->workspace);
   free(trial);
@@ -134,8 +136,8 @@ static nf_status make_plans(nf_trial *trial, nf_error *error) {
   nf_tensor_use uses[NF_MAX_SLOTS];
   nf_strides strides[NF_MAX_SLOTS];
   nf_problem problem = {
-      NF_FORWARD, options->samples, options->positions, options->channels, options->threads, uses,
-      0};
+      NF_FORWARD, options->samples, options->positions,   options->channels, options->threads, uses,
+      0,          options->device,  options->device_index};
   for (int slot = 0; slot < signature->slot_count; slot++) {
     if (signature->slots[slot].role == NF_SCALAR) continue;
     set_strides(trial, slot);
@@ -178,6 +180,7 @@ nf_status nf_trial_open(nf_trial **result, nf_kernel *kernel, const nf_trial_opt
   }
   if (!status)
     status = map(&trial->workspace, (double)trial->execution.workspace_bytes, true, error);
+  if (!status && options->device == NF_CUDA) status = nf_mirror_open(trial, error);
   trial->execution.workspace = trial->workspace.data;
   trial->execution.parallel_for = options->parallel_for;
   if (status) {
@@ -188,7 +191,15 @@ nf_status nf_trial_open(nf_trial **result, nf_kernel *kernel, const nf_trial_opt
 }
 
 nf_status nf_trial_run(nf_trial *trial, nf_direction direction, nf_error *error) {
-  return nf_run(&trial->plans[direction], trial->data.args, &trial->execution, error);
+  const nf_plan *plan = &trial->plans[direction];
+  if (trial->options.device == NF_CPU)
+    return nf_run(plan, trial->data.args, &trial->execution, error);
+  nf_arg args[NF_MAX_SLOTS];
+  nf_execution execution;
+  nf_mirror_call(trial, args, &execution);
+  nf_status status = nf_mirror_upload(trial, direction, error);
+  if (!status) status = nf_run(plan, args, &execution, error);
+  return status ? status : nf_mirror_download(trial, direction, error);
 }
 
 double nf_trial_minimum_bytes(const nf_trial *trial, nf_direction direction) {

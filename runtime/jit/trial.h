@@ -4,6 +4,7 @@
 
 #include "generator/evaluate.h"
 #include "jit.h"
+#include "runtime/core/gpu.h"
 
 typedef struct {
   int64_t samples, positions, channels;
@@ -16,6 +17,9 @@ typedef struct {
   // Each tensor lies between pages that fault. It starts against one or, with this, ends against
   // one.
   bool end_at_guard;
+  // With NF_CUDA the tensors have mirrors on that GPU, which a run fills and then reads back.
+  nf_device device;
+  int device_index;
 } nf_trial_options;
 
 typedef struct {
@@ -23,6 +27,7 @@ typedef struct {
   size_t mapped_bytes;
   void *data;
   size_t bytes;
+  nf_cu_pointer mirror; // of `data`, or 0
 } nf_region;
 
 typedef struct {
@@ -32,6 +37,7 @@ typedef struct {
   nf_plan plans[2]; // by direction; backward only if the kernel has it
   nf_execution execution;
   nf_region regions[NF_MAX_SLOTS], workspace;
+  nf_gpu gpu; // with NF_CUDA
 } nf_trial;
 
 // Outputs, gaps and the workspace start as bytes of 0xff, which is NaN in every float format. A

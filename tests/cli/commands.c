@@ -204,7 +204,7 @@ Test(cli, hostile_cache_warns_once) {
 
 Test(cli, doctor) {
   expect_part(expect_exit(0, "$NF doctor").out, "ok       kernels");
-  outcome result = expect_exit(1, "NORMFORGE_CC=absent-cc $NF doctor");
+  outcome result = expect_exit(1, "NORMFORGE_CC=absent-cc NORMFORGE_LIBCUDA=absent.so $NF doctor");
   expect_part(result.out, "missing  compiler");
   expect_part(result.out, "missing  kernels");
 }

@@ -199,8 +199,10 @@ Test(plan, refuses_a_module_for_another_release_or_processor) {
   kernel->find = find_foreign;
   foreign = (nf_module){NF_ABI_VERSION + 1};
   expect_failure(NF_ERROR_UNSUPPORTED, "built for another processor or release");
-  foreign = (nf_module){NF_ABI_VERSION, 1U << 31};
+  foreign = (nf_module){NF_ABI_VERSION, .features = 1U << 31};
   expect_failure(NF_ERROR_UNSUPPORTED, "built for another processor or release");
+  foreign = (nf_module){NF_ABI_VERSION, NF_CUDA};
+  expect_failure(NF_ERROR_UNSUPPORTED, "built for another kind of device");
 }
 
 Test(plan, passes_on_a_failure_to_build) {
