@@ -8,6 +8,7 @@ enum {
   MAX_THREADS = 512, // which leaves each of them 128 registers
   MAX_UNROLLED_ITEMS = 8,
   MAX_BATCH = 4,
+  LIGHT_PASS = 400, // rough instructions, once unrolled
   // Of a thread's registers: for running totals, and for those and held inputs together.
   LANE_REGISTERS = 64,
   DATA_REGISTERS = 64,
@@ -97,7 +98,7 @@ void nf_shape_block(nf_program *program) {
   if (block->items > 2 && block->items % 2 == 0 && partition->block[0] == MAX_THREADS)
     block->batch = 2;
   block->items = divide_up(block->items, block->batch) * block->batch;
-  block->unrolled = block->items && block->items <= MAX_UNROLLED_ITEMS;
+  block->unrollable = block->items && block->items <= MAX_UNROLLED_ITEMS;
   block->line_axes = computation->full & ~(NF_SAMPLES | partition->single | nf_run_axes(program));
   // A chunk's partial sums take a line of f64 for each y, which a few lines could not pay for.
   partition->min_lines = program->strategy == NF_PLANES ? 0 : 4 * partition->tile;
@@ -142,22 +143,43 @@ static uint64_t inputs_read_twice(const nf_program *program, const nf_launch *la
   return twice;
 }
 
-static int64_t lane_registers(const nf_program *program, const nf_launch *launch) {
+static int64_t lane_registers(const nf_program *program, const nf_pass *pass) {
   int64_t totals = 0;
-  for (int i = 0; i < launch->passes.count; i++)
-    for (int j = 0; j < launch->passes.items[i]->terms.count; j++) {
-      const nf_reduction *reduction = launch->passes.items[i]->terms.items[j].reduction;
-      if (!reduction->along && !(reduction->cell_axes & program->block.line_axes))
-        totals += (reduction->cells[0] != NULL) + (reduction->cells[1] != NULL);
-    }
+  for (int i = 0; i < pass->terms.count; i++) {
+    const nf_reduction *reduction = pass->terms.items[i].reduction;
+    if (!reduction->along && !(reduction->cell_axes & program->block.line_axes))
+      totals += (reduction->cells[0] != NULL) + (reduction->cells[1] != NULL);
+  }
   return totals * program->block.items * program->block.width;
+}
+
+// Unrolling puts a batch of loads in flight, which a light pass needs. A heavy one hides their
+// latency by itself, and unrolled would be slow to compile and take more registers.
+static bool choose_unrolling(const nf_program *program, const nf_launch *launch) {
+  const nf_block *block = &program->block;
+  int64_t vectors = block->unrollable ? block->items : block->batch, total = 0;
+  for (int i = 0; i < launch->passes.count; i++)
+    if (launch->passes.items[i]->domain == program->computation.full)
+      total += launch->passes.items[i]->cost;
+  bool light = total * block->width * vectors <= 2 * LIGHT_PASS;
+  for (int i = 0; i < launch->passes.count; i++) {
+    nf_pass *pass = launch->passes.items[i];
+    bool lanes = launch->has_lanes && lane_registers(program, pass);
+    pass->unroll =
+        light || lanes || pass->cost * block->width * vectors <= LIGHT_PASS ? block->batch : 0;
+    if (pass->retry) pass->retry->unroll = light || lanes ? block->batch : 0;
+  }
+  return light;
 }
 
 void nf_place_on_chip(const nf_program *program, nf_launch *launch) {
   const nf_block *block = &program->block;
-  int64_t registers = lane_registers(program, launch), vector_bytes = 0;
-  launch->has_lanes = block->unrolled && registers <= LANE_REGISTERS;
+  int64_t registers = 0, vector_bytes = 0;
+  for (int i = 0; i < launch->passes.count; i++)
+    registers += lane_registers(program, launch->passes.items[i]);
+  launch->has_lanes = block->unrollable && registers <= LANE_REGISTERS;
   launch->steps = steps_of(program);
+  bool light = choose_unrolling(program, launch);
 
   uint64_t held = inputs_read_twice(program, launch);
   for (int slot = 0; slot < NF_MAX_SLOTS; slot++)
@@ -168,7 +190,8 @@ void nf_place_on_chip(const nf_program *program, nf_launch *launch) {
   double block_bytes = thread_bytes * program->partition.block[0] * program->partition.block[1];
   if (thread_bytes == 0 || program->schedule.hold == NF_HOLD_NOWHERE) return;
 
-  if (program->schedule.hold == NF_HOLD_REGISTERS && block->unrolled && launch->steps == 1 &&
+  if (program->schedule.hold == NF_HOLD_REGISTERS && light && block->unrollable &&
+      launch->steps == 1 &&
       thread_bytes / 4 + (double)(launch->has_lanes ? registers : 0) <= DATA_REGISTERS) {
     launch->held = held;
     launch->hold = NF_HOLD_REGISTERS;

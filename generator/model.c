@@ -226,8 +226,7 @@ static void push_block(model *m, const nf_program *program) {
   set_integer(m, "y", program->partition.block[1]);
   set_integer(m, "width", program->block.width);
   set_integer(m, "items", program->block.items);
-  set_integer(m, "batch", program->block.batch);
-  set_flag(m, "unrolled", program->block.unrolled);
+  set_flag(m, "unrollable", program->block.unrollable);
   set_integer(m, "line_axes", program->block.line_axes);
   set_integer(m, "fold_warps", NF_FOLD_WARPS);
 }

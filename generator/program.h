@@ -80,8 +80,8 @@ struct nf_pass {
   NF_LIST(nf_value) keeps;  // values to write to buffers
   NF_LIST(nf_term) terms;
   NF_LIST(nf_store) stores;
-  int cost; // rough instructions for each vector
-  int unroll;
+  int cost;       // rough instructions for each vector
+  int unroll;     // on CUDA: the batch, or 0 for a plain loop over vectors
   nf_pass *retry; // sums the moments again in a better frame, when the first try is not accurate
 };
 
@@ -103,10 +103,10 @@ typedef struct {
 
 // How the threads of a CUDA block cover a line.
 typedef struct {
-  int width;     // elements in a vector
-  int64_t items; // vectors for each thread; 0 if the plan decides
-  int batch;     // vectors that are loaded before the first is used
-  bool unrolled; // so that what a thread has for each item can be in registers
+  int width;       // elements in a vector
+  int64_t items;   // vectors for each thread; 0 if the plan decides
+  int batch;       // vectors that are loaded before the first is used
+  bool unrollable; // so that what a thread has for each item can be in registers
   nf_axes line_axes;
 } nf_block;
 

@@ -124,7 +124,6 @@ static void run_block(machine *m, uint64_t index) {
     for (warp *w = m->warps; w < m->warps + m->warp_count; w++)
       while (w->alive & ~w->waiting) run_group(w, code, choose_group(w, code));
   } while (pass_barrier(m));
-  m->earlier_threads += m->thread_count;
 }
 
 // A permutation of the numbers up to `mask`, which is one less than a power of two.

@@ -13,7 +13,7 @@ typedef struct allocation {
   int device;
   unsigned char *bytes;
   nf_standin_traffic traffic;
-  uint32_t *history; // of each byte during a launch; see races.c
+  uint64_t *history; // of each byte during a launch; see races.c
   struct allocation *next_watched;
 } allocation;
 

@@ -66,7 +66,6 @@ struct machine {
   shared_region *regions;
   allocation *watched; // those that have a history
   uint32_t warp_count, region_count, thread_count, block[3];
-  uint64_t earlier_threads;                // in the blocks that have finished
   uint64_t time, block_time, barrier_time; // time passes at barriers
   barrier_kind barrier;                    // the last that a thread arrived at
   jmp_buf escape;

@@ -79,41 +79,37 @@ void check_shared(site where, shared_history *history, uint32_t size, bool store
   }
 }
 
-// ---- Global memory. Threads are numbered from one in the order that their blocks run. A byte's
-// history is twice the number of its first reader, or twice that of its writer plus one.
+// ---- Global memory. A byte's history is its latest store or else its first load, as the time, the
+// thread, and a low bit that is set for a store.
 
-static void check_global_load(site where, uint32_t *byte, uint32_t own, uint32_t block_start) {
-  if (*byte & 1 && *byte < block_start)
-    HAZARD(where, "global race: load of a byte that another block stored");
-  if (*byte & 1 && where.op->flags & NON_COHERENT)
-    HAZARD(where, "global race: ld.global.nc of a byte that this launch stored");
-  if (!*byte) *byte = own;
+enum { THREAD_BITS = 10 };
+
+static void check_global_byte(site where, uint64_t *byte, bool store) {
+  const machine *m = where.warp->machine;
+  uint64_t time = *byte >> (THREAD_BITS + 1);
+  uint32_t thread = *byte >> 1 & ((1 << THREAD_BITS) - 1);
+  const char *access = store ? "store to" : "load of", *earlier = *byte & 1 ? "stored" : "loaded";
+  if (*byte && (store || *byte & 1)) {
+    if (time < m->block_time)
+      HAZARD(where, "global race: %s a byte that another block %s", access, earlier);
+    if (!store && where.op->flags & NON_COHERENT)
+      HAZARD(where, "global race: ld.global.nc of a byte that this launch stored");
+    if (!has_seen(where, thread, time))
+      HAZARD(where, "global race: %s a byte that thread %u %s", access, thread, earlier);
+  }
+  if (store || !*byte) *byte = (m->time << THREAD_BITS | thread_of(where)) << 1 | store;
 }
 
-static void check_global_store(site where, uint32_t *byte, uint32_t own, uint32_t block_start) {
-  if (*byte && *byte < block_start)
-    HAZARD(where, "global race: store to a byte that another block %s",
-           *byte & 1 ? "stored" : "loaded");
-  if (*byte & 1 && *byte != own + 1)
-    HAZARD(where, "global race: store to a byte that thread %u stored", (*byte - block_start) / 2);
-  *byte = own + 1;
-}
-
-// Sparse allocations, and threads beyond the first 2^30 of a launch, are not watched.
+// Sparse allocations are not watched.
 void check_global(site where, allocation *memory, uint64_t offset, uint32_t size, bool store) {
   machine *m = where.warp->machine;
-  if (memory->size > LARGEST_DENSE || m->earlier_threads >> 30) return;
+  if (memory->size > LARGEST_DENSE) return;
   if (!memory->history) {
     memory->history = allocate_zeroed(memory->size * sizeof *memory->history);
     memory->next_watched = m->watched;
     m->watched = memory;
   }
-  uint32_t block_start = 2 * (uint32_t)(m->earlier_threads + 1);
-  uint32_t own = block_start + 2 * thread_of(where), *history = memory->history + offset;
-  if (store)
-    for (uint32_t i = 0; i < size; i++) check_global_store(where, &history[i], own, block_start);
-  else
-    for (uint32_t i = 0; i < size; i++) check_global_load(where, &history[i], own, block_start);
+  for (uint32_t i = 0; i < size; i++) check_global_byte(where, &memory->history[offset + i], store);
 }
 
 void forget_global_history(machine *m) {

@@ -19,6 +19,7 @@ typedef unsigned long long uintptr_t;
 #define NF_COLD NF_INLINE
 #define NF_UNLIKELY(x) __builtin_expect(!!(x), 0)
 #define NF_UNROLL _Pragma("unroll")
+#define NF_ROLLED _Pragma("unroll 1")
 #define NF_SIGN_BIT 0x80000000u
 #define NF_EXPONENT_BITS 0x7f800000u
 #define NF_INFINITY __uint_as_float(NF_EXPONENT_BITS)

@@ -5,8 +5,7 @@
 
 // Elements as they lie in memory.
 template <typename T> struct alignas(sizeof(T) * WIDTH < 16 ? sizeof(T) * WIDTH : 16) nf_pack {
-  static constexpr int WORDS = sizeof(T) * WIDTH / 4, PER_WORD = 4 / sizeof(T),
-                       BITS = 8 * sizeof(T);
+  enum { WORDS = sizeof(T) * WIDTH / 4, PER_WORD = 4 / sizeof(T), BITS = 8 * sizeof(T) };
   uint32_t word[WORDS];
 };
 
