@@ -71,3 +71,11 @@ if(NF_CUDA_INCLUDE)
   target_compile_definitions(test_standin_faults PRIVATE NF_HAVE_CUDA_H)
   target_include_directories(test_standin_faults SYSTEM PRIVATE "${NF_CUDA_INCLUDE}")
 endif()
+
+find_path(NF_NVRTC_INCLUDE nvrtc.h HINTS ENV CUDA_HOME ENV CUDA_PATH
+          PATHS /usr/local/cuda "${PROJECT_SOURCE_DIR}/build/nvrtc/nvidia/cu13"
+          PATH_SUFFIXES include DOC "The folder of nvrtc.h, to check our declarations against")
+if(NF_NVRTC_INCLUDE)
+  target_compile_definitions(test_cuda PRIVATE NF_HAVE_NVRTC_H)
+  target_include_directories(test_cuda SYSTEM PRIVATE "${NF_NVRTC_INCLUDE}")
+endif()
