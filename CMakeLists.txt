@@ -3,6 +3,7 @@ project(normforge LANGUAGES C)
 
 option(NF_WERROR "Treat warnings as errors" OFF)
 option(NF_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(NF_BUNDLE "Build for ./dev gpu-bundle: programs find libraries and files in the bundle" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
@@ -23,6 +24,12 @@ endif()
 if(NF_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
+endif()
+if(NF_BUNDLE)
+  # DT_RPATH, unlike DT_RUNPATH, also serves the libraries' own dependencies.
+  set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+  set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
+  add_link_options(LINKER:--disable-new-dtags)
 endif()
 include_directories("${PROJECT_SOURCE_DIR}")
 

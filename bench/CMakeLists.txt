@@ -1,6 +1,9 @@
 add_executable(bench_latency latency.c)
 target_link_libraries(bench_latency PRIVATE normforge_jit)
 
+add_executable(bench_gpu gpu.c)
+target_link_libraries(bench_gpu PRIVATE normforge_jit m)
+
 # RMSNorm came with oneDNN 3.9.
 find_package(dnnl 3.9 CONFIG QUIET)
 if(dnnl_FOUND)

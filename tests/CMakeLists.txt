@@ -1,5 +1,14 @@
 set(NF_TEST_CACHE "${PROJECT_BINARY_DIR}/test-cache" CACHE PATH "Where tests keep the kernels they compile")
 
+# A bundle's tests run from its top folder.
+if(NF_BUNDLE)
+  set(tests_root ".")
+  set(standin_file "standin/libcuda.so.1")
+else()
+  set(tests_root "${PROJECT_SOURCE_DIR}")
+  set(standin_file "$<TARGET_FILE:standin>")
+endif()
+
 # A Criterion program of the C files in one folder, linked with the libraries that follow.
 function(nf_add_suite name folder)
   file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.c")
@@ -7,7 +16,7 @@ function(nf_add_suite name folder)
     return()
   endif()
   add_executable(test_${name} ${sources})
-  target_compile_definitions(test_${name} PRIVATE NF_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+  target_compile_definitions(test_${name} PRIVATE NF_SOURCE_DIR="${tests_root}"
                              NF_PROGRAM="$<TARGET_FILE:normforge>")
   target_link_libraries(test_${name} PRIVATE ${ARGN} PkgConfig::CRITERION m)
   add_test(NAME ${name} COMMAND test_${name})
@@ -28,7 +37,7 @@ endif()
 
 add_library(test_support STATIC support/gpu.c)
 add_dependencies(test_support standin)
-target_compile_definitions(test_support PRIVATE NF_STANDIN="$<TARGET_FILE:standin>")
+target_compile_definitions(test_support PRIVATE NF_STANDIN="${standin_file}")
 target_link_libraries(test_support PUBLIC normforge_jit PkgConfig::CRITERION)
 
 nf_add_suite(generator generator normforge_jit)

@@ -5,10 +5,10 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "error.h"
+#include "files.h"
 
 #define UNSUPPORTED(error, ...) NF_REPORT(error, NF_ERROR_UNSUPPORTED, __VA_ARGS__)
 
@@ -75,8 +75,8 @@ static nf_status initialise(nf_driver *driver, const char *file, nf_error *error
 }
 
 static nf_status load(nf_driver *driver, nf_error *error) {
-  const char *named = getenv("NORMFORGE_LIBCUDA");
-  const char *file = named && *named ? named : "libcuda.so.1";
+  const char *named = nf_setting("NORMFORGE_LIBCUDA");
+  const char *file = named ? named : "libcuda.so.1";
   *driver = (nf_driver){.library = dlopen(file, RTLD_LAZY | RTLD_LOCAL)};
   if (!driver->library && file == named)
     return UNSUPPORTED(error,

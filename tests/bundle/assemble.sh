@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Gathers the GPU bundle from a build made with NF_BUNDLE=ON: assemble.sh BUILD FOLDER
+set -euo pipefail
+build=$1 folder=$2
+MOST_MEGABYTES=40
+
+rm -rf "$folder"
+mkdir -p "$folder"/{bin,lib,standin,bench,tests/kernels,tests/generator}
+for program in normforge bench_gpu test_kernels test_property test_cuda; do
+  cp "$build/bin/$program" "$folder/bin"
+done
+cp "$build/standin/libcuda.so.1" "$folder/standin"
+cp -r specs LICENSE tests/bundle/run.sh "$folder"
+cp -r tests/generator/c_functions "$folder/tests/generator"
+cp bench/workloads.txt "$folder/bench"
+strip --strip-debug "$folder"/bin/* "$folder"/standin/*
+
+# Everything but glibc, which must be the host's own, as the driver uses it too.
+ldd "$build"/bin/{normforge,test_kernels} | awk '$2 == "=>" { print $3 }' | sort -u |
+  grep -vE '/(libc|libm|libdl|librt|libpthread|libresolv|libanl|libutil)\.so' |
+  xargs cp -L -t "$folder/lib"
+
+objdump -p "$folder"/{bin,lib,standin}/* | grep -oE 'GLIBC_[0-9.]+' | cut -d _ -f 2 | sort -V |
+  tail -n 1 >"$folder/glibc-needed"
+git describe --always --dirty >"$folder/commit" 2>/dev/null || echo unknown >"$folder/commit"
+
+megabytes=$(du -s --apparent-size --block-size=MB "$folder" | grep -oE '^[0-9]+')
+if ((megabytes >= MOST_MEGABYTES)); then
+  echo "$folder takes $megabytes MB, and must stay under $MOST_MEGABYTES" >&2
+  exit 1
+fi
+echo "$folder: $megabytes MB. Copy it to a host with a GPU and glibc $(<"$folder/glibc-needed") or later," \
+  "and run its run.sh; run.sh --help says what else it needs."

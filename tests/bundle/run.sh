@@ -1,0 +1,110 @@
+#!/usr/bin/env bash
+# The GPU bundle's one command: tests, sanitizes and times the CUDA back end, and writes a report.
+set -uo pipefail
+bundle=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+
+usage() {
+  cat <<END
+usage: run.sh [--standin] [--seconds N] [FOLDER]
+
+Runs the kernel tests on the GPU, then compute-sanitizer if there is one, then 20 workloads against
+a device copy. Writes report.txt and each part's log into FOLDER (default: ./results).
+
+  --standin     use the stand-in driver, which needs no GPU and times nothing
+  --seconds N   the time limit, which the parts share (default 440)
+
+The host needs x86-64 Linux with glibc $(<"$bundle/glibc-needed") or later, an NVIDIA driver for CUDA 12 or later, NVRTC
+(NORMFORGE_NVRTC names one that is not found), and a C compiler for the tests that compare with the
+CPU. Without libclang the tests of c_function are skipped.
+END
+}
+
+die() { printf 'run.sh: %s\n' "$*" >&2 && exit 2; }
+
+standin='' seconds=440 results=results
+while (($#)); do
+  case $1 in
+  --standin) standin=yes ;;
+  --seconds) seconds=${2-} && shift ;;
+  -h | --help) usage && exit ;;
+  -*) usage >&2 && exit 2 ;;
+  *) results=$1 ;;
+  esac
+  shift
+done
+[[ $seconds =~ ^[1-9][0-9]*$ ]] || die "--seconds needs a whole number"
+
+needed=$(<"$bundle/glibc-needed") glibc=$(getconf GNU_LIBC_VERSION 2>/dev/null)
+printf '%s\n' "$needed" "${glibc#glibc }" | sort -CV ||
+  die "this bundle needs glibc $needed, and the host has ${glibc:-none}: build it on an older system"
+
+if ! mkdir -p "$results" || ! results=$(cd "$results" && pwd); then die "cannot write $results"; fi
+cache=$(mktemp -d) || die "cannot make a temporary folder"
+trap 'rm -rf "$cache"' EXIT
+cd "$bundle" || exit 2
+export NORMFORGE_CACHE=$cache NORMFORGE_TEST_TARGET=cuda
+unset NORMFORGE_JIT
+# A driver that is named is the only candidate, so no test can fall back on the stand-in.
+export NORMFORGE_LIBCUDA=${NORMFORGE_LIBCUDA:-libcuda.so.1}
+[[ -z $standin ]] || NORMFORGE_LIBCUDA=$bundle/standin/libcuda.so.1
+
+report() { printf '%s\n' "$@" | tee -a "$results/report.txt"; }
+verdict() { report "$(printf '%-10s %-10s %s' "$@")"; }
+
+# part NAME PERCENT COMMAND...: runs it within that share of the time, and reports how it went.
+part() {
+  local name=$1 limit=$((seconds * $2 / 100 + 1)) log=$results/$1.log start=$SECONDS status=passed
+  timeout --kill-after=3 "$limit" "${@:3}" >"$log" 2>&1 </dev/null || status=FAILED
+  [[ $status == passed ]] || ((SECONDS - start < limit)) || status='TIMED OUT'
+  ! grep -q 'Synthesis:.* Passing: 0 ' "$log" || status=FAILED
+  verdict "$status" "$name" "$((SECONDS - start)) s of $limit  $(summary "$log")"
+}
+
+summary() {
+  grep -oE '(Tested|ERROR SUMMARY|RACECHECK SUMMARY):.*' "$1" | tail -n 1 | grep . ||
+    awk '/^\[PASS\]/ { p++ } /^\[FAIL\]/ { f++ } END { if (p + f) print p + 0, "passed,", f + 0, "failed" }' "$1"
+}
+
+# Each test is a process with a CUDA context of its own, so their number is bounded.
+run_tests() {
+  local jobs options=(--verbose --color=never)
+  jobs=$(nproc)
+  ((jobs <= 16)) || jobs=16
+  part kernels 42 bin/test_kernels "${options[@]}" -j "$jobs" --filter '*/*_cuda' &
+  part property 42 bin/test_property "${options[@]}" -j $((jobs / 4 + 1)) &
+  part cuda 42 bin/test_cuda "${options[@]}" -j $((jobs / 4 + 1)) &
+  wait
+}
+
+run_sanitizer() {
+  local tool program
+  program=$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v compute-sanitizer)
+  for tool in memcheck racecheck; do
+    if [[ $standin ]]; then
+      verdict skipped "$tool" "the driver is the stand-in"
+    elif [[ -z $program ]]; then
+      verdict skipped "$tool" "there is no compute-sanitizer on the PATH or in CUDA_HOME"
+    else
+      part "$tool" 11 "$program" --tool "$tool" --error-exitcode 1 bin/bench_gpu --check
+    fi
+  done
+}
+
+: >"$results/report.txt"
+report "normforge $(<commit) on $(uname -srm), $glibc, $(date -u +%FT%TZ)" ""
+timeout --kill-after=3 $((seconds * 5 / 100 + 5)) bin/normforge doctor >"$results/doctor.log" 2>&1
+report "$(<"$results/doctor.log")" ""
+if ! grep -q '^ok  *cuda ' "$results/doctor.log"; then
+  verdict FAILED doctor "no kernel ran on a GPU, so nothing else was tried"
+  exit 1
+fi
+
+run_tests
+run_sanitizer
+part workloads 30 bin/bench_gpu
+[[ -z $standin ]] || verdict skipped timing "the driver is the stand-in"
+report "" "$(<"$results/workloads.log")"
+problems=$(grep -hE '^\[(FAIL|SKIP)\]' "$results"/{kernels,property,cuda}.log | grep -v 'is disabled')
+[[ -z $problems ]] || report "" "Tests that failed or were skipped:" "$problems"
+echo "The report is $results/report.txt"
+! grep -qE '^(FAILED|TIMED OUT)' "$results/report.txt"
