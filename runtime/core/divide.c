@@ -17,6 +17,10 @@ enum { MIN_STRETCH = 128 };
 // Drawing writes up to this much past the end of its buffer.
 enum { BUFFER_SLACK = 256 };
 
+// A load waits for an earlier store whose address is the same within a page, so long buffers, which
+// are walked side by side, start a third of a page apart.
+enum { PAGE = 4096, STAGGER = 1344 };
+
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 static int64_t at_least_one(int64_t a) { return a < 1 ? 1 : a; }
 static int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : a; }
@@ -66,12 +70,14 @@ static nf_status lay_out_workspace(nf_planned *plan, int threads, nf_error *erro
       bytes *= (double)(buffer->axes >> axis & 1 ? extent[axis]
                         : buffer->shared         ? geometry->cuts[axis]
                                                  : 1);
-    total += (bytes + 2 * BUFFER_SLACK) * (buffer->shared ? 1 : threads);
+    total += (bytes + PAGE) * (buffer->shared ? 1 : threads);
     if (total > 0x1p52)
       return NF_REPORT(error, NF_ERROR_MEMORY, "the workspace would be larger than any memory");
     int64_t *used = buffer->shared ? &geometry->shared_bytes : &geometry->private_bytes;
     geometry->offset[i] = *used;
-    *used += ((int64_t)bytes + BUFFER_SLACK + NF_WORKSPACE_ALIGNMENT - 1) & -NF_WORKSPACE_ALIGNMENT;
+    *used +=
+        ((int64_t)bytes + (bytes >= PAGE ? STAGGER : BUFFER_SLACK) + NF_WORKSPACE_ALIGNMENT - 1) &
+        -NF_WORKSPACE_ALIGNMENT;
   }
   if (module->buffer_count)
     plan->workspace_bytes = (size_t)(geometry->shared_bytes + threads * geometry->private_bytes +
@@ -113,9 +119,10 @@ static void choose_cache_policy(nf_planned *plan, int tasks) {
       bytes +=
           (double)nf_product(plan->geometry.extent, tensor->axes) * nf_dtype_bytes(tensor->dtype);
   }
-  plan->geometry.stream =
-      module->partition.stream + (bytes > (double)nf_host_cache_bytes(3) / 2) > 1;
-  plan->geometry.prefetch = bytes / tasks > (double)nf_host_cache_bytes(2) / 2;
+  bool in_memory = bytes > (double)nf_host_cache_bytes(3) / 2;
+  bool in_core = bytes / tasks <= (double)nf_host_cache_bytes(2) / 2;
+  plan->geometry.stream = module->partition.stream + in_memory > 1;
+  plan->geometry.distance = in_memory ? NF_IN_MEMORY : in_core ? NF_IN_CORE : NF_IN_CACHE;
 }
 
 // ---- CUDA

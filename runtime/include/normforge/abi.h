@@ -114,6 +114,9 @@ typedef struct {
   int32_t fan;
 } nf_buffer_shape;
 
+// Where a problem's tensors fit: in the cores' own caches, in the one that they share, or neither.
+enum { NF_IN_CORE, NF_IN_CACHE, NF_IN_MEMORY };
+
 // All that a plan decides. A CUDA kernel takes one argument, which packs into 8-byte words: this
 // struct up to `offset`; the two workspace pointers of nf_work; and then `offset`, `stride` and
 // the nf_args, each cut to the module's own count (one offset if it has no buffers).
@@ -124,7 +127,8 @@ typedef struct {
   int64_t chunks;              // their product
   int64_t shared_bytes, private_bytes;
   uint64_t indirect; // the slots of seed and offset, where they hold a pointer to the value
-  int32_t stream, prefetch;
+  int32_t stream;    // whether stores bypass the cache
+  int32_t distance;  // NF_IN_CORE and so on
   int64_t offset[NF_MAX_BUFFERS];
   int64_t stride[NF_MAX_SLOTS][NF_AXIS_COUNT]; // in elements
 } nf_geometry;

@@ -40,13 +40,16 @@ NF_INLINE float nf_from_bits(uint32_t bits) { return (nf_float_bits){.bits = bit
 #define nf_libm_cos cos
 #endif
 
-// Asks for a line to be brought to the second-level cache. Any address will do: it never faults.
-NF_INLINE void nf_prefetch(uintptr_t address) {
+// These ask for a line to be brought to the first-level cache, or only to the second. Any address
+// will do: they never fault.
 #ifdef __GNUC__
-  __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
+// NOLINTBEGIN(performance-no-int-to-ptr)
+NF_INLINE void nf_prefetch_near(uintptr_t address) { __builtin_prefetch((void *)address, 0, 3); }
+NF_INLINE void nf_prefetch(uintptr_t address) { __builtin_prefetch((void *)address, 0, 2); }
+// NOLINTEND(performance-no-int-to-ptr)
 #else
-  (void)address;
+NF_INLINE void nf_prefetch_near(uintptr_t address) { (void)address; }
+NF_INLINE void nf_prefetch(uintptr_t address) { (void)address; }
 #endif
-}
 
 #endif
