@@ -181,6 +181,9 @@ local function apply_steps()
     if not trace.is_value(result) and type(result) ~= "number" then
       check.fail("step %d must return a traced value, not %s", index, check.show(result))
     end
+    if open.final and not rawequal(result, open.final_value) then
+      check.fail("%s must be the last step, and its result must be returned as it is", open.final)
+    end
     -- Rounding to f32 keeps a product from fusing into the next step's sum, so that a step which
     -- does nothing (dropout at p = 0) changes no bit.
     value = trace.name(trace.round(result, "f32"), names[index] .. "_out")

@@ -43,11 +43,12 @@ define("gate", {
 -- Bounds are scalars, or tensors when they have axes.
 define("clamp", {
   { "low", check.number, -math.huge, positional = true }, { "high", check.number, math.huge, positional = true },
-  { "axes", check.axes }, { "dtype", check.stored_dtype },
+  { "name", kernel.free_name }, { "axes", check.axes }, { "dtype", check.stored_dtype },
 }, function(x, options)
-  local function bound(name)
-    if options.axes then return kernel.input(name, options.axes, options.dtype, options[name]) end
-    return kernel.scalar(name, options[name])
+  local function bound(side)
+    local name = options.name and options.name .. "_" .. side or side
+    if options.axes then return kernel.input(name, options.axes, options.dtype, options[side]) end
+    return kernel.scalar(name, options[side])
   end
   local low, high = bound "low", bound "high"
   x = where(lt(x, low), low, x)
@@ -79,7 +80,8 @@ define("quantize", { { "dtype", check.quantized_dtype, "int8", positional = true
   local scale = trace.peak(x, check.CHANNEL) / format.largest
   scale = trace.name(where(eq(scale, 0), 1, where(lt(scale, math.huge), scale, 0 / 0)), "y_scale_out")
   kernel.output("y_scale", check.SAMPLE | check.POSITION, "f32", scale)
-  return x / scale
+  current.final_value = x / scale
+  return current.final_value
 end)
 
 -- Randomness

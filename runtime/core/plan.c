@@ -183,6 +183,8 @@ static nf_status lay_out(nf_planned *plan, const nf_tensor_use *const *uses, nf_
       continue;
     }
     plan->tensors |= bit;
+    plan->element_bytes[slot] =
+        (uint8_t)nf_dtype_bytes(module->variant.accumulate & bit ? NF_F32 : argument->dtype);
     bool skippable = argument->role == NF_STATISTIC && module->writes & bit;
     if (!skippable && nf_product(plan->geometry.extent, argument->axes)) plan->required |= bit;
     const nf_strides *given = uses[slot] ? uses[slot]->strides : NULL;

@@ -21,6 +21,7 @@ typedef struct __attribute__((may_alias)) {
   uint64_t tensors;  // the slots that hold a pointer which may be used
   uint64_t required; // those of them that may not be null
   uint64_t ranged;   // the scalars that are read
+  uint8_t element_bytes[NF_MAX_SLOTS];
   size_t workspace_bytes;
   int stage_count;
   nf_stage stages[NF_MAX_PHASES];

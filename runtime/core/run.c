@@ -22,8 +22,7 @@ static inline nf_status prepare(call *c, const nf_plan *public_plan, const nf_ar
     if (!args[slot].in && plan->required >> slot & 1)
       return BAD("'%s' is null%s", slots[slot].name,
                  slots[slot].optional ? ", but the plan does not have it as NF_ABSENT" : "");
-    int bytes =
-        plan->module->variant.accumulate >> slot & 1 ? 4 : nf_dtype_bytes(slots[slot].dtype);
+    int bytes = plan->element_bytes[slot];
     if ((uintptr_t)args[slot].in & (uintptr_t)(bytes - 1))
       return BAD("'%s' is not aligned to its elements of %d bytes", slots[slot].name, bytes);
   }

@@ -47,7 +47,7 @@ static void compile_labelled(const char *flags) {
 
 static nf_image load_labelled(int number) {
   char *label = memmem(object, object_size, "label:", 6);
-  snprintf(label, 11, "label:%04d", number);
+  snprintf(label, 11, "label:%04u", (unsigned)number % 10000);
   nf_image image;
   nf_error error;
   cr_assert_eq(nf_image_load(&image, object, object_size, &error), NF_OK, "%s", error.message);

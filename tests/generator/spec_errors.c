@@ -110,6 +110,8 @@ WRONG(two_norms, KERNEL("rms_norm(),\nlayer_norm()"), 3,
 WRONG(gradient_of_quantize, KERNEL("backward = true,\nquantize 'int8'"), 3,
       "'quantize' has no gradient")
 WRONG(after_quantize, KERNEL("quantize 'int8',\nrelu()"), 3, "quantize must be the last step")
+WRONG(arithmetic_after_quantize, KERNEL("relu(),\nfunction(x) return x + quantize(x) end"), 3,
+      "its result must be returned as it is")
 WRONG(dtype_of_quantize, KERNEL("out_dtype = 'f16',\nquantize()"), 3, "remove out_dtype")
 WRONG(c_file, KERNEL("c_function()"), 2, "'file' must be a string, not nil")
 WRONG(missing_c_file, KERNEL("c_function('absent.c', 'f')"), 2, "absent.c: No such file")
