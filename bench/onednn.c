@@ -80,7 +80,7 @@ static void *tensor(const nf_trial *trial, const char *name) {
 }
 
 // Gives oneDNN an argument: `data`, or if that is null memory of its own, which it returns.
-static void *bind(peer *p, int argument, void *data) {
+static void *attach(peer *p, int argument, void *data) {
   dnnl_exec_arg_t *bound = &p->arguments[p->argument_count++];
   bound->arg = argument;
   MUST(dnnl_memory_create(
@@ -92,29 +92,29 @@ static void *bind(peer *p, int argument, void *data) {
 }
 
 // oneDNN takes its parameters in f32.
-static void bind_parameter(peer *p, int argument, const nf_trial *trial, const char *name,
-                           const workload *w) {
-  float *wide = bind(p, argument, NULL);
+static void attach_parameter(peer *p, int argument, const nf_trial *trial, const char *name,
+                             const workload *w) {
+  float *wide = attach(p, argument, NULL);
   for (int64_t i = 0; i < w->channels; i++)
     wide[i] = (float)nf_dtype_read(w->dtype, tensor(trial, name), i);
 }
 
 // Returns where oneDNN writes y or grad_x.
-static const void *bind_all(peer *p, const nf_trial *trial, const workload *w, bool centred) {
-  bind(p, DNNL_ARG_SRC, tensor(trial, "x"));
-  bind_parameter(p, DNNL_ARG_SCALE, trial, "gamma", w);
+static const void *attach_all(peer *p, const nf_trial *trial, const workload *w, bool centred) {
+  attach(p, DNNL_ARG_SRC, tensor(trial, "x"));
+  attach_parameter(p, DNNL_ARG_SCALE, trial, "gamma", w);
   if (w->direction == NF_FORWARD) {
-    if (centred) bind_parameter(p, DNNL_ARG_SHIFT, trial, "beta", w);
-    return bind(p, DNNL_ARG_DST, NULL);
+    if (centred) attach_parameter(p, DNNL_ARG_SHIFT, trial, "beta", w);
+    return attach(p, DNNL_ARG_DST, NULL);
   }
-  float *variance = bind(p, DNNL_ARG_VARIANCE, NULL);
+  float *variance = attach(p, DNNL_ARG_VARIANCE, NULL);
   const float *rstd = tensor(trial, "rstd");
   for (int64_t row = 0; row < w->rows; row++) variance[row] = 1 / (rstd[row] * rstd[row]) - 1e-5f;
-  if (centred) bind(p, DNNL_ARG_MEAN, tensor(trial, "mean"));
-  if (centred) bind(p, DNNL_ARG_DIFF_SHIFT, NULL);
-  bind(p, DNNL_ARG_DIFF_DST, tensor(trial, "grad_y"));
-  bind(p, DNNL_ARG_DIFF_SCALE, NULL);
-  return bind(p, DNNL_ARG_DIFF_SRC, NULL);
+  if (centred) attach(p, DNNL_ARG_MEAN, tensor(trial, "mean"));
+  if (centred) attach(p, DNNL_ARG_DIFF_SHIFT, NULL);
+  attach(p, DNNL_ARG_DIFF_DST, tensor(trial, "grad_y"));
+  attach(p, DNNL_ARG_DIFF_SCALE, NULL);
+  return attach(p, DNNL_ARG_DIFF_SRC, NULL);
 }
 
 static bool agree(const workload *w, const void *ours, const void *theirs) {
@@ -145,7 +145,7 @@ static void measure(peer p, const workload *w, int threads, const char *schedule
        timed = false;
   if (available) {
     MUST(dnnl_primitive_create(&p.primitive, p.description));
-    const void *theirs = bind_all(&p, trial, w, centred);
+    const void *theirs = attach_all(&p, trial, w, centred);
     run_peer(&p);
     timed = agree(w, tensor(trial, w->direction == NF_FORWARD ? "y" : "grad_x"), theirs);
   }

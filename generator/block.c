@@ -161,12 +161,12 @@ static bool choose_unrolling(const nf_program *program, const nf_launch *launch)
   for (int i = 0; i < launch->passes.count; i++)
     if (launch->passes.items[i]->domain == program->computation.full)
       total += launch->passes.items[i]->cost;
-  bool light = total * block->width * vectors <= 2 * LIGHT_PASS;
+  bool light = total * block->width * vectors / 2 <= LIGHT_PASS;
   for (int i = 0; i < launch->passes.count; i++) {
     nf_pass *pass = launch->passes.items[i];
     bool lanes = launch->has_lanes && lane_registers(program, pass);
     pass->unroll =
-        light || lanes || pass->cost * block->width * vectors <= LIGHT_PASS ? block->batch : 0;
+        light || lanes || vectors * block->width * pass->cost <= LIGHT_PASS ? block->batch : 0;
     if (pass->retry) pass->retry->unroll = light || lanes ? block->batch : 0;
   }
   return light;

@@ -39,7 +39,7 @@ static void set_text(model *m, const char *key, const char *value) {
 #define SET_LIST(m, key, count, push)                                                              \
   do {                                                                                             \
     lua_newtable((m)->L);                                                                          \
-    for (int i = 0; i < (count); i++) push, lua_rawseti((m)->L, -2, i + 1);                        \
+    for (int i = 0; i < (count); i++) (push), lua_rawseti((m)->L, -2, i + 1);                      \
     lua_setfield((m)->L, -2, key);                                                                 \
   } while (0)
 

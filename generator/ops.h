@@ -11,7 +11,6 @@ enum {
   NF_OP_COMMUTATIVE = 8, // the order of its two arguments does not matter
 };
 
-// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the order is that of the table
 typedef struct {
   const char *name; // printed as v_<name>(...)
   int arity;

@@ -51,7 +51,7 @@ nf_buffer *nf_new_buffer(nf_program *program, nf_launch *launch, const char *own
 
   // Drawing writes past the end of its buffer, which only the workspace allows for.
   double items = launch && item != NF_ITEM_DRAW ? private_items(program, axes) * fan : 0;
-  if (items > 0 &&
+  if (launch && items > 0 &&
       items * item_bytes[item] <=
           (nf_is_cuda(program) ? MAX_CHIP_BYTES - launch->chip_bytes : MAX_STACK_BYTES)) {
     buffer->index = -1;

@@ -59,7 +59,7 @@ static int default_tile(const nf_computation *computation) {
   switch (nf_strategy_of(computation)) {
   case NF_ROWS:
     return clamp(2048 / channels, 1, 16); // enough to hide the latency of the statistics
-  case NF_COLUMNS: return 256;
+  case NF_COLUMNS:
   case NF_PIXELS: return 256;
   default: return 8192;
   }
