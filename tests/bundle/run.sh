@@ -44,9 +44,7 @@ trap 'rm -rf "$cache"' EXIT
 cd "$bundle" || exit 2
 export NORMFORGE_CACHE=$cache NORMFORGE_TEST_TARGET=cuda
 unset NORMFORGE_JIT
-# A driver that is named is the only candidate, so no test can fall back on the stand-in.
-export NORMFORGE_LIBCUDA=${NORMFORGE_LIBCUDA:-libcuda.so.1}
-[[ -z $standin ]] || NORMFORGE_LIBCUDA=$bundle/standin/libcuda.so.1
+[[ -z $standin ]] || export NORMFORGE_LIBCUDA=$bundle/standin/libcuda.so.1
 
 report() { printf '%s\n' "$@" | tee -a "$results/report.txt"; }
 verdict() { report "$(printf '%-10s %-10s %s' "$@")"; }
@@ -99,6 +97,8 @@ if ! grep -q '^ok  *cuda ' "$results/doctor.log"; then
   exit 1
 fi
 
+# A driver that is named is the only candidate, so no test can fall back on the stand-in.
+export NORMFORGE_LIBCUDA=${NORMFORGE_LIBCUDA:-libcuda.so.1}
 run_tests
 run_sanitizer
 part workloads 30 bin/bench_gpu

@@ -164,9 +164,9 @@ enum { THREADS = 8 };
 
 typedef struct {
   int index;
+  nf_status status;
   pthread_barrier_t *start;
   nf_error error;
-  nf_status status;
   int64_t wrong;
   nf_cu_context left_current;
 } worker;
@@ -202,7 +202,7 @@ Test(running, many_threads_build_each_module_once) {
   pthread_t threads[THREADS];
   worker workers[THREADS];
   for (int i = 0; i < THREADS; i++) {
-    workers[i] = (worker){i, &start};
+    workers[i] = (worker){i, .start = &start};
     cr_assert_eq(pthread_create(&threads[i], NULL, plan_and_run, &workers[i]), 0);
   }
   for (int i = 0; i < THREADS; i++) {

@@ -2,6 +2,7 @@
 // that kernel to the contract on a shape of every kind.
 //
 // NORMFORGE_TEST_SEED is the first seed and NORMFORGE_TEST_COUNT the number of them.
+// NORMFORGE_TEST_TARGET gives every seed that row of `targets`.
 #include <criterion/criterion.h>
 #include <criterion/parameterized.h>
 #include <inttypes.h>
@@ -113,6 +114,16 @@ static uint64_t setting(const char *name, uint64_t unset) {
   return text && *text ? strtoull(text, NULL, 10) : unset;
 }
 
+static int64_t draw_target(dice *d) {
+  int64_t drawn = roll(d, 0, COUNT(targets) - 1);
+  const char *only = getenv("NORMFORGE_TEST_TARGET");
+  if (!only || !*only) return drawn;
+  for (int64_t row = 0; row < COUNT(targets); row++)
+    if (strcmp(targets[row].name, only) == 0) return row;
+  cr_assert_fail("NORMFORGE_TEST_TARGET is '%s', which is no row of the targets", only);
+  return drawn;
+}
+
 static void free_seeds(struct criterion_test_params *seeds) { cr_free(seeds->params); }
 
 ParameterizedTestParameters(property, drawn_kernels_keep_the_contract) {
@@ -129,7 +140,7 @@ ParameterizedTest(const uint64_t *seed, property, drawn_kernels_keep_the_contrac
   snprintf(origin, sizeof origin, "NORMFORGE_TEST_SEED=%" PRIu64 " NORMFORGE_TEST_COUNT=1", *seed);
   dice d = {*seed * 0xd1342543de82ef95};
   drawn_spec spec = draw_spec(&d);
-  int64_t target = roll(&d, 0, COUNT(targets) - 1);
+  int64_t target = draw_target(&d);
   subject s = {origin, spec.text, targets[target].name, {schedules[0], schedules[1]}};
   s.general = spec.any_width && one_in(&d, 2);
   nf_trial_options options = {.channels = spec.channels, .parallel_for = nf_openmp_parallel_for};
