@@ -405,6 +405,8 @@ static void parse_module(parser *p) {
       parse_kernel(p);
     else if (take_if(&p->s, ".section"))
       while (!token_is(take(&p->s), "}")) continue;
+    else if (take_if(&p->s, ".global")) // NVRTC 12.1 leaves unused ones; a use is an unknown name
+      while (!token_is(take(&p->s), ";")) continue;
     else
       parse_directive(p, take(&p->s));
   }
