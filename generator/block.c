@@ -56,7 +56,8 @@ static void shape_for_channels(nf_program *program) {
   int64_t run =
       computation->variant.channels / (partition->flat ? 1 : computation->kernel->signature.groups);
   int64_t vectors = divide_up(run, program->block.width);
-  bool shuffles = !partition->flat || reduces_over(computation->kernel, NF_CHANNELS, false);
+  bool shuffles =
+      !partition->flat || reduces_over(computation->kernel, nf_run_axes(program), false);
   int x = run               ? threads_along(vectors, program->schedule.items, shuffles)
           : partition->flat ? NF_WARP
                             : USUAL_THREADS;
@@ -111,12 +112,6 @@ int nf_fan_of(const nf_program *program, const nf_reduction *reduction) {
 }
 
 // ---- On the chip
-
-// What a block may opt in to.
-static int shared_memory_limit(int architecture) {
-  bool data_centre = architecture == 90 || architecture == 100 || architecture == 103;
-  return 1024 * (data_centre ? 227 : architecture == 80 ? 163 : architecture == 75 ? 64 : 99);
-}
 
 // The lines of a tile that one thread takes; 0 if the plan decides that.
 static int64_t steps_of(const nf_program *program) {
@@ -195,8 +190,7 @@ void nf_place_on_chip(const nf_program *program, nf_launch *launch) {
       thread_bytes / 4 + (double)(launch->has_lanes ? registers : 0) <= DATA_REGISTERS) {
     launch->held = held;
     launch->hold = NF_HOLD_REGISTERS;
-  } else if (launch->chip_bytes + block_bytes <=
-             shared_memory_limit(program->computation.target->architecture)) {
+  } else if (launch->chip_bytes + block_bytes <= program->computation.target->shared_bytes) {
     launch->held = held;
     launch->hold = NF_HOLD_SHARED;
     launch->held_offset = launch->chip_bytes;

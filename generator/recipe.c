@@ -36,7 +36,8 @@ const char *nf_recipe(const nf_computation *computation, const nf_schedule *sche
   const nf_variant *variant = &computation->variant;
   nf_names lines = {0};
 #define LINE(...) NF_APPEND(arena, lines, nf_format(arena, __VA_ARGS__))
-  LINE("%s %s %s", nf_generator_fingerprint, target->name, nf_schedule_text(arena, schedule));
+  LINE("%s %s %d %s", nf_generator_fingerprint, target->name, target->shared_bytes,
+       nf_schedule_text(arena, schedule));
   LINE("%d %" PRId64 " %" PRIx64 " %" PRIx64, variant->direction, variant->channels,
        variant->absent, variant->accumulate);
   LINE("%s %d %d %" PRId64 " %" PRId64, signature->name, signature->layout, signature->backward,

@@ -10,6 +10,11 @@ const nf_target nf_targets[] = {
     {0},
 };
 
+static int shared_bytes_of(long architecture) {
+  bool data_centre = architecture == 90 || architecture == 100 || architecture == 103;
+  return 1024 * (data_centre ? 227 : architecture == 80 ? 163 : architecture == 75 ? 64 : 99);
+}
+
 static const nf_target *cuda_target(nf_arena *arena, const char *name) {
   char *end;
   long architecture = strtol(name + strlen("sm_"), &end, 10);
@@ -17,8 +22,12 @@ static const nf_target *cuda_target(nf_arena *arena, const char *name) {
     nf_fail(arena, "unknown target '%s'; CUDA targets run from sm_%d, as in sm_90", name,
             NF_OLDEST_ARCHITECTURE);
   nf_target *target = NF_NEW(arena, nf_target, 1);
-  *target = (nf_target){nf_format(arena, "sm_%ld", architecture), "nf_cuda.h", 1, .device = NF_CUDA,
-                        .architecture = (int)architecture};
+  *target = (nf_target){nf_format(arena, "sm_%ld", architecture),
+                        "nf_cuda.h",
+                        1,
+                        .device = NF_CUDA,
+                        .architecture = (int)architecture,
+                        .shared_bytes = shared_bytes_of(architecture)};
   return target;
 }
 

@@ -16,6 +16,7 @@ typedef struct {
   const char *flags[8]; // for GCC and Clang; ends with null
   nf_device device;
   int architecture; // CUDA: 90 for sm_90
+  int shared_bytes; // CUDA: what a block may opt in to
 } nf_target;
 
 extern const nf_target nf_targets[]; // CPUs, the best first; ends with a null name

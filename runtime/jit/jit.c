@@ -62,8 +62,12 @@ static nf_schedule schedule_for(const nf_spec *spec, const nf_computation *compu
   return schedule;
 }
 
-static const nf_target *cuda_target(nf_arena *arena, int architecture) {
-  return nf_target_named(arena, nf_format(arena, "sm_%d", architecture), 0);
+// Code for an older architecture also runs on a GPU that has less shared memory than that had.
+static const nf_target *cuda_target(nf_arena *arena, int architecture, const nf_gpu *gpu) {
+  nf_target *target = NF_NEW(arena, nf_target, 1);
+  *target = *nf_target_named(arena, nf_format(arena, "sm_%d", architecture), 0);
+  if (target->shared_bytes > gpu->shared_limit) target->shared_bytes = gpu->shared_limit;
+  return target;
 }
 
 static nf_program *lower(const nf_spec *spec, const nf_computation *computation) {
@@ -76,10 +80,11 @@ nf_program *nf_spec_lower(const nf_spec *spec, nf_computation *computation) {
   if (spec->target->device == NF_CUDA && !spec->target->architecture) {
     nf_arena *arena = computation->graph->arena;
     nf_error error;
+    nf_gpu gpu = {0};
     int architecture;
-    if (nf_choose_architecture(&(nf_gpu){0}, 0, 0, &architecture, &error))
+    if (nf_choose_architecture(&gpu, 0, 0, &architecture, &error))
       nf_fail(arena, "%s. A target such as sm_90 needs no GPU", error.message);
-    computation->target = cuda_target(arena, architecture);
+    computation->target = cuda_target(arena, architecture, &gpu);
   }
   return lower(spec, computation);
 }
@@ -97,7 +102,8 @@ typedef struct {
 static void write_recipe(nf_arena *arena, void *data) {
   generation *g = data;
   const nf_spec *spec = g->kernel->spec;
-  const nf_target *target = g->architecture ? cuda_target(arena, g->architecture) : spec->target;
+  const nf_target *target =
+      g->architecture ? cuda_target(arena, g->architecture, &g->entry->on_gpu.gpu) : spec->target;
   g->computation = nf_specialise(arena, g->kernel->definition, g->entry->variant);
   g->computation->target = target;
   nf_schedule schedule = schedule_for(spec, g->computation);

@@ -7,6 +7,7 @@
 #include "generator/import_c.h"
 #include "program.h"
 #include "runtime/jit/trial.h"
+#include "tests/support/gpu.h"
 
 TestSuite(library, .init = enter_folder, .fini = leave_folder);
 
@@ -84,7 +85,8 @@ Test(library, tcc_scalar) {
 
 // ---- Names
 
-Test(library, names_that_mean_something_in_c) {
+static void check_awkward_names(const char *target) {
+  setenv("TARGET", target, 1);
   write_text(
       "names.lua",
       "local function named(x)\n"
@@ -97,6 +99,50 @@ Test(library, names_that_mean_something_in_c) {
       "kernel 'int' { backward = true, dropout, named, output 'g', residual 'work', layer_norm }\n"
       "kernel 'main' { backward = true, bias 'nf_chunk', output 'channel', group_norm(2), scale "
       "'float' }\n"
-      "kernel 'nf_run' { layout = 'nchw', bias 'position', output 'bias', instance_norm }\n");
-  cr_expect_eq(count_of(expect_exit(0, "$NF check names.lua --shape 2x10x10").out, "ok "), 5);
+      "kernel 'nf_run' { layout = 'nchw', bias 'position', output 'bias', instance_norm }\n"
+      "kernel 'chip' { bias 'draw', dropout, output 'norm_sums', group_norm(2) }\n");
+  cr_expect_eq(
+      count_of(expect_exit(0, "$NF check names.lua --shape 2x10x10 --target $TARGET").out, "ok "),
+      6);
+}
+
+// Equal sums are one node of the graph. The shapes are large enough to be cut into chunks.
+static void check_equal_gradients(const char *target) {
+  setenv("TARGET", target, 1);
+  write_text("rows.lua",
+             "kernel 'rows' { backward = true, shapes = { 1100, 64 }, layer_norm, bias }\n"
+             "kernel 'planes' { backward = true, layout = 'nchw', shapes = { 4, 8, 5 },\n"
+             "                  group_norm(2), bias, bias 'second' }\n");
+  cr_expect_eq(count_of(expect_exit(0, "$NF check rows.lua --target $TARGET").out, "ok "), 4);
+}
+
+Test(library, names_that_mean_something_in_c) { check_awkward_names("native"); }
+Test(library, parameters_with_one_gradient) { check_equal_gradients("native"); }
+
+Test(library, names_that_mean_something_in_cuda) {
+  need_gpu();
+  check_awkward_names("cuda");
+}
+
+Test(library, parameters_with_one_gradient_on_cuda) {
+  need_gpu();
+  check_equal_gradients("cuda");
+}
+
+// Its sums run along a row, so a row's threads must be a whole part of a warp.
+Test(library, one_group_in_channels_last_on_cuda) {
+  need_gpu();
+  write_text("one.lua", "kernel 'one' { backward = true, group_norm(1) }");
+  expect_exit(0, "$NF check one.lua --target cuda --shape 2x5x80");
+}
+
+Test(library, code_for_an_older_gpu_fits_this_ones_shared_memory) {
+  setenv("NF_STANDIN_ARCH", "120", 1);
+  prefer_standin();
+  need_gpu();
+  write_text("wide.lua", "kernel 'wide' { backward = true, layer_norm }");
+  expect_exit(0, "$NF check wide.lua --target sm_90 --shape 2x16384");
+  const char *explained =
+      expect_exit(0, "$NF explain wide.lua --target sm_120 --shape 2x16384").out;
+  cr_expect(strstr(explained, "bytes moved per element: 20 (the minimum is 12)"), "%s", explained);
 }

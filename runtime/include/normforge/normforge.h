@@ -113,8 +113,8 @@ typedef struct {
   void *stream;                  // CUDA: a CUstream of the plan's device; null is the default one
 } nf_execution;
 
-// `execution` may be null when the plan needs no workspace. An output may be the very same memory
-// as an input of its dtype, axes and strides; any other overlap is undefined. On a GPU it queues
+// `execution` may be null when the plan needs no workspace. A full-size output may be the very same
+// memory as an input of its dtype and strides; any other overlap is undefined. On a GPU it queues
 // the work on the stream, which may be capturing, and leaves the current context as it was.
 nf_status nf_run(const nf_plan *plan, const nf_arg *args, const nf_execution *execution,
                  nf_error *error);
