@@ -168,6 +168,12 @@ static void place_reductions(lowering *l) {
   }
 }
 
+// A CUDA tile has so few lines that some lane's own mean would nearly always look large, and have
+// the tile read again. So there the lanes of a group share a frame.
+static nf_axes frame_axes(const nf_program *program, const nf_reduction *moments) {
+  return nf_is_cuda(program) ? moments->node->axes : moments->cell_axes;
+}
+
 static void give_accumulators(nf_program *program, nf_launch *launch, nf_reduction *reduction) {
   static const char *const roles[][2] = {
       {"cells", "lanes"}, {"sums", "sum_lanes"}, {"squares", "square_lanes"}};
@@ -186,7 +192,7 @@ static void give_accumulators(nf_program *program, nf_launch *launch, nf_reducti
   }
   for (int i = 0; moments && i <= reduction->node->about_mean; i++)
     reduction->frame[i] = nf_new_buffer(program, launch, "frame", i ? "centres" : "units",
-                                        NF_ITEM_FLOAT, reduction->cell_axes, 1);
+                                        NF_ITEM_FLOAT, frame_axes(program, reduction), 1);
 }
 
 static void give_results(nf_program *program, nf_launch *launch, const nf_reduction *reduction) {
@@ -215,7 +221,7 @@ static void add_retry(nf_pass_builder *builder, nf_pass *pass, const nf_reductio
                     .name = "framed"};
   for (int i = 0; i < 2 && moments->frame[i]; i++) {
     nf_node load = {.op = NF_LOAD,
-                    .axes = moments->cell_axes,
+                    .axes = frame_axes(builder->program, moments),
                     .slot = NF_MAX_SLOTS + i,
                     .name = i ? "frame_centre" : "frame_unit"};
     framed.args[1 + i] = nf_make(graph, load);
