@@ -163,6 +163,13 @@ static void put_norm(writer *w, const char *norm) {
 
 int64_t draw_width(dice *d, const drawn_spec *spec) {
   int64_t groups = spec->groups;
+  // Rows that fill a block's threads exactly, outgrow their registers, or outgrow shared memory.
+  switch (spec->wide_rows ? roll(d, 0, 6) : -1) {
+  case 0: return groups * ((INT64_C(256) << roll(d, 0, 6)) / groups);
+  case 1: return groups * 8 * (roll(d, 1100, 2048) / groups);
+  case 2: return groups * (roll(d, 16385, 33000) / groups);
+  default: break;
+  }
   switch (roll(d, 0, 7)) {
   case 0: return groups * roll(d, spec->least_members, 4);
   case 1: return groups * 16 * roll(d, 1, 8);
@@ -173,12 +180,12 @@ int64_t draw_width(dice *d, const drawn_spec *spec) {
   }
 }
 
-drawn_spec draw_spec(dice *d) {
+drawn_spec draw_spec(dice *d, nf_device device) {
   static const char *const norms[] = {NULL,         NULL,           "layer_norm",  "layer_norm",
                                       "rms_norm",   "l2_norm",      "simple_norm", "group_norm",
                                       "group_norm", "instance_norm"};
   static const int64_t group_counts[] = {1, 2, 3, 4, 7, 32};
-  writer w = {.d = d};
+  writer w = {.d = d, .spec.wide_rows = device == NF_CUDA && !one_in(d, 3)};
   const char *norm = PICK(d, norms);
   w.grouped = norm && strcmp(norm, "instance_norm") != 0 &&
               (strcmp(norm, "group_norm") == 0 || one_in(d, 2));
@@ -190,13 +197,15 @@ drawn_spec draw_spec(dice *d) {
   w.spec.any_width = !one_in(d, 3);
 
   put(&w, "kernel 'drawn' {\n  dtype = '%s', ", PICK(d, dtypes));
-  put(&w, "layout = 'channels_%s',", one_in(d, 2) ? "first" : "last");
+  bool channels_first = device == NF_CUDA ? !w.spec.wide_rows : one_in(d, 2);
+  put(&w, "layout = 'channels_%s',", channels_first ? "first" : "last");
   if (!w.spec.any_width) put(&w, " channels = %" PRId64 ",", w.spec.channels);
   if (!quantizes && one_in(d, 4)) put_pattern(&w, " out_dtype = $D,");
   if (one_in(d, 3)) put(&w, " param_dtype = '%s',", PICK(d, stored_dtypes));
   if (one_in(d, 6)) put(&w, " round_params = true,");
   if (!quantizes && !one_in(d, 8)) put(&w, " backward = true,");
-  if (one_in(d, 3)) put(&w, " invariant = false,");
+  // Most of CUDA's choices change the order of a sum.
+  if (one_in(d, device == NF_CUDA ? 2 : 3)) put(&w, " invariant = false,");
   put(&w, "\n");
   put_steps(&w, roll(d, 0, 3));
   if (norm) put_norm(&w, norm);
@@ -208,12 +217,15 @@ drawn_spec draw_spec(dice *d) {
 
 // ---- Shapes
 
+enum { LEAST_ROWS = 6 }; // that the largest shape may have, however wide they are
+
 static int64_t within(int64_t value, int64_t most) {
   return value <= most ? value : most > 1 ? most : 1;
 }
 
 void draw_shape(dice *d, shape_kind kind, int64_t most_elements, nf_trial_options *options) {
   int64_t most_rows = most_elements / (options->channels ? options->channels : 1);
+  if (most_rows < LEAST_ROWS) most_rows = LEAST_ROWS;
   int64_t samples = roll(d, 1, 3), positions = roll(d, 1, 4), budget = most_rows / 8;
   switch (kind) {
   case SHAPE_RAGGED: positions = roll(d, 5, 70); break;
@@ -221,7 +233,11 @@ void draw_shape(dice *d, shape_kind kind, int64_t most_elements, nf_trial_option
     positions = 1;
     samples = within(roll(d, 1, 200), budget);
     break;
-  case SHAPE_EMPTY: *(one_in(d, 2) ? &samples : &positions) = 0; return;
+  case SHAPE_EMPTY:
+    options->samples = samples;
+    options->positions = positions;
+    *(one_in(d, 2) ? &options->samples : &options->positions) = 0;
+    return;
   case SHAPE_SEVERAL_TILES:
     positions = one_in(d, 2) ? 64 * roll(d, 2, 10) : roll(d, 257, 9000);
     budget = most_rows / 4;

@@ -20,9 +20,10 @@ typedef struct {
   int64_t groups, channels;
   int64_t least_members, least_positions; // with fewer, the kernel computes 0 / 0
   bool any_width;                         // the spec leaves `channels` out
+  bool wide_rows; // widths reach those at which a CUDA block changes its way
 } drawn_spec;
 
-drawn_spec draw_spec(dice *d);
+drawn_spec draw_spec(dice *d, nf_device device);
 int64_t draw_width(dice *d, const drawn_spec *spec);
 
 typedef enum {

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "runtime/core/kernel.h"
+#include "tests/standin/standin.h"
 
 #define REQUIRE(condition, format, ...)                                                            \
   cr_assert(condition, format "\n%s", __VA_ARGS__, current_case())
@@ -93,11 +94,25 @@ static void protect_all_but_outputs(const nf_trial *trial, nf_direction directio
   }
 }
 
+// A GPU has no read-only pages, but the stand-in counts stores.
+static void require_no_other_stores(const nf_standin *standin, const nf_trial *trial,
+                                    nf_direction direction) {
+  for (int slot = 0; slot < NF_MAX_SLOTS; slot++) {
+    nf_standin_traffic traffic;
+    if (!trial->regions[slot].bytes || nf_plan_writes(&trial->plans[direction], slot)) continue;
+    REQUIRE(standin->traffic(trial->regions[slot].mirror, &traffic) && !traffic.stores.sectors,
+            "%s wrote to %s", direction_names[direction], slots_of(trial)[slot].name);
+  }
+}
+
 static void run(nf_trial *trial, nf_direction direction) {
   nf_error error;
+  const nf_standin *standin = trial->gpu.simulated ? nf_standin_of(trial->gpu.driver) : NULL;
+  if (standin) standin->reset();
   protect_all_but_outputs(trial, direction, PROT_READ);
   REQUIRE(nf_trial_run(trial, direction, &error) == NF_OK, "%s", error.message);
   protect_all_but_outputs(trial, direction, PROT_READ | PROT_WRITE);
+  if (standin) require_no_other_stores(standin, trial, direction);
 }
 
 // y over x, or grad_x over grad_y, where their types allow it.

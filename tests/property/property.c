@@ -1,8 +1,9 @@
 // The property test. Each seed draws a spec, a target, plan flags and two schedules, and holds
 // that kernel to the contract on a shape of every kind.
 //
-// NORMFORGE_TEST_SEED is the first seed and NORMFORGE_TEST_COUNT the number of them.
-// NORMFORGE_TEST_TARGET gives every seed that row of `targets`.
+// NORMFORGE_TEST_SEED is the first seed and NORMFORGE_TEST_COUNT the number of them, for the CPU
+// and for CUDA alike; --filter chooses between the two. NORMFORGE_TEST_TARGET gives every CPU
+// seed that row of `cpu_targets`.
 #include <criterion/criterion.h>
 #include <criterion/parameterized.h>
 #include <inttypes.h>
@@ -13,18 +14,29 @@
 
 #include "draw.h"
 #include "hold.h"
+#include "tests/support/gpu.h"
 
-enum { DEFAULT_COUNT = 40, SCHEDULE_BYTES = 256 };
+enum { CPU_SEEDS = 40, CUDA_SEEDS = 10, SCHEDULE_BYTES = 256 };
 
 // A seed takes one row, so a target gets as many rows as it should have shares.
-static const struct {
+typedef struct {
   const char *name;
   int64_t most_elements;
-} targets[] = {
+} target_row;
+
+static const target_row cpu_targets[] = {
     {"native", 300000},
     {"native", 300000},
     {"native", 300000},
     {"scalar", 200000},
+};
+
+// Any GPU can run the oldest architecture, which has its own conversions and little shared memory.
+static const target_row cuda_targets[] = {
+    {"cuda", 40000},
+    {"cuda", 40000},
+    {"cuda", 40000},
+    {"sm_75", 40000},
 };
 
 // ---- Plan flags
@@ -49,6 +61,7 @@ static void draw_flags(dice *d, const nf_signature *kernel, nf_trial_options *op
 typedef struct {
   dice *d;
   const nf_definition *kernel;
+  const nf_target *target;
   nf_variant variant;
   char *text; // SCHEDULE_BYTES
 } schedule_request;
@@ -57,7 +70,9 @@ static const nf_computation *computation_for(nf_arena *arena, const schedule_req
                                              int direction) {
   nf_variant variant = request->variant;
   variant.direction = (nf_direction)direction;
-  return nf_specialise(arena, request->kernel, variant);
+  nf_computation *computation = nf_specialise(arena, request->kernel, variant);
+  computation->target = request->target;
+  return computation;
 }
 
 // The choice in which a candidate departs from the default, as text.
@@ -97,12 +112,13 @@ static void draw_variant(dice *d, const subject *s, nf_trial_options *options,
   const nf_definition *kernel = nf_definition_of(plain.kernels[0]);
   draw_flags(d, &kernel->signature, options);
   nf_variant variant = {NF_FORWARD, s->general ? 0 : options->channels, options->absent,
-                        options->accumulate};
+                        options->accumulate, options->device};
+  const nf_target *target = nf_spec_target(plain.specs[0]);
   nf_arena *arena = nf_arena_new();
   for (int i = !one_in(d, 3); i < 2; i++)
-    cr_assert(
-        nf_protect(arena, draw_schedule, &(schedule_request){d, kernel, variant, schedules[i]}),
-        "%s\n%s", nf_failure(arena), current_case());
+    cr_assert(nf_protect(arena, draw_schedule,
+                         &(schedule_request){d, kernel, target, variant, schedules[i]}),
+              "%s\n%s", nf_failure(arena), current_case());
   nf_arena_free(arena);
   close_subject(&plain);
 }
@@ -114,42 +130,44 @@ static uint64_t setting(const char *name, uint64_t unset) {
   return text && *text ? strtoull(text, NULL, 10) : unset;
 }
 
-static int64_t draw_target(dice *d) {
-  int64_t drawn = roll(d, 0, COUNT(targets) - 1);
+static target_row draw_target(dice *d, nf_device device) {
+  if (device == NF_CUDA) return PICK(d, cuda_targets);
+  target_row drawn = PICK(d, cpu_targets);
   const char *only = getenv("NORMFORGE_TEST_TARGET");
   if (!only || !*only) return drawn;
-  for (int64_t row = 0; row < COUNT(targets); row++)
-    if (strcmp(targets[row].name, only) == 0) return row;
+  for (int row = 0; row < COUNT(cpu_targets); row++)
+    if (strcmp(cpu_targets[row].name, only) == 0) return cpu_targets[row];
   cr_assert_fail("NORMFORGE_TEST_TARGET is '%s', which is no row of the targets", only);
   return drawn;
 }
 
 static void free_seeds(struct criterion_test_params *seeds) { cr_free(seeds->params); }
 
-ParameterizedTestParameters(property, drawn_kernels_keep_the_contract) {
-  uint64_t count = setting("NORMFORGE_TEST_COUNT", DEFAULT_COUNT);
+static struct criterion_test_params list_seeds(uint64_t usual_count) {
+  uint64_t count = setting("NORMFORGE_TEST_COUNT", usual_count);
   uint64_t *seeds = cr_malloc(count * sizeof *seeds);
   for (uint64_t i = 0; i < count; i++) seeds[i] = setting("NORMFORGE_TEST_SEED", 1) + i;
   return cr_make_param_array(uint64_t, seeds, count, free_seeds);
 }
 
-ParameterizedTest(const uint64_t *seed, property, drawn_kernels_keep_the_contract) {
+static void try_seed(uint64_t seed, nf_device device) {
   static const int64_t gaps[] = {0, 0, 0, 1, 5, 16};
   static const double drifts[] = {0, 0.5, 3};
   char origin[80], schedules[2][SCHEDULE_BYTES] = {"", ""};
-  snprintf(origin, sizeof origin, "NORMFORGE_TEST_SEED=%" PRIu64 " NORMFORGE_TEST_COUNT=1", *seed);
-  dice d = {*seed * 0xd1342543de82ef95};
-  drawn_spec spec = draw_spec(&d);
-  int64_t target = draw_target(&d);
-  subject s = {origin, spec.text, targets[target].name, {schedules[0], schedules[1]}};
+  snprintf(origin, sizeof origin, "NORMFORGE_TEST_SEED=%" PRIu64 " NORMFORGE_TEST_COUNT=1", seed);
+  dice d = {(seed + ((uint64_t)device << 32)) * 0xd1342543de82ef95};
+  drawn_spec spec = draw_spec(&d, device);
+  target_row target = draw_target(&d, device);
+  subject s = {origin, spec.text, target.name, {schedules[0], schedules[1]}};
   s.general = spec.any_width && one_in(&d, 2);
-  nf_trial_options options = {.channels = spec.channels, .parallel_for = nf_openmp_parallel_for};
+  nf_trial_options options = {
+      .channels = spec.channels, .parallel_for = nf_openmp_parallel_for, .device = device};
   draw_variant(&d, &s, &options, schedules);
 
   open_subject(&s);
   for (shape_kind kind = SHAPE_TINY; kind < SHAPE_KINDS; kind++) {
     if (s.general) options.channels = one_in(&d, 12) ? 0 : draw_width(&d, &spec);
-    draw_shape(&d, kind, targets[target].most_elements, &options);
+    draw_shape(&d, kind, target.most_elements, &options);
     if (options.positions == 1) options.positions = spec.least_positions;
     options.threads = (int)roll(&d, 1, 8);
     options.seed = (uint64_t)roll(&d, 0, 999);
@@ -161,5 +179,36 @@ ParameterizedTest(const uint64_t *seed, property, drawn_kernels_keep_the_contrac
   cr_assert(s.unbounded * 100 <= s.elements,
             "%" PRId64 " of %" PRId64 " elements had no bound, so any value would have passed\n%s",
             s.unbounded, s.elements, current_case());
+  close_subject(&s);
+}
+
+ParameterizedTestParameters(property, drawn_kernels_keep_the_contract) {
+  return list_seeds(CPU_SEEDS);
+}
+
+ParameterizedTest(const uint64_t *seed, property, drawn_kernels_keep_the_contract) {
+  try_seed(*seed, NF_CPU);
+}
+
+ParameterizedTestParameters(property, drawn_cuda_kernels_keep_the_contract) {
+  return list_seeds(CUDA_SEEDS);
+}
+
+ParameterizedTest(const uint64_t *seed, property, drawn_cuda_kernels_keep_the_contract) {
+  need_gpu();
+  try_seed(*seed, NF_CUDA);
+}
+
+// ---- Cases that few seeds draw
+
+Test(property, cuda_writes_both_gradients_of_one_sum) {
+  need_gpu();
+  subject s = {"a fixed case",
+               "kernel 'k' { backward = true,\n"
+               "  function(x) return x + input('b', 'channel') + input('c', 'channel') end }\n",
+               "cuda",
+               {"", ""}};
+  open_subject(&s);
+  hold_to_contract(&s, (nf_trial_options){2, 9, 40, .threads = 1, .device = NF_CUDA});
   close_subject(&s);
 }
