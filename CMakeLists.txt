@@ -77,11 +77,11 @@ target_link_libraries(normforge PRIVATE normforge_jit normforge_openmp m)
 add_executable(example_add_norm examples/add_norm.c)
 target_link_libraries(example_add_norm PRIVATE normforge_jit normforge_openmp)
 
-add_subdirectory(bench)
-
 pkg_check_modules(CRITERION IMPORTED_TARGET criterion)
 option(NF_TESTS "Build the tests, which need Criterion" ${CRITERION_FOUND})
 if(NF_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+add_subdirectory(bench)

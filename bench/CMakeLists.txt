@@ -10,3 +10,11 @@ if(dnnl_FOUND)
   add_executable(bench_onednn onednn.c)
   target_link_libraries(bench_onednn PRIVATE normforge_jit normforge_openmp DNNL::dnnl m)
 endif()
+
+if(TARGET standin)
+  add_executable(bench_traffic traffic.c)
+  add_dependencies(bench_traffic standin)
+  target_compile_definitions(bench_traffic PRIVATE NF_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                             NF_STANDIN="$<TARGET_FILE:standin>")
+  target_link_libraries(bench_traffic PRIVATE test_census)
+endif()

@@ -40,13 +40,16 @@ add_dependencies(test_support standin)
 target_compile_definitions(test_support PRIVATE NF_STANDIN="${standin_file}")
 target_link_libraries(test_support PUBLIC normforge_jit PkgConfig::CRITERION)
 
+add_library(test_census STATIC support/census.c)
+target_link_libraries(test_census PUBLIC normforge_jit)
+
 nf_add_suite(generator generator normforge_jit)
 nf_add_suite(core core normforge_jit normforge_openmp Threads::Threads)
 nf_add_suite(jit jit normforge_jit normforge_openmp Threads::Threads)
 nf_add_suite(kernels kernels test_support normforge_openmp Threads::Threads)
 nf_add_suite(property property test_support normforge_openmp)
 nf_add_suite(cli cli test_support)
-nf_add_suite(cuda cuda test_support Threads::Threads)
+nf_add_suite(cuda cuda test_support test_census Threads::Threads)
 
 add_test(NAME example COMMAND example_add_norm)
 set_tests_properties(example PROPERTIES ENVIRONMENT "NORMFORGE_CACHE=${NF_TEST_CACHE}"
