@@ -1,0 +1,212 @@
+// The quality of generated CUDA: what ptxas makes of it, and how often it moves its tensors.
+#include <criterion/criterion.h>
+#include <criterion/parameterized.h>
+#include <glob.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/core/plan.h"
+#include "tests/support/census.h"
+#include "tests/support/gpu.h"
+
+#define COUNT(list) (sizeof(list) / sizeof *(list))
+#define MUST(call) cr_assert_eq(call, NF_OK, "%s", error.message)
+
+static const char *const direction_names[] = {"forward", "backward"};
+
+// Criterion copies a parameter to another process, so it holds no pointer.
+typedef struct {
+  char file[48], kernel[48];
+  int64_t channels; // 0: any
+} spec_case;
+
+static nf_spec *open_spec(const char *file) {
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, NF_SOURCE_DIR "/specs/%s", file);
+  nf_spec *spec;
+  nf_error error;
+  MUST(nf_spec_open(&spec, path, NULL, &error));
+  return spec;
+}
+
+static nf_kernel *kernel_named(nf_spec *spec, const char *name) {
+  nf_kernel *kernel;
+  nf_error error;
+  MUST(nf_spec_kernel(spec, name, &kernel, &error));
+  return kernel;
+}
+
+// ---- Registers
+
+static void expect_no_local_memory(const nf_kernel *kernel, int64_t channels, int architecture) {
+  for (int direction = NF_FORWARD; direction <= nf_kernel_signature(kernel)->backward;
+       direction++) {
+    compile_census census;
+    nf_error error;
+    MUST(count_resources(kernel, (nf_variant){(nf_direction)direction, channels}, architecture,
+                         &census, &error));
+    cr_assert_gt(census.kernel_count, 0, "ptxas reported no kernel");
+    for (const nf_kernel_usage *each = census.kernels; each < census.kernels + census.kernel_count;
+         each++)
+      cr_expect(
+          each->registers > 0 && !each->spill_stores && !each->spill_loads && !each->local_bytes,
+          "%s: %d registers, %d bytes of spill stores, %d of spill loads, %d of stack", each->name,
+          each->registers, each->spill_stores, each->spill_loads, each->local_bytes);
+  }
+}
+
+static int64_t width_of(const nf_definition *kernel, int shape) {
+  nf_trial_options options = {.channels = kernel->signature.channels};
+  if (shape < kernel->shape_count)
+    nf_trial_set_shape(&options, kernel->signature.layout, &kernel->shapes[shape]);
+  return options.channels;
+}
+
+static void expect_none_at_any_shape(const nf_kernel *kernel, int architecture) {
+  const nf_definition *definition = nf_definition_of(kernel);
+  for (int shape = 0; shape == 0 || shape < definition->shape_count; shape++) {
+    int first = 0;
+    while (width_of(definition, first) != width_of(definition, shape)) first++;
+    if (first == shape) expect_no_local_memory(kernel, width_of(definition, shape), architecture);
+  }
+}
+
+static void expect_none_in_file(const char *file, int architecture) {
+  need_nvrtc();
+  nf_spec *spec = open_spec(file);
+  for (int i = 0; nf_spec_kernel_at(spec, i); i++)
+    expect_none_at_any_shape(nf_spec_kernel_at(spec, i), architecture);
+  nf_spec_close(spec);
+}
+
+static void free_cases(struct criterion_test_params *cases) { cr_free(cases->params); }
+
+static struct criterion_test_params list_files(void) {
+  glob_t found = {0};
+  glob(NF_SOURCE_DIR "/specs/*.lua", GLOB_NOCHECK, NULL, &found); // so that no match is a failure
+  size_t count = found.gl_pathc;
+  spec_case *cases = cr_calloc(count, sizeof *cases);
+  for (size_t i = 0; i < count; i++)
+    snprintf(cases[i].file, sizeof cases[i].file, "%s", strrchr(found.gl_pathv[i], '/') + 1);
+  globfree(&found);
+  return cr_make_param_array(spec_case, cases, count, free_cases);
+}
+
+ParameterizedTestParameters(generated, no_spec_spills_on_sm_80) { return list_files(); }
+
+ParameterizedTest(const spec_case *each, generated, no_spec_spills_on_sm_80) {
+  expect_none_in_file(each->file, 80);
+}
+
+ParameterizedTestParameters(generated, no_spec_spills_on_sm_90) { return list_files(); }
+
+ParameterizedTest(const spec_case *each, generated, no_spec_spills_on_sm_90) {
+  expect_none_in_file(each->file, 90);
+}
+
+// One for each way of dividing the work, and for each conversion that depends on the architecture.
+static const struct {
+  const char *file, *kernel;
+} sample[] = {
+    {"bert.lua", "bert_output"},
+    {"llama.lua", "llama_add_norm_int8"},
+    {"glu.lua", "swiglu"},
+    {"convnext.lua", "convnext_norm"},
+    {"stable_diffusion.lua", "unet_block"},
+    {"stable_diffusion.lua", "unet_time_block"},
+};
+
+ParameterizedTestParameters(generated, a_sample_does_not_spill_on_other_architectures) {
+  static int architectures[] = {75, 89, 100, 120};
+  return cr_make_param_array(int, architectures, COUNT(architectures));
+}
+
+ParameterizedTest(const int *architecture, generated,
+                  a_sample_does_not_spill_on_other_architectures) {
+  need_nvrtc();
+  const nf_nvrtc *nvrtc;
+  nf_error error;
+  MUST(nf_nvrtc_open(&nvrtc, 0, &error));
+  if (nf_nvrtc_newest(nvrtc, *architecture) != *architecture)
+    cr_skip_test("NVRTC %d.%d does not know sm_%d", nvrtc->major, nvrtc->minor, *architecture);
+  for (size_t i = 0; i < COUNT(sample); i++) {
+    nf_spec *spec = open_spec(sample[i].file);
+    expect_none_at_any_shape(kernel_named(spec, sample[i].kernel), *architecture);
+    nf_spec_close(spec);
+  }
+}
+
+// ---- Traffic
+
+static nf_trial *open_trial(nf_spec *spec, const spec_case *each, int64_t positions, double drift) {
+  prefer_standin();
+  need_gpu();
+  nf_trial_options options = {2, positions, each->channels, .drift = drift, .device = NF_CUDA};
+  nf_trial *trial;
+  nf_error error;
+  MUST(nf_trial_open(&trial, kernel_named(spec, each->kernel), &options, &error));
+  return trial;
+}
+
+ParameterizedTestParameters(generated, row_norms_move_each_tensor_once) {
+  static spec_case cases[] = {
+      {"norms.lua", "layer_norm_f32", 64},
+      {"norms.lua", "layer_norm_f32", 768},
+      {"norms.lua", "layer_norm_f32", 16384},
+      {"norms.lua", "layer_norm_bf16", 4096},
+      {"norms.lua", "layer_norm_bf16", 16384},
+      {"norms.lua", "rms_norm_f16", 12288},
+      {"bert.lua", "bert_output", 768},
+      {"llama.lua", "llama_add_norm", 16384},
+      {"llama.lua", "llama_add_norm_int8", 16384},
+      {"mamba2.lua", "mamba2_gated_norm", 5120},
+      {"qwen3.lua", "qwen3_q_norm", 4096},
+  };
+  return cr_make_param_array(spec_case, cases, COUNT(cases));
+}
+
+// The first sample's rows are far off centre, so that summing them again is counted too.
+ParameterizedTest(const spec_case *each, generated, row_norms_move_each_tensor_once) {
+  nf_spec *spec = open_spec(each->file);
+  nf_trial *trial = open_trial(spec, each, 3, 100);
+  for (int direction = NF_FORWARD; direction <= nf_kernel_signature(trial->kernel)->backward;
+       direction++) {
+    run_census census;
+    nf_error error;
+    MUST(count_traffic(trial, (nf_direction)direction, &census, &error));
+    double ratio = census.full / census.minimum;
+    cr_expect(ratio >= 1 && ratio <= 1.05, "%s %s at width %" PRId64 " moves %.3f of the minimum",
+              each->kernel, direction_names[direction], each->channels, ratio);
+  }
+  nf_trial_close(trial);
+  nf_spec_close(spec);
+}
+
+ParameterizedTestParameters(generated, split_group_norm_reads_its_input_twice) {
+  static spec_case cases[] = {
+      {"stable_diffusion.lua", "unet_block", 128}, {"stable_diffusion.lua", "unet_block", 320},
+      {"stable_diffusion.lua", "vae_block", 128},  {"stable_diffusion.lua", "vae_block", 320},
+      {"stable_diffusion.lua", "vae_block", 1280},
+  };
+  return cr_make_param_array(spec_case, cases, COUNT(cases));
+}
+
+ParameterizedTest(const spec_case *each, generated, split_group_norm_reads_its_input_twice) {
+  nf_spec *spec = open_spec(each->file);
+  nf_trial *trial = open_trial(spec, each, 400000 / each->channels / 8 * 8, 0);
+  int x = nf_kernel_slot(trial->kernel, "x");
+  for (int direction = NF_FORWARD; direction <= nf_kernel_signature(trial->kernel)->backward;
+       direction++) {
+    cr_assert_gt(nf_planned_of(&trial->plans[direction])->geometry.cuts[NF_POSITION], 1,
+                 "the positions are not split");
+    run_census census;
+    nf_error error;
+    MUST(count_traffic(trial, (nf_direction)direction, &census, &error));
+    double reads = census.loaded[x] / (double)trial->regions[x].bytes;
+    cr_expect(reads == 2, "%s %s at width %" PRId64 " reads x %.3f times", each->kernel,
+              direction_names[direction], each->channels, reads);
+  }
+  nf_trial_close(trial);
+  nf_spec_close(spec);
+}
