@@ -1,6 +1,7 @@
 // The cases that other libraries got wrong, with their literal values. Those about dropout are in
 // dropout.c, and those about strides, alignment and forks in memory.c and invariance.c.
 #include "norm_cases.h"
+#include "runtime/core/plan.h"
 
 // Half a unit in the sixth decimal, to which the values are given, and the bound of rule 2.
 #define SIX_DECIMALS 1.5e-6
@@ -161,7 +162,7 @@ KERNEL_TEST(cases, width_1) {
 }
 
 // A general kernel stands in for 130 specialised ones, which would take minutes to compile.
-// invariance.c holds the two kinds to the same bits.
+// invariance.c holds the two kinds to the same bits on the CPU; cuda_paths.c tries CUDA's own.
 KERNEL_TEST(cases, tail_lanes) {
   expect_y(open_row("layer_norm()", LIST(101, 102, 103)), LIST(-1.224736, 0, 1.224736),
            SIX_DECIMALS);
@@ -171,7 +172,8 @@ KERNEL_TEST(cases, tail_lanes) {
                       : is(norm->name, "rms_norm") && is(norm->layout, "channels_last");
     if (!chosen) continue;
     subject *k = generalise(open_norm(norm, ""));
-    for (int64_t width = 1; width <= 130; width++) {
+    int step = target_is_slow() && norm != norm_cases ? 7 : 1; // which still meets every tail
+    for (int64_t width = 1; width <= 130; width += step) {
       if (is(norm->layout, "channels_last"))
         resize(k, (shape){1, 3, width * k->signature->groups});
       else
@@ -195,22 +197,36 @@ KERNEL_TEST(cases, wide_rows) {
   }
 }
 
-// Not scaled for a slow target: the count is the point.
+static void expect_equal_samples(subject *k, shape size) {
+  k->threads = 2;
+  resize(k, size);
+  make_neutral(k);
+  set_scalar(k, "eps", 0);
+  fill_cyclic(k, "x", LIST(1, 3, 1, 3, 3, 1, 3, 1));
+  run(k, NF_FORWARD);
+  expect_values(k, "y", LIST(-1, 1, -1, 1, 1, -1, 1, -1), 0);
+  release(k);
+}
+
+// The count is the point, but a slow target would take minutes over a norm's block for each sample.
+// It gets the count in rows that share blocks, and in the blocks of a lighter kernel.
 KERNEL_TEST(cases, grid_limits) {
+  enum { SAMPLES = 65537 };
   static const char *const bodies[] = {"layer_norm()", "layout = 'channels_first', layer_norm()",
                                        "group_norm { groups = 4 }",
                                        "layout = 'channels_first', group_norm { groups = 4 }"};
-  for (int i = 0; i < COUNT(bodies); i++) {
-    subject *k = generalise(open_kernel(text("backward = true, %s", bodies[i])));
-    k->threads = 2;
-    resize(k, (shape){65537, i ? 2 : 1, 4});
-    make_neutral(k);
-    set_scalar(k, "eps", 0);
-    fill_cyclic(k, "x", LIST(1, 3, 1, 3, 3, 1, 3, 1));
-    run(k, NF_FORWARD);
-    expect_values(k, "y", LIST(-1, 1, -1, 1, 1, -1, 1, -1), 0);
-    release(k);
-  }
+  for (int i = 0; i < COUNT(bodies); i++)
+    expect_equal_samples(generalise(open_kernel(text("backward = true, %s", bodies[i]))),
+                         (shape){target_is_slow() ? 300 : SAMPLES, i ? 2 : 1, 4});
+  if (!on_cuda()) return;
+  expect_equal_samples(open_kernel("layer_norm()"), (shape){SAMPLES, 1, 4});
+
+  subject *k = generalise(open_kernel("relu()"));
+  resize(k, (shape){SAMPLES, 1, 1});
+  fill_cyclic(k, "x", LIST(-1, 2, 3));
+  nf_plan plan = plan_of(k, NF_FORWARD);
+  cr_expect_geq(nf_planned_of(&plan)->stages[0].tasks, SAMPLES);
+  expect_y(k, LIST(0, 2, 3), 0);
 }
 
 KERNEL_TEST(cases, group_norm_gradient) {

@@ -51,13 +51,32 @@ KERNEL_TEST(dropout, masks_at_ragged_widths) {
   }
 }
 
+// A known width and a 16-bit dtype each change how a thread's vectors fall on Philox's blocks.
+// With p = 1/2 the values are exact.
+CUDA_TEST(dropout, masks_of_specialised_kernels) {
+  static const struct {
+    const char *options;
+    shape size;
+  } cases[] = {{"dtype = 'f32'", {3, 5, 44}},
+               {"dtype = 'f16'", {3, 5, 1031}},
+               {"dtype = 'bf16'", {3, 5, 256}},
+               {"dtype = 'bf16', layout = 'channels_first'", {3, 1031, 6}}};
+  for (int i = 0; i < COUNT(cases); i++) {
+    subject *k = open_kernel(
+        text("%s, backward = true, dropout(0.5), drop_path(0), dropout(0.5)", cases[i].options));
+    set_counter(k, "seed", UINT64_C(0xfedcba9876543210));
+    resize(k, cases[i].size);
+    expect_mask(k);
+  }
+}
+
 // One halfword in 65536 equals the threshold, so this takes many elements.
 KERNEL_TEST(dropout, threshold_is_p_rounded_to_65536ths) {
   static const double thresholds[] = {0.25, 0.5, 1, 1.25, 1.75, 65535.25, 65535.75};
   subject *k = open_three_steps("channels_last");
   set_scalar(k, "p2", 0);
   set_scalar(k, "p3", 0);
-  resize(k, (shape){1, scaled(1024), 256});
+  resize(k, (shape){1, 1024, 256});
   for (int i = 0; i < COUNT(thresholds); i++) {
     k->note = text("p = %g / 65536", thresholds[i]);
     set_scalar(k, "p", thresholds[i] / 65536);

@@ -8,9 +8,11 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "device.h"
 #include "runtime/core/host.h"
 #include "runtime/core/kernel.h"
 #include "runtime/jit/jit.h"
+#include "tests/support/gpu.h"
 
 enum { MAX_SUBJECTS = 256, MAX_THREADS = 16 };
 
@@ -22,17 +24,18 @@ typedef union allocation {
 // Criterion gives each test a process, and so its own copy of this.
 static struct {
   const char *target;
-  bool slow;
+  const nf_gpu *gpu; // null on the CPU
   subject *subjects[MAX_SUBJECTS];
   int subject_count;
   allocation *newest;
 } test;
 
-void run_on_target(const char *target, bool slow, void (*body)(void)) {
+void run_on_target(const char *target, void (*body)(void)) {
   test.target = target;
-  test.slow = slow;
-  if (nf_spec_target(open_kernel("relu()")->spec)->features & ~nf_host_features())
-    cr_skip_test("this processor lacks %s", target);
+  const nf_target *known = nf_spec_target(open_kernel("relu()")->spec);
+  if (known->features & ~nf_host_features()) cr_skip_test("this processor lacks %s", target);
+  if (known->architecture) setenv("NF_STANDIN_ARCH", text("%d", known->architecture), 1);
+  if (known->device == NF_CUDA) test.gpu = need_gpu();
   body();
   for (int i = 0; i < test.subject_count; i++) {
     release(test.subjects[i]);
@@ -42,8 +45,9 @@ void run_on_target(const char *target, bool slow, void (*body)(void)) {
   scratch_release(NULL);
 }
 
-bool target_is_slow(void) { return test.slow; }
-int64_t scaled(int64_t extent) { return test.slow ? extent / 16 : extent; }
+bool on_cuda(void) { return test.gpu != NULL; }
+bool target_is_slow(void) { return test.gpu && test.gpu->simulated; }
+int64_t scaled(int64_t extent) { return target_is_slow() ? extent / 16 : extent; }
 
 // ---- Memory
 
@@ -147,7 +151,8 @@ nf_status try_plan(subject *k, nf_direction direction, nf_plan *plan, nf_error *
                         .positions = k->extent[NF_POSITION],
                         .channels = nf_product(k->extent, NF_CHANNELS),
                         .threads = k->threads,
-                        .tensors = uses};
+                        .tensors = uses,
+                        .device = on_cuda() ? NF_CUDA : NF_CPU};
   for (int slot = 0; slot < k->signature->slot_count; slot++) {
     const tensor *t = &k->tensors[slot];
     if (!t->flags && !t->strided) continue;
@@ -208,18 +213,17 @@ static nf_status run_phases(const nf_plan *plan, const nf_arg *args, const nf_ex
   return status;
 }
 
-static nf_status execute(subject *k, const nf_plan *plan, const nf_arg *args, nf_error *error) {
-  enum { MARGIN = 65 }; // odd, so that the workspace is misaligned
-  size_t bytes = nf_plan_workspace(plan), total = bytes + MARGIN + MARGIN;
+static nf_status run_on_cpu(subject *k, const nf_plan *plan, const nf_arg *args, nf_error *error) {
+  size_t bytes = nf_plan_workspace(plan), total = bytes + WORKSPACE_MARGIN + WORKSPACE_MARGIN;
   unsigned char *memory = malloc(total);
   if (!memory) abort();
   memset(memory, 0xff, total);
-  nf_execution execution = {memory + MARGIN, bytes, parallel_for, k};
+  nf_execution execution = {memory + WORKSPACE_MARGIN, bytes, parallel_for, k};
   k->tasks = 1;
   nf_status status =
       (k->driver == PHASE_BY_PHASE ? run_phases : nf_run)(plan, args, &execution, error);
   int margins = 0xff;
-  for (size_t i = 0; i < MARGIN; i++) margins &= memory[i] & memory[total - 1 - i];
+  for (size_t i = 0; i < WORKSPACE_MARGIN; i++) margins &= memory[i] & memory[total - 1 - i];
   if (margins != 0xff) FAIL(k, "%s", "it wrote outside its workspace");
   free(memory);
   return status;
@@ -244,7 +248,8 @@ nf_status try_run(subject *k, nf_direction direction, nf_error *error) {
   for (int slot = 0; slot < k->signature->slot_count; slot++)
     if (k->tensors[slot].shared && nf_plan_writes(&plan, slot))
       protect(&k->tensors[slot].block, PROT_READ | PROT_WRITE);
-  nf_status status = execute(k, &plan, args, error);
+  nf_status status =
+      on_cuda() ? run_on_gpu(test.gpu, k, &plan, args, error) : run_on_cpu(k, &plan, args, error);
   for (int i = 0; i < k->block_count; i++) protect(&k->blocks[i], PROT_READ | PROT_WRITE);
   return status;
 }

@@ -1,6 +1,5 @@
 // The one way that these tests reach a kernel: open a spec for the current target, give it host
-// tensors by name, plan and run. A target is a row of TARGETS; one with memory of its own also
-// copies each tensor's block in and out, in `execute`.
+// tensors by name, plan and run. On a GPU, each run copies their blocks in and out: see device.h.
 //
 // Tests see a tensor as doubles in the order sample, position, channel, whatever its layout, dtype
 // and strides. Every run checks rule 6 on its way: tensors lie against pages that fault, those that
@@ -20,19 +19,32 @@
 
 // ---- Targets
 
-// Name, and whether it is slow: about a million elements a second.
-#define TARGETS(X, ...) X(scalar, false, __VA_ARGS__) X(avx2, false, __VA_ARGS__)
+#define TEST_ON(target, suite, name)                                                               \
+  Test(suite, name##_##target) { run_on_target(#target, suite##_##name); }
+#define ON_CPUS(suite, name) TEST_ON(scalar, suite, name) TEST_ON(avx2, suite, name)
+#define ON_CUDA(suite, name) TEST_ON(cuda, suite, name)
+#define ON_ALL(suite, name) ON_CPUS(suite, name) ON_CUDA(suite, name)
 
-#define TEST_ON_TARGET(target, slow, suite, name)                                                  \
-  Test(suite, name##_##target) { run_on_target(#target, slow, suite##_##name); }
-
-// A Criterion test for each target.
-#define KERNEL_TEST(suite, name)                                                                   \
+#define TESTS(ON, suite, name)                                                                     \
   static void suite##_##name(void);                                                                \
-  TARGETS(TEST_ON_TARGET, suite, name)                                                             \
+  ON(suite, name)                                                                                  \
   static void suite##_##name(void)
 
-void run_on_target(const char *target, bool slow, void (*body)(void));
+// A Criterion test for each target, for each of the CPU's, or for CUDA. Its name ends in the
+// target's.
+#define KERNEL_TEST(suite, name) TESTS(ON_ALL, suite, name)
+#define CPU_TEST(suite, name) TESTS(ON_CPUS, suite, name)
+#define CUDA_TEST(suite, name) TESTS(ON_CUDA, suite, name)
+
+// Runs a test that is already defined on the oldest GPU too, which lacks some instructions.
+#define ALSO_ON_SM_75(suite, name)                                                                 \
+  Test(suite, name##_sm_75_cuda) { run_on_target("sm_75", suite##_##name); }
+
+// CUDA's targets run on the real driver if there is one, and otherwise on the stand-in.
+void run_on_target(const char *target, void (*body)(void));
+bool on_cuda(void);
+
+// The stand-in is: it takes about a million elements a second.
 bool target_is_slow(void);
 
 // The extent of a large case: cut to a sixteenth on a slow target.
@@ -57,6 +69,9 @@ typedef struct {
   size_t bytes;
 } block;
 
+// A larger block is left sparse: its gaps are neither filled nor checked.
+#define LARGEST_FILLED_BLOCK ((size_t)1 << 30)
+
 typedef struct {
   const nf_slot *slot;
   nf_dtype dtype;
@@ -68,7 +83,7 @@ typedef struct {
   char *data;
 } tensor;
 
-typedef enum { OWN_THREADS, OPENMP, PHASE_BY_PHASE } driver;
+typedef enum { OWN_THREADS, OPENMP, PHASE_BY_PHASE } way_of_calling;
 
 typedef struct {
   const char *description, *note; // for messages; a test may set the note
@@ -82,7 +97,7 @@ typedef struct {
   int block_count;
   uint64_t data_seed;
   int threads;
-  driver driver;
+  way_of_calling driver;
   int tasks; // the most that the last run had at once
 } subject;
 
@@ -130,6 +145,9 @@ void move_with_room(subject *k, const char *name, const nf_strides *strides, int
 void move_into(subject *k, const char *name, const char *host, const nf_strides *strides,
                int64_t offset);
 
+// For each element of a tensor, how many elements from the first it lies.
+int64_t *element_offsets(const subject *k, const tensor *t);
+
 // For each element of x, the index of the one that it meets in a tensor with these axes.
 int64_t *indices(const subject *k, nf_axes axes);
 
@@ -137,6 +155,9 @@ int64_t *indices(const subject *k, nf_axes axes);
 
 nf_status try_plan(subject *k, nf_direction direction, nf_plan *plan, nf_error *error);
 nf_plan plan_of(subject *k, nf_direction direction);
+
+// The bytes that are watched on each side of the workspace. Odd, so that it is misaligned.
+enum { WORKSPACE_MARGIN = 65 };
 
 // What a run is to overwrite, and its workspace, start as NaN.
 nf_status try_run(subject *k, nf_direction direction, nf_error *error);

@@ -97,6 +97,29 @@ KERNEL_TEST(functions, activations) { expect_functions(activations, "f32"); }
 KERNEL_TEST(functions, activations_in_bf16) { expect_functions(activations, "bf16"); }
 KERNEL_TEST(functions, maths) { expect_functions(maths_functions, "f32"); }
 
+// CUDA reduces these by a window of 1 / (2 pi) that moves with the exponent. The first few lie
+// very close to a multiple of pi / 2.
+CUDA_TEST(functions, sine_and_cosine_of_huge_arguments) {
+  enum { FIRST_BINADE = 13, BINADES = 128 - FIRST_BINADE, EACH = 64 };
+  static const char *const expressions[] = {"sin(x)", "cos(x)"};
+  const double special[] = {0x1.f37c8ap95, 0x1.47d0fep34, 0x1.4665d2p25, 8192, 0x1.000002p13,
+                            FLT_MAX,       INFINITY,      -INFINITY,     NAN};
+  double points[BINADES * EACH + COUNT(special)];
+  memcpy(points, special, sizeof special);
+  for (int i = 0; i < BINADES * EACH; i++)
+    points[COUNT(special) + i] =
+        ldexp((i % 2 ? -1 : 1) * (1 + fmod(i * M_SQRT2, 1)), FIRST_BINADE + i / EACH);
+  subject *k = open_batch(expressions, COUNT(expressions), "f32");
+  run_batch(k, COUNT(expressions), points, COUNT(points));
+  int64_t count = count_of(k, "x");
+  const double *x = get(k, "in_0");
+  double *sines = doubles(count), *cosines = doubles(count);
+  for (int64_t i = 0; i < count; i++) sines[i] = sin(x[i]), cosines[i] = cos(x[i]);
+  expect_values(k, "out_0", sines, count, 1e-6);
+  expect_values(k, "out_1", cosines, count, 1e-6);
+  expect_values(k, "grad_in_0", cosines, count, 1e-6);
+}
+
 KERNEL_TEST(functions, kinks_and_untaken_branches) {
   static const struct {
     const char *expression;

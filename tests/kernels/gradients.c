@@ -87,6 +87,9 @@ FUSION(
     modulated_planes,
     "layout = 'channels_first', residual(), group_norm(4), modulate(), gate(gelu_tanh)",
     "add:residual group_norm times:gamma add:beta times1p:mod_scale add:mod_shift gate:gelu_tanh")
+// Their gradients are one and the same sum.
+FUSION(two_biases, "bias(), bias { name = 'shift' }, rms_norm()",
+       "add:bias add:shift rms_norm times:gamma")
 FUSION(no_norm, "bias(), clamp(-1, 2), mish(), dropout(0.5)", "add:bias clamp mish dropout:p")
 
 ROUNDED_FUSION(

@@ -31,7 +31,7 @@ static void expect_same_on_any_threads(subject *k, shape size) {
   for (k->threads = 2; k->threads <= 7; k->threads += 5) {
     k->note = text("on %d threads", k->threads);
     expect_same_results(k, &alone);
-    if (k->tasks < 2 && !target_is_slow()) FAIL(k, "%s", "too small to be divided");
+    if (k->tasks < 2) FAIL(k, "%s", "too small to be divided");
   }
   k->note = "phase by phase";
   k->threads = 7;
@@ -42,19 +42,19 @@ static void expect_same_on_any_threads(subject *k, shape size) {
   scratch_release(mark);
 }
 
-KERNEL_TEST(invariance, threads_and_phases) {
+CPU_TEST(invariance, threads_and_phases) {
   for (const norm_case *norm = norm_cases; norm < norm_cases + F32_NORM_CASES; norm++) {
     subject *k = open_norm(norm, "");
-    expect_same_on_any_threads(k, (shape){3, scaled(1001), NORM_WIDTH});
+    expect_same_on_any_threads(k, (shape){3, 1001, NORM_WIDTH});
     if (is_typical(norm)) {
-      expect_same_on_any_threads(k, (shape){1, scaled(5003), NORM_WIDTH});
-      expect_same_on_any_threads(k, (shape){scaled(1001), 3, NORM_WIDTH});
+      expect_same_on_any_threads(k, (shape){1, 5003, NORM_WIDTH});
+      expect_same_on_any_threads(k, (shape){1001, 3, NORM_WIDTH});
     }
     release(k);
   }
 }
 
-KERNEL_TEST(invariance, threads_in_fusions) {
+CPU_TEST(invariance, threads_in_fusions) {
   static const char *const bodies[] = {
       "bias(), dropout(0.25), residual(), output 'sum', layer_norm()",
       "layer_norm { affine = false }, output 'plain', modulate()",
@@ -62,11 +62,22 @@ KERNEL_TEST(invariance, threads_in_fusions) {
       "bias(), clamp(-1, 2), mish(), dropout(0.5)"};
   for (int i = 0; i < COUNT(bodies); i++)
     expect_same_on_any_threads(open_kernel(text("backward = true, %s", bodies[i])),
-                               (shape){3, scaled(1001), NORM_WIDTH});
+                               (shape){3, 1001, NORM_WIDTH});
 }
 
-static void expect_sample_unmoved(const norm_case *norm, int64_t positions, int64_t batch) {
-  subject *k = open_norm(norm, "");
+// Blocks finish in any order, and the stand-in shuffles them.
+CUDA_TEST(invariance, runs) {
+  for (const norm_case *norm = norm_cases; norm < norm_cases + NORM_CASES; norm++) {
+    if (!is_typical(norm)) continue;
+    subject *k = open_norm(norm, "");
+    resize(k, (shape){3, 1001, NORM_WIDTH});
+    add_hard_groups(k);
+    results first = run_both(k);
+    expect_same_results(k, &first);
+  }
+}
+
+static void expect_sample_unmoved(subject *k, int64_t positions, int64_t batch) {
   resize(k, (shape){batch, positions, NORM_WIDTH});
   add_hard_groups(k);
   k->threads = 2;
@@ -89,11 +100,12 @@ static void expect_sample_unmoved(const norm_case *norm, int64_t positions, int6
 
 KERNEL_TEST(invariance, batch) {
   for (const norm_case *norm = norm_cases; norm < norm_cases + NORM_CASES; norm++) {
-    expect_sample_unmoved(norm, 21, 5);
-    if (!spans_positions(norm)) expect_sample_unmoved(norm, 1, 67);
+    subject *k = open_norm(norm, "");
+    expect_sample_unmoved(k, 21, 5);
+    if (!spans_positions(norm)) expect_sample_unmoved(k, 1, 67);
     if (!spans_positions(norm) || !is_typical(norm)) continue;
-    expect_sample_unmoved(norm, scaled(5003), 3);
-    expect_sample_unmoved(norm, 301, scaled(67));
+    expect_sample_unmoved(k, scaled(5003), 3);
+    expect_sample_unmoved(k, 301, scaled(67));
   }
 }
 
@@ -113,9 +125,10 @@ static void expect_same_when_shifted(subject *k, shape size) {
 }
 
 KERNEL_TEST(invariance, misalignment) {
-  // Streaming stores are the ones that care.
+  // On the CPU, streaming stores are the ones that care.
   expect_same_when_shifted(
-      open_scheduled("dtype = 'f16', backward = true, residual(), layer_norm()", "stream=always"),
+      open_scheduled("dtype = 'f16', backward = true, residual(), layer_norm()",
+                     on_cuda() ? NULL : "stream=always"),
       (shape){4, 1, 1024});
   for (const norm_case *norm = norm_cases; norm < norm_cases + NORM_CASES; norm++)
     expect_same_when_shifted(open_norm(norm, ""), (shape){2, 19, NORM_WIDTH});
@@ -135,7 +148,7 @@ static void expect_same_as_usual(subject *usual, subject *other) {
   }
 }
 
-KERNEL_TEST(invariance, schedules) {
+CPU_TEST(invariance, schedules) {
   static const char *const cases[][2] = {
       {"bias(), dropout(0.25), residual(), output 'sum', layer_norm()",
        "tile=3,unroll=2,keep=1000"},
@@ -152,33 +165,73 @@ KERNEL_TEST(invariance, schedules) {
   }
 }
 
-KERNEL_TEST(invariance, a_schedule_that_reorders_sums_needs_consent) {
-  subject *k = open_scheduled("group_norm(4)", "tile=64,chunks=3");
-  resize(k, (shape){2, scaled(2003), NORM_WIDTH});
+// Only where nothing is summed may `items` change without consent.
+CUDA_TEST(invariance, block_schedules) {
+  static const char *const cases[][3] = {
+      {"bias(), dropout(0.25), residual(), output 'sum', layer_norm()", "hold=nowhere",
+       "hold=shared"},
+      {"dtype = 'bf16', rms_norm { groups = 4 }", "hold=nowhere", "hold=shared"},
+      {"layout = 'channels_first', layer_norm()", "hold=nowhere"},
+      {"residual(), dropout(0.5)", "items=1,chunks=3", "items=8"},
+      {"layout = 'channels_first', residual(), dropout(0.5)", "items=3"}};
+  for (int i = 0; i < COUNT(cases); i++) {
+    const char *body = text("backward = true, %s", cases[i][0]);
+    for (int j = 1; j < COUNT(cases[i]) && cases[i][j]; j++)
+      expect_same_as_usual(open_kernel(body), open_scheduled(body, cases[i][j]));
+  }
+}
+
+static void expect_consent_needed(const char *body, const char *schedule, const char *meaning) {
+  const shape size = {2, 2003, NORM_WIDTH};
+  subject *k = open_scheduled(body, schedule);
+  resize(k, size);
   nf_plan plan;
   nf_error error;
   cr_assert_neq(try_plan(k, NF_FORWARD, &plan, &error), NF_OK);
   cr_expect(strstr(error.message, "invariant = false"), "%s", error.message);
 
-  k = open_scheduled("invariant = false, backward = true, group_norm(4)", "tile=64,chunks=3");
-  resize(k, (shape){2, scaled(2003), NORM_WIDTH});
-  expect_both(k, "group_norm times:gamma add:beta");
+  k = open_scheduled(text("invariant = false, backward = true, %s", body), schedule);
+  resize(k, size);
+  expect_both(k, meaning);
 }
 
-KERNEL_TEST(invariance, general_kernels) {
+KERNEL_TEST(invariance, a_schedule_that_reorders_sums_needs_consent) {
+  const char *meaning = "group_norm times:gamma add:beta";
+  expect_consent_needed("group_norm(4)", on_cuda() ? "chunks=3" : "tile=64,chunks=3", meaning);
+  if (!on_cuda()) return;
+  expect_consent_needed("group_norm(4)", "items=1", meaning);
+  expect_consent_needed("layout = 'channels_first', group_norm(4)", "items=3,chunks=2", meaning);
+  expect_consent_needed("rms_norm()", "items=1,hold=shared,chunks=7", "rms_norm times:gamma");
+}
+
+CPU_TEST(invariance, general_kernels) {
   for (const norm_case *norm = norm_cases; norm < norm_cases + NORM_CASES; norm++)
     if (is_typical(norm))
       expect_same_as_usual(open_norm(norm, ""), generalise(open_norm(norm, "")));
 }
 
+// A block's shape follows the width where that is known, so a general kernel adds in another order
+// than a specialised one. It answers to the reference, and to its own bits.
+CUDA_TEST(invariance, general_kernels_by_themselves) {
+  for (const norm_case *norm = norm_cases; norm < norm_cases + NORM_CASES; norm++) {
+    if (!is_typical(norm)) continue;
+    subject *k = generalise(open_norm(norm, ""));
+    resize(k, (shape){2, scaled(2003), NORM_WIDTH});
+    add_hard_groups(k);
+    expect_both(k, meaning_of(norm));
+    expect_sample_unmoved(k, 21, 5);
+    expect_same_when_shifted(k, (shape){2, 5, NORM_WIDTH});
+  }
+}
+
 // The child reports by its exit status alone, and an alarm ends it if it hangs.
-KERNEL_TEST(invariance, fork_after_an_openmp_call) {
+CPU_TEST(invariance, fork_after_an_openmp_call) {
   subject *k = open_norm(&norm_cases[0], "");
   k->threads = 2;
   k->driver = OPENMP;
-  resize(k, (shape){scaled(4001), 1, NORM_WIDTH});
+  resize(k, (shape){4001, 1, NORM_WIDTH});
   run(k, NF_FORWARD);
-  cr_assert(k->tasks == 2 || target_is_slow());
+  cr_assert(k->tasks == 2);
   const double *wanted = get(k, "y");
   pid_t child = fork();
   if (child == 0) {

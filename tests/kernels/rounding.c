@@ -17,6 +17,7 @@ KERNEL_TEST(rounding, llama) {
   expect_model("llama.lua", "llama_add_norm", add_norm);
   expect_model("llama.lua", "llama_add_norm_f32_stream", add_norm);
 }
+ALSO_ON_SM_75(rounding, llama)
 
 KERNEL_TEST(rounding, t5) {
   expect_model("t5.lua", "t5_norm", "rms_norm round times:gamma");
@@ -45,6 +46,7 @@ KERNEL_TEST(rounding, to_16_bits_is_nearest_even) {
   expect_values(k, "half", LIST(2048, 2052, 2050, 65504, INFINITY, 0, 0x1p-23, NAN), 0);
   expect_values(k, "y", LIST(256, 260, 258, 0x1.fep127, INFINITY, 0, -INFINITY, NAN), 0);
 }
+ALSO_ON_SM_75(rounding, to_16_bits_is_nearest_even)
 
 // ---- quantize
 
@@ -94,6 +96,7 @@ KERNEL_TEST(rounding, quantize) {
     if (variant % 2 == 0) expect_values(k, "y", LIST(-127, 0, 2, 2, -2, 17, 19), 0);
   }
 }
+ALSO_ON_SM_75(rounding, quantize)
 
 KERNEL_TEST(rounding, quantize_after_a_norm) {
   enum { WIDTH = 40 };
@@ -107,4 +110,32 @@ KERNEL_TEST(rounding, quantize_after_a_norm) {
     for (int i = 0; i < WIDTH; i++) row[i] *= gamma[i] / sqrt(squares / WIDTH + 1e-5);
   }
   expect_quantized(k, values, 1e-6);
+}
+
+static subject *expect_grouped_norm_quantized(const char *layout, const char *dtype, int groups,
+                                              shape size) {
+  subject *k = open_kernel(
+      text("layout = '%s', rms_norm { groups = %d }, quantize '%s'", layout, groups, dtype));
+  resize(k, size);
+  int64_t members = size.channels / groups;
+  double *values = get(k, "x");
+  const double *gamma = get(k, "gamma");
+  for (int64_t start = 0, count = count_of(k, "x"); start < count; start += members) {
+    double *group = values + start, squares = 0;
+    for (int64_t i = 0; i < members; i++) squares += group[i] * group[i];
+    for (int64_t i = 0; i < members; i++)
+      group[i] *= gamma[start % size.channels + i] / sqrt(squares / (double)members + 1e-5);
+  }
+  expect_quantized(k, values, 1e-6);
+  return k;
+}
+
+// The peak spans the groups, so one block takes them all. The statistics of thousands are
+// too many for its shared memory.
+CUDA_TEST(rounding, quantize_after_a_grouped_norm) {
+  expect_grouped_norm_quantized("channels_last", "int8", 6, (shape){2, 19, 60});
+  expect_grouped_norm_quantized("channels_first", "f8e4m3", 6, (shape){2, 19, 60});
+  subject *k = expect_grouped_norm_quantized("channels_last", "f8e4m3", 3000, (shape){3, 1, 12000});
+  nf_plan plan = plan_of(k, NF_FORWARD);
+  cr_expect_gt(nf_plan_workspace(&plan), 0);
 }

@@ -5,9 +5,6 @@
 
 #include "fixture.h"
 
-// A larger block is left sparse: its gaps are neither filled nor checked.
-#define LARGEST_FILLED_BLOCK ((size_t)1 << 30)
-
 static size_t page_bytes(void) { return (size_t)sysconf(_SC_PAGESIZE); }
 
 // Of bytes 0xff, which is NaN in every float format.
@@ -68,6 +65,10 @@ static int64_t *offsets(const subject *k, nf_axes axes, const int64_t stride[NF_
   return list;
 }
 
+int64_t *element_offsets(const subject *k, const tensor *t) {
+  return offsets(k, t->slot->axes, t->stride);
+}
+
 static void dense_strides(const subject *k, nf_layout layout, nf_axes axes, int64_t *stride) {
   static const nf_axis innermost_first[2][NF_AXIS_COUNT] = {
       [NF_CHANNELS_LAST] = {NF_MEMBER, NF_GROUP, NF_POSITION, NF_SAMPLE},
@@ -92,7 +93,7 @@ double *get(subject *k, const char *name) {
   const tensor *t = tensor_named(k, name);
   double *values = doubles(t->count);
   void *mark = scratch_mark();
-  const int64_t *at = offsets(k, t->slot->axes, t->stride);
+  const int64_t *at = element_offsets(k, t);
   int64_t size = nf_dtype_bytes(t->dtype);
   for (int64_t i = 0; i < t->count; i++) values[i] = decode(t->dtype, t->data + at[i] * size);
   scratch_release(mark);
@@ -101,7 +102,7 @@ double *get(subject *k, const char *name) {
 
 static void store(subject *k, const tensor *t, const double *values, int64_t period) {
   void *mark = scratch_mark();
-  const int64_t *at = offsets(k, t->slot->axes, t->stride);
+  const int64_t *at = element_offsets(k, t);
   int64_t size = nf_dtype_bytes(t->dtype);
   for (int64_t i = 0, j = 0; i < t->count; i++, j = j + 1 == period ? 0 : j + 1)
     encode(t->dtype, t->data + at[i] * size, values[j]);
@@ -222,7 +223,7 @@ void expect_untouched_gaps(subject *k) {
     memcpy(copy, owner->block.start, owner->block.bytes);
     for (const tensor *t = k->tensors; t < k->tensors + k->signature->slot_count; t++) {
       if (!t->slot || t->block.start != owner->block.start) continue;
-      const int64_t *at = offsets(k, t->slot->axes, t->stride), size = nf_dtype_bytes(t->dtype);
+      const int64_t *at = element_offsets(k, t), size = nf_dtype_bytes(t->dtype);
       for (int64_t i = 0; i < t->count; i++)
         memset(copy + (t->data - t->block.start) + at[i] * size, 0xff, (size_t)size);
     }
