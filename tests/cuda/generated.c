@@ -13,7 +13,9 @@
 #define COUNT(list) (sizeof(list) / sizeof *(list))
 #define MUST(call) cr_assert_eq(call, NF_OK, "%s", error.message)
 
-static const char *const direction_names[] = {"forward", "backward"};
+static const char *name_of(int direction) {
+  return direction == NF_FORWARD ? "forward" : "backward";
+}
 
 // Criterion copies a parameter to another process, so it holds no pointer.
 typedef struct {
@@ -177,7 +179,7 @@ ParameterizedTest(const spec_case *each, generated, row_norms_move_each_tensor_o
     MUST(count_traffic(trial, (nf_direction)direction, &census, &error));
     double ratio = census.full / census.minimum;
     cr_expect(ratio >= 1 && ratio <= 1.05, "%s %s at width %" PRId64 " moves %.3f of the minimum",
-              each->kernel, direction_names[direction], each->channels, ratio);
+              each->kernel, name_of(direction), each->channels, ratio);
   }
   nf_trial_close(trial);
   nf_spec_close(spec);
@@ -205,7 +207,7 @@ ParameterizedTest(const spec_case *each, generated, split_group_norm_reads_its_i
     MUST(count_traffic(trial, (nf_direction)direction, &census, &error));
     double reads = census.loaded[x] / (double)trial->regions[x].bytes;
     cr_expect(reads == 2, "%s %s at width %" PRId64 " reads x %.3f times", each->kernel,
-              direction_names[direction], each->channels, reads);
+              name_of(direction), each->channels, reads);
   }
   nf_trial_close(trial);
   nf_spec_close(spec);
