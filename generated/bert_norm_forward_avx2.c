@@ -18,19 +18,19 @@
 
 static void bert_norm_forward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  const float *const x_data = work->args[0].in;
+  const float *const x_data = (const float *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
   const float eps_value = work->args[3].f32;
-  const float *const gamma_data = work->args[4].in;
-  const float *const beta_data = work->args[5].in;
-  float *const y_data = work->args[6].out;
+  const float *const gamma_data = (const float *)work->args[4].in;
+  const float *const beta_data = (const float *)work->args[5].in;
+  float *const y_data = (float *)work->args[6].out;
   const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
   const int64_t y_per_position = geometry->stride[6][NF_POSITION];
-  float *const mean_data = work->args[1].out;
+  float *const mean_data = (float *)work->args[1].out;
   const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t mean_per_position = geometry->stride[1][NF_POSITION];
-  float *const rstd_data = work->args[2].out;
+  float *const rstd_data = (float *)work->args[2].out;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[2][NF_POSITION];
   double norm_sums[2];
@@ -47,8 +47,9 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       nf_reader x_reader = {0};
-      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
-          chunk.first[NF_POSITION] * x_per_position, CHANNELS, x_per_position, 1 * TILE, 4);
+      if (geometry->distance == NF_IN_MEMORY) x_reader =
+          nf_reader_at(x_data + sample * x_per_sample + chunk.first[NF_POSITION] * x_per_position,
+          CHANNELS, x_per_position, 1 * TILE, 4);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -63,7 +64,8 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
               const int64_t block_end = nf_least(block + NF_BLOCK, CHANNELS);
               vec sum = v_splat(0);
               vec squares = v_splat(0);
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&x_reader,
+                  (block_end - block) * 8);
               for (int64_t channel = block; channel < block_end; channel += LANES) {
                 const vec x_in = v_load_f32(x_at + channel);
                 sum = v_add(sum, x_in);
@@ -129,10 +131,14 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
             const float *const gamma_at = gamma_data;
             const float *const beta_at = beta_data;
             float *const y_at = y_data + sample * y_per_sample + position * y_per_position;
+            const uintptr_t x_next = (uintptr_t)(x_data + sample * x_per_sample +
+                position * x_per_position) + (geometry->distance ==
+                NF_IN_CORE ? 0 : 4 * TILE * x_per_position);
             const int y_streams = geometry->stream && nf_can_stream(y_at);
             for (int64_t block = 0; block < CHANNELS; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, CHANNELS);
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 24);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&x_reader,
+                  (block_end - block) * 24);
               _Alignas(64) float y_stage[NF_BLOCK];
               float *const y_to = y_streams ? y_stage : y_at + block;
               for (int64_t channel = block; channel < block_end; channel += LANES) {
@@ -142,6 +148,7 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
                 const vec beta_in = v_load_f32(beta_at + channel);
                 const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
                 v_store_f32(y_to + (channel - block), layer_norm_out);
+                nf_prefetch_near(x_next + channel * 4);
               }
               if (y_streams) nf_stream(y_at + block, y_stage, (block_end - block) * 4);
             }

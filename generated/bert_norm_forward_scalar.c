@@ -17,19 +17,19 @@
 
 static void bert_norm_forward_scalar_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  const float *const x_data = work->args[0].in;
+  const float *const x_data = (const float *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
   const float eps_value = work->args[3].f32;
-  const float *const gamma_data = work->args[4].in;
-  const float *const beta_data = work->args[5].in;
-  float *const y_data = work->args[6].out;
+  const float *const gamma_data = (const float *)work->args[4].in;
+  const float *const beta_data = (const float *)work->args[5].in;
+  float *const y_data = (float *)work->args[6].out;
   const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
   const int64_t y_per_position = geometry->stride[6][NF_POSITION];
-  float *const mean_data = work->args[1].out;
+  float *const mean_data = (float *)work->args[1].out;
   const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t mean_per_position = geometry->stride[1][NF_POSITION];
-  float *const rstd_data = work->args[2].out;
+  float *const rstd_data = (float *)work->args[2].out;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[2][NF_POSITION];
   double norm_sums[2];

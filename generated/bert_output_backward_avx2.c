@@ -18,40 +18,42 @@
 
 static void bert_output_backward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  float *const restrict grad_gamma_sum_lanes = (void *)(work->scratch + geometry->offset[3]);
-  float *const restrict grad_beta_sum_lanes = (void *)(work->scratch + geometry->offset[4]);
+  float *const restrict grad_gamma_sum_lanes = (float *)(work->scratch + geometry->offset[3]);
+  float *const restrict grad_beta_sum_lanes = (float *)(work->scratch + geometry->offset[4]);
   const float p_value = work->args[4].f32;
-  uint16_t *const restrict draw_bits = (void *)(work->scratch + geometry->offset[5]);
-  float *const restrict grad_bias_sum_lanes = (void *)(work->scratch + geometry->offset[6]);
-  double *const restrict grad_gamma_sum_partial = (void *)(work->shared + geometry->offset[1]);
-  double *const restrict grad_beta_sum_partial = (void *)(work->shared + geometry->offset[2]);
-  double *const restrict grad_bias_sum_partial = (void *)(work->shared + geometry->offset[0]);
-  const uint16_t *const grad_y_data = work->args[17].in;
+  uint16_t *const restrict draw_bits = (uint16_t *)(work->scratch + geometry->offset[5]);
+  float *const restrict grad_bias_sum_lanes = (float *)(work->scratch + geometry->offset[6]);
+  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[1]);
+  double *const restrict grad_beta_sum_partial = (double *)(work->shared + geometry->offset[2]);
+  double *const restrict grad_bias_sum_partial = (double *)(work->shared + geometry->offset[0]);
+  const uint16_t *const grad_y_data = (const uint16_t *)work->args[17].in;
   const int64_t grad_y_per_sample = geometry->stride[17][NF_SAMPLE];
   const int64_t grad_y_per_position = geometry->stride[17][NF_POSITION];
-  const uint16_t *const x_data = work->args[0].in;
+  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
-  const uint16_t *const residual_data = work->args[5].in;
+  const uint16_t *const residual_data = (const uint16_t *)work->args[5].in;
   const int64_t residual_per_sample = geometry->stride[5][NF_SAMPLE];
   const int64_t residual_per_position = geometry->stride[5][NF_POSITION];
   const int64_t positions = geometry->extent[NF_POSITION];
-  const uint64_t offset_value = work->args[3].u64;
-  const uint64_t seed_value = work->args[2].u64;
-  const float *const mean_data = work->args[6].in;
+  const uint64_t offset_value = geometry->indirect >> 3 &
+      1 ? *(const uint64_t *)work->args[3].in : work->args[3].u64;
+  const uint64_t seed_value = geometry->indirect >> 2 &
+      1 ? *(const uint64_t *)work->args[2].in : work->args[2].u64;
+  const float *const mean_data = (const float *)work->args[6].in;
   const int64_t mean_per_sample = geometry->stride[6][NF_SAMPLE];
   const int64_t mean_per_position = geometry->stride[6][NF_POSITION];
-  const float *const rstd_data = work->args[7].in;
+  const float *const rstd_data = (const float *)work->args[7].in;
   const int64_t rstd_per_sample = geometry->stride[7][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[7][NF_POSITION];
-  const float *const gamma_data = work->args[9].in;
-  const float *const bias_data = work->args[1].in;
-  float *const restrict draw_kept = (void *)(work->scratch + geometry->offset[7]);
-  float *const restrict normalized_kept = (void *)(work->scratch + geometry->offset[8]);
-  uint16_t *const grad_x_data = work->args[12].out;
+  const float *const gamma_data = (const float *)work->args[9].in;
+  const float *const bias_data = (const float *)work->args[1].in;
+  float *const restrict draw_kept = (float *)(work->scratch + geometry->offset[7]);
+  float *const restrict normalized_kept = (float *)(work->scratch + geometry->offset[8]);
+  uint16_t *const grad_x_data = (uint16_t *)work->args[12].out;
   const int64_t grad_x_per_sample = geometry->stride[12][NF_SAMPLE];
   const int64_t grad_x_per_position = geometry->stride[12][NF_POSITION];
-  uint16_t *const grad_residual_data = work->args[14].out;
+  uint16_t *const grad_residual_data = (uint16_t *)work->args[14].out;
   const int64_t grad_residual_per_sample = geometry->stride[14][NF_SAMPLE];
   const int64_t grad_residual_per_position = geometry->stride[14][NF_POSITION];
   double g_mean_cells[2];
@@ -85,16 +87,19 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
     }
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       nf_reader grad_y_reader = {0};
-      if (geometry->prefetch) grad_y_reader = nf_reader_at(grad_y_data +
-          sample * grad_y_per_sample + chunk.first[NF_POSITION] * grad_y_per_position, CHANNELS,
-          grad_y_per_position, 1 * TILE, 2);
+      if (geometry->distance == NF_IN_MEMORY) grad_y_reader =
+          nf_reader_at(grad_y_data + sample * grad_y_per_sample +
+          chunk.first[NF_POSITION] * grad_y_per_position, CHANNELS, grad_y_per_position, 1 * TILE,
+          2);
       nf_reader x_reader = {0};
-      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
-          chunk.first[NF_POSITION] * x_per_position, CHANNELS, x_per_position, 1 * TILE, 2);
+      if (geometry->distance == NF_IN_MEMORY) x_reader =
+          nf_reader_at(x_data + sample * x_per_sample + chunk.first[NF_POSITION] * x_per_position,
+          CHANNELS, x_per_position, 1 * TILE, 2);
       nf_reader residual_reader = {0};
-      if (geometry->prefetch) residual_reader = nf_reader_at(residual_data +
-          sample * residual_per_sample + chunk.first[NF_POSITION] * residual_per_position, CHANNELS,
-          residual_per_position, 1 * TILE, 2);
+      if (geometry->distance == NF_IN_MEMORY) residual_reader =
+          nf_reader_at(residual_data + sample * residual_per_sample +
+          chunk.first[NF_POSITION] * residual_per_position, CHANNELS, residual_per_position,
+          1 * TILE, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -128,9 +133,12 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
               const int64_t block_end = nf_least(block + NF_BLOCK, CHANNELS);
               vec g_mean_acc = v_splat(0);
               vec g_dot_u_acc = v_splat(0);
-              if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (block_end - block) * 8);
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 8);
-              if (geometry->prefetch) nf_read_ahead(&residual_reader, (block_end - block) * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&grad_y_reader,
+                  (block_end - block) * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&x_reader,
+                  (block_end - block) * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&residual_reader,
+                  (block_end - block) * 8);
               for (int64_t channel = block; channel < block_end; channel += LANES) {
                 const vec grad_y_in = v_load_bf16(grad_y_at + channel);
                 const vec gamma_in = v_load_f32(gamma_at + channel);
@@ -197,13 +205,25 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
                 position * grad_x_per_position;
             uint16_t *const grad_residual_at = grad_residual_data +
                 sample * grad_residual_per_sample + position * grad_residual_per_position;
+            const uintptr_t grad_y_next = (uintptr_t)(grad_y_data + sample * grad_y_per_sample +
+                position * grad_y_per_position) + (geometry->distance ==
+                NF_IN_CORE ? 0 : 2 * TILE * grad_y_per_position);
+            const uintptr_t x_next = (uintptr_t)(x_data + sample * x_per_sample +
+                position * x_per_position) + (geometry->distance ==
+                NF_IN_CORE ? 0 : 2 * TILE * x_per_position);
+            const uintptr_t residual_next = (uintptr_t)(residual_data +
+                sample * residual_per_sample + position * residual_per_position) +
+                (geometry->distance == NF_IN_CORE ? 0 : 2 * TILE * residual_per_position);
             const int grad_x_streams = geometry->stream && nf_can_stream(grad_x_at);
             const int grad_residual_streams = geometry->stream && nf_can_stream(grad_residual_at);
             for (int64_t block = 0; block < CHANNELS; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, CHANNELS);
-              if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (block_end - block) * 8);
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 8);
-              if (geometry->prefetch) nf_read_ahead(&residual_reader, (block_end - block) * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&grad_y_reader,
+                  (block_end - block) * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&x_reader,
+                  (block_end - block) * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&residual_reader,
+                  (block_end - block) * 8);
               _Alignas(64) uint16_t grad_x_stage[NF_BLOCK];
               uint16_t *const grad_x_to = grad_x_streams ? grad_x_stage : grad_x_at + block;
               _Alignas(64) uint16_t grad_residual_stage[NF_BLOCK];
@@ -225,6 +245,9 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
                     v_add(v_load_f32(&grad_bias_sum_lanes[channel]), t4));
                 v_store_bf16(grad_x_to + (channel - block), t4);
                 v_store_quiet_bf16(grad_residual_to + (channel - block), grad_residual_out);
+                nf_prefetch_near(grad_y_next + channel * 2);
+                nf_prefetch_near(x_next + channel * 2);
+                nf_prefetch_near(residual_next + channel * 2);
               }
               if (grad_x_streams) nf_stream(grad_x_at + block, grad_x_stage,
                   (block_end - block) * 2);
@@ -246,12 +269,12 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
 
 static void bert_output_backward_avx2_finish(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  double *const restrict grad_bias_sum_partial = (void *)(work->shared + geometry->offset[0]);
-  float *const grad_bias_data = work->args[13].out;
-  double *const restrict grad_gamma_sum_partial = (void *)(work->shared + geometry->offset[1]);
-  float *const grad_gamma_data = work->args[15].out;
-  double *const restrict grad_beta_sum_partial = (void *)(work->shared + geometry->offset[2]);
-  float *const grad_beta_data = work->args[16].out;
+  double *const restrict grad_bias_sum_partial = (double *)(work->shared + geometry->offset[0]);
+  float *const grad_bias_data = (float *)work->args[13].out;
+  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[1]);
+  float *const grad_gamma_data = (float *)work->args[15].out;
+  double *const restrict grad_beta_sum_partial = (double *)(work->shared + geometry->offset[2]);
+  float *const grad_beta_data = (float *)work->args[16].out;
   {
     const int64_t size = nf_product(geometry->extent, NF_MEMBERS);
     const int64_t first = nf_share(size, work->first, work->total, NF_POSITION_QUANTUM);
@@ -355,7 +378,7 @@ const nf_module bert_output_backward_avx2 = {
   .reads = 0x202ff,
   .writes = 0x1f000,
   .partition = {.whole = NF_CHANNELS, .single = 0, .fixed = 1, .max_chunks = 64, .min_chunk = 32768,
-      .min_lines = 4, .tile = 2, .flat = 0, .rows_alike = 1, .cost = 70, .stream = 1},
+      .min_lines = 4, .tile = 2, .flat = 0, .rows_alike = 1, .cost = 55, .stream = 1},
   .buffer_count = 9,
   .buffers = buffers,
   .phase_count = 2,

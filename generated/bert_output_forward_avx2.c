@@ -20,28 +20,30 @@
 static void bert_output_forward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
   const float p_value = work->args[4].f32;
-  uint16_t *const restrict draw_bits = (void *)(work->scratch + geometry->offset[0]);
-  const uint16_t *const x_data = work->args[0].in;
+  uint16_t *const restrict draw_bits = (uint16_t *)(work->scratch + geometry->offset[0]);
+  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
-  const uint16_t *const residual_data = work->args[5].in;
+  const uint16_t *const residual_data = (const uint16_t *)work->args[5].in;
   const int64_t residual_per_sample = geometry->stride[5][NF_SAMPLE];
   const int64_t residual_per_position = geometry->stride[5][NF_POSITION];
   const int64_t positions = geometry->extent[NF_POSITION];
-  const uint64_t offset_value = work->args[3].u64;
-  const uint64_t seed_value = work->args[2].u64;
-  const float *const bias_data = work->args[1].in;
-  float *const restrict residual_out_kept = (void *)(work->scratch + geometry->offset[1]);
+  const uint64_t offset_value = geometry->indirect >> 3 &
+      1 ? *(const uint64_t *)work->args[3].in : work->args[3].u64;
+  const uint64_t seed_value = geometry->indirect >> 2 &
+      1 ? *(const uint64_t *)work->args[2].in : work->args[2].u64;
+  const float *const bias_data = (const float *)work->args[1].in;
+  float *const restrict residual_out_kept = (float *)(work->scratch + geometry->offset[1]);
   const float eps_value = work->args[8].f32;
-  const float *const gamma_data = work->args[9].in;
-  const float *const beta_data = work->args[10].in;
-  uint16_t *const y_data = work->args[11].out;
+  const float *const gamma_data = (const float *)work->args[9].in;
+  const float *const beta_data = (const float *)work->args[10].in;
+  uint16_t *const y_data = (uint16_t *)work->args[11].out;
   const int64_t y_per_sample = geometry->stride[11][NF_SAMPLE];
   const int64_t y_per_position = geometry->stride[11][NF_POSITION];
-  float *const mean_data = work->args[6].out;
+  float *const mean_data = (float *)work->args[6].out;
   const int64_t mean_per_sample = geometry->stride[6][NF_SAMPLE];
   const int64_t mean_per_position = geometry->stride[6][NF_POSITION];
-  float *const rstd_data = work->args[7].out;
+  float *const rstd_data = (float *)work->args[7].out;
   const int64_t rstd_per_sample = geometry->stride[7][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[7][NF_POSITION];
   double norm_sums[2];
@@ -59,12 +61,14 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       nf_reader x_reader = {0};
-      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
-          chunk.first[NF_POSITION] * x_per_position, CHANNELS, x_per_position, 1 * TILE, 2);
+      if (geometry->distance == NF_IN_MEMORY) x_reader =
+          nf_reader_at(x_data + sample * x_per_sample + chunk.first[NF_POSITION] * x_per_position,
+          CHANNELS, x_per_position, 1 * TILE, 2);
       nf_reader residual_reader = {0};
-      if (geometry->prefetch) residual_reader = nf_reader_at(residual_data +
-          sample * residual_per_sample + chunk.first[NF_POSITION] * residual_per_position, CHANNELS,
-          residual_per_position, 1 * TILE, 2);
+      if (geometry->distance == NF_IN_MEMORY) residual_reader =
+          nf_reader_at(residual_data + sample * residual_per_sample +
+          chunk.first[NF_POSITION] * residual_per_position, CHANNELS, residual_per_position,
+          1 * TILE, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -88,8 +92,10 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
               const int64_t block_end = nf_least(block + NF_BLOCK, CHANNELS);
               vec sum = v_splat(0);
               vec squares = v_splat(0);
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 8);
-              if (geometry->prefetch) nf_read_ahead(&residual_reader, (block_end - block) * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&x_reader,
+                  (block_end - block) * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&residual_reader,
+                  (block_end - block) * 8);
               for (int64_t channel = block; channel < block_end; channel += LANES) {
                 const vec draw = v_load_u16(&draw_bits[channel]);
                 const mask kept = v_lt(t1, draw);
@@ -163,11 +169,19 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
             const float *const gamma_at = gamma_data;
             const float *const beta_at = beta_data;
             uint16_t *const y_at = y_data + sample * y_per_sample + position * y_per_position;
+            const uintptr_t x_next = (uintptr_t)(x_data + sample * x_per_sample +
+                position * x_per_position) + (geometry->distance ==
+                NF_IN_CORE ? 0 : 2 * TILE * x_per_position);
+            const uintptr_t residual_next = (uintptr_t)(residual_data +
+                sample * residual_per_sample + position * residual_per_position) +
+                (geometry->distance == NF_IN_CORE ? 0 : 2 * TILE * residual_per_position);
             const int y_streams = geometry->stream && nf_can_stream(y_at);
             for (int64_t block = 0; block < CHANNELS; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, CHANNELS);
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 8);
-              if (geometry->prefetch) nf_read_ahead(&residual_reader, (block_end - block) * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&x_reader,
+                  (block_end - block) * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&residual_reader,
+                  (block_end - block) * 8);
               _Alignas(64) uint16_t y_stage[NF_BLOCK];
               uint16_t *const y_to = y_streams ? y_stage : y_at + block;
               for (int64_t channel = block; channel < block_end; channel += LANES) {
@@ -178,6 +192,8 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
                 const vec beta_in = v_load_f32(beta_at + channel);
                 const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
                 v_store_quiet_bf16(y_to + (channel - block), layer_norm_out);
+                nf_prefetch_near(x_next + channel * 2);
+                nf_prefetch_near(residual_next + channel * 2);
               }
               if (y_streams) nf_stream(y_at + block, y_stage, (block_end - block) * 2);
             }

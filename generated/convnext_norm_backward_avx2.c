@@ -16,22 +16,22 @@
 static void convnext_norm_backward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
   const int64_t channels = geometry->extent[NF_MEMBER];
-  double *const restrict grad_gamma_sum_partial = (void *)(work->shared + geometry->offset[0]);
-  double *const restrict grad_beta_sum_partial = (void *)(work->shared + geometry->offset[1]);
-  const float *const gamma_data = work->args[4].in;
+  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
+  double *const restrict grad_beta_sum_partial = (double *)(work->shared + geometry->offset[1]);
+  const float *const gamma_data = (const float *)work->args[4].in;
   const int64_t gamma_per_channel = geometry->stride[4][NF_MEMBER];
-  const float *const grad_y_data = work->args[10].in;
+  const float *const grad_y_data = (const float *)work->args[10].in;
   const int64_t grad_y_per_sample = geometry->stride[10][NF_SAMPLE];
   const int64_t grad_y_per_channel = geometry->stride[10][NF_MEMBER];
-  const float *const x_data = work->args[0].in;
+  const float *const x_data = (const float *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_channel = geometry->stride[0][NF_MEMBER];
-  const float *const mean_data = work->args[1].in;
+  const float *const mean_data = (const float *)work->args[1].in;
   const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
-  const float *const rstd_data = work->args[2].in;
+  const float *const rstd_data = (const float *)work->args[2].in;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
-  float *const restrict normalized_kept = (void *)(work->scratch + geometry->offset[2]);
-  float *const grad_x_data = work->args[7].out;
+  float *const restrict normalized_kept = (float *)(work->scratch + geometry->offset[2]);
+  float *const grad_x_data = (float *)work->args[7].out;
   const int64_t grad_x_per_sample = geometry->stride[7][NF_SAMPLE];
   const int64_t grad_x_per_channel = geometry->stride[7][NF_MEMBER];
   _Alignas(64) double g_mean_cells[256];
@@ -157,6 +157,10 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
             const float *const rstd_at = rstd_data + sample * rstd_per_sample;
             float *const grad_x_at = grad_x_data + sample * grad_x_per_sample +
                 channel * grad_x_per_channel;
+            const uintptr_t grad_y_next = (uintptr_t)(grad_y_data + sample * grad_y_per_sample +
+                channel * grad_y_per_channel) + (geometry->distance == NF_IN_CORE ? 0 : 4 * TILE);
+            const uintptr_t x_next = (uintptr_t)(x_data + sample * x_per_sample +
+                channel * x_per_channel) + (geometry->distance == NF_IN_CORE ? 0 : 4 * TILE);
             const int grad_x_streams = geometry->stream && nf_can_stream(grad_x_at + start);
             const int part = (int)((stop - start) % LANES);
             const int64_t whole = stop - part;
@@ -175,10 +179,8 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
                 const vec rstd_in = v_load_f32(rstd_at + position);
                 const vec t2 = v_mul(t1, rstd_in);
                 v_store_f32(grad_x_to + (position - block), t2);
-                nf_prefetch((uintptr_t)(grad_y_data + sample * grad_y_per_sample +
-                    channel * grad_y_per_channel + position) + 4 * TILE);
-                nf_prefetch((uintptr_t)(x_data + sample * x_per_sample + channel * x_per_channel +
-                    position) + 4 * TILE);
+                nf_prefetch_near(grad_y_next + position * 4);
+                nf_prefetch_near(x_next + position * 4);
               }
               if (grad_x_streams) nf_stream(grad_x_at + block, grad_x_stage,
                   (block_end - block) * 4);
@@ -206,10 +208,10 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
 
 static void convnext_norm_backward_avx2_finish(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  double *const restrict grad_gamma_sum_partial = (void *)(work->shared + geometry->offset[0]);
-  float *const grad_gamma_data = work->args[8].out;
-  double *const restrict grad_beta_sum_partial = (void *)(work->shared + geometry->offset[1]);
-  float *const grad_beta_data = work->args[9].out;
+  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
+  float *const grad_gamma_data = (float *)work->args[8].out;
+  double *const restrict grad_beta_sum_partial = (double *)(work->shared + geometry->offset[1]);
+  float *const grad_beta_data = (float *)work->args[9].out;
   {
     const int64_t size = nf_product(geometry->extent, NF_MEMBERS);
     const int64_t first = nf_share(size, work->first, work->total, NF_POSITION_QUANTUM);
@@ -282,7 +284,7 @@ const nf_module convnext_norm_backward_avx2 = {
   .reads = 0x417,
   .writes = 0x380,
   .partition = {.whole = NF_CHANNELS, .single = 0, .fixed = 1, .max_chunks = 64, .min_chunk = 32768,
-      .min_lines = 32, .tile = 256, .flat = 0, .rows_alike = 0, .cost = 25, .stream = 1},
+      .min_lines = 32, .tile = 256, .flat = 0, .rows_alike = 0, .cost = 20, .stream = 1},
   .buffer_count = 3,
   .buffers = buffers,
   .phase_count = 2,

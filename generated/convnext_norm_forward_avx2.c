@@ -17,20 +17,20 @@
 static void convnext_norm_forward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
   const int64_t channels = geometry->extent[NF_MEMBER];
-  const float *const x_data = work->args[0].in;
+  const float *const x_data = (const float *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_channel = geometry->stride[0][NF_MEMBER];
   const float eps_value = work->args[3].f32;
-  const float *const gamma_data = work->args[4].in;
+  const float *const gamma_data = (const float *)work->args[4].in;
   const int64_t gamma_per_channel = geometry->stride[4][NF_MEMBER];
-  const float *const beta_data = work->args[5].in;
+  const float *const beta_data = (const float *)work->args[5].in;
   const int64_t beta_per_channel = geometry->stride[5][NF_MEMBER];
-  float *const y_data = work->args[6].out;
+  float *const y_data = (float *)work->args[6].out;
   const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
   const int64_t y_per_channel = geometry->stride[6][NF_MEMBER];
-  float *const mean_data = work->args[1].out;
+  float *const mean_data = (float *)work->args[1].out;
   const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
-  float *const rstd_data = work->args[2].out;
+  float *const rstd_data = (float *)work->args[2].out;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   _Alignas(64) double norm_sums[256];
   _Alignas(64) float norm_sum_lanes[256];
@@ -155,6 +155,8 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
             const vec beta_in = v_load_f32_one(beta_data + channel * beta_per_channel);
             const float *const x_at = x_data + sample * x_per_sample + channel * x_per_channel;
             float *const y_at = y_data + sample * y_per_sample + channel * y_per_channel;
+            const uintptr_t x_next = (uintptr_t)(x_data + sample * x_per_sample +
+                channel * x_per_channel) + (geometry->distance == NF_IN_CORE ? 0 : 4 * TILE);
             const int y_streams = geometry->stream && nf_can_stream(y_at + start);
             const int part = (int)((stop - start) % LANES);
             const int64_t whole = stop - part;
@@ -170,8 +172,7 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
                 const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
                 const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
                 v_store_f32(y_to + (position - block), layer_norm_out);
-                nf_prefetch((uintptr_t)(x_data + sample * x_per_sample + channel * x_per_channel +
-                    position) + 4 * TILE);
+                nf_prefetch_near(x_next + position * 4);
               }
               if (y_streams) nf_stream(y_at + block, y_stage, (block_end - block) * 4);
             }

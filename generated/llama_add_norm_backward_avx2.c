@@ -16,27 +16,27 @@
 
 static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  float *const restrict grad_gamma_sum_lanes = (void *)(work->scratch + geometry->offset[1]);
+  float *const restrict grad_gamma_sum_lanes = (float *)(work->scratch + geometry->offset[1]);
   const int64_t channels = geometry->extent[NF_MEMBER];
-  double *const restrict grad_gamma_sum_partial = (void *)(work->shared + geometry->offset[0]);
-  const uint16_t *const grad_y_data = work->args[11].in;
+  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
+  const uint16_t *const grad_y_data = (const uint16_t *)work->args[11].in;
   const int64_t grad_y_per_sample = geometry->stride[11][NF_SAMPLE];
   const int64_t grad_y_per_position = geometry->stride[11][NF_POSITION];
-  const uint16_t *const sum_data = work->args[2].in;
+  const uint16_t *const sum_data = (const uint16_t *)work->args[2].in;
   const int64_t sum_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t sum_per_position = geometry->stride[2][NF_POSITION];
-  const uint16_t *const grad_sum_data = work->args[9].in;
+  const uint16_t *const grad_sum_data = (const uint16_t *)work->args[9].in;
   const int64_t grad_sum_per_sample = geometry->stride[9][NF_SAMPLE];
   const int64_t grad_sum_per_position = geometry->stride[9][NF_POSITION];
-  const float *const rstd_data = work->args[3].in;
+  const float *const rstd_data = (const float *)work->args[3].in;
   const int64_t rstd_per_sample = geometry->stride[3][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[3][NF_POSITION];
-  const uint16_t *const gamma_data = work->args[5].in;
-  float *const restrict g_kept = (void *)(work->scratch + geometry->offset[2]);
-  uint16_t *const grad_x_data = work->args[7].out;
+  const uint16_t *const gamma_data = (const uint16_t *)work->args[5].in;
+  float *const restrict g_kept = (float *)(work->scratch + geometry->offset[2]);
+  uint16_t *const grad_x_data = (uint16_t *)work->args[7].out;
   const int64_t grad_x_per_sample = geometry->stride[7][NF_SAMPLE];
   const int64_t grad_x_per_position = geometry->stride[7][NF_POSITION];
-  uint16_t *const grad_residual_data = work->args[8].out;
+  uint16_t *const grad_residual_data = (uint16_t *)work->args[8].out;
   const int64_t grad_residual_per_sample = geometry->stride[8][NF_SAMPLE];
   const int64_t grad_residual_per_position = geometry->stride[8][NF_POSITION];
   double g_dot_u_cells[2];
@@ -53,16 +53,19 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
     }
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       nf_reader grad_y_reader = {0};
-      if (geometry->prefetch) grad_y_reader = nf_reader_at(grad_y_data +
-          sample * grad_y_per_sample + chunk.first[NF_POSITION] * grad_y_per_position, channels,
-          grad_y_per_position, 1 * TILE, 2);
+      if (geometry->distance == NF_IN_MEMORY) grad_y_reader =
+          nf_reader_at(grad_y_data + sample * grad_y_per_sample +
+          chunk.first[NF_POSITION] * grad_y_per_position, channels, grad_y_per_position, 1 * TILE,
+          2);
       nf_reader sum_reader = {0};
-      if (geometry->prefetch) sum_reader = nf_reader_at(sum_data + sample * sum_per_sample +
+      if (geometry->distance == NF_IN_MEMORY) sum_reader =
+          nf_reader_at(sum_data + sample * sum_per_sample +
           chunk.first[NF_POSITION] * sum_per_position, channels, sum_per_position, 1 * TILE, 2);
       nf_reader grad_sum_reader = {0};
-      if (geometry->prefetch) grad_sum_reader = nf_reader_at(grad_sum_data +
-          sample * grad_sum_per_sample + chunk.first[NF_POSITION] * grad_sum_per_position, channels,
-          grad_sum_per_position, 1 * TILE, 2);
+      if (geometry->distance == NF_IN_MEMORY) grad_sum_reader =
+          nf_reader_at(grad_sum_data + sample * grad_sum_per_sample +
+          chunk.first[NF_POSITION] * grad_sum_per_position, channels, grad_sum_per_position,
+          1 * TILE, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -83,9 +86,12 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
             for (int64_t block = 0; block < whole; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, whole);
               vec g_dot_u_acc = v_splat(0);
-              if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (block_end - block) * 8);
-              if (geometry->prefetch) nf_read_ahead(&sum_reader, (block_end - block) * 8);
-              if (geometry->prefetch) nf_read_ahead(&grad_sum_reader, (block_end - block) * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&grad_y_reader,
+                  (block_end - block) * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&sum_reader,
+                  (block_end - block) * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&grad_sum_reader,
+                  (block_end - block) * 8);
               for (int64_t channel = block; channel < block_end; channel += LANES) {
                 const vec grad_y_in = v_load_bf16(grad_y_at + channel);
                 const vec gamma_in = v_load_bf16(gamma_at + channel);
@@ -102,9 +108,11 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
             }
             if (part) {
               const int64_t channel = whole;
-              if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (int64_t)part * 8);
-              if (geometry->prefetch) nf_read_ahead(&sum_reader, (int64_t)part * 8);
-              if (geometry->prefetch) nf_read_ahead(&grad_sum_reader, (int64_t)part * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&grad_y_reader,
+                  (int64_t)part * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&sum_reader, (int64_t)part * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&grad_sum_reader,
+                  (int64_t)part * 8);
               const vec grad_y_in = v_load_bf16_part(grad_y_at + channel, part);
               const vec gamma_in = v_load_bf16_part(gamma_at + channel, part);
               const vec g = v_mul(grad_y_in, gamma_in);
@@ -144,15 +152,27 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
                 position * grad_x_per_position;
             uint16_t *const grad_residual_at = grad_residual_data +
                 sample * grad_residual_per_sample + position * grad_residual_per_position;
+            const uintptr_t grad_y_next = (uintptr_t)(grad_y_data + sample * grad_y_per_sample +
+                position * grad_y_per_position) + (geometry->distance ==
+                NF_IN_CORE ? 0 : 2 * TILE * grad_y_per_position);
+            const uintptr_t sum_next = (uintptr_t)(sum_data + sample * sum_per_sample +
+                position * sum_per_position) + (geometry->distance ==
+                NF_IN_CORE ? 0 : 2 * TILE * sum_per_position);
+            const uintptr_t grad_sum_next = (uintptr_t)(grad_sum_data +
+                sample * grad_sum_per_sample + position * grad_sum_per_position) +
+                (geometry->distance == NF_IN_CORE ? 0 : 2 * TILE * grad_sum_per_position);
             const int grad_x_streams = geometry->stream && nf_can_stream(grad_x_at);
             const int grad_residual_streams = geometry->stream && nf_can_stream(grad_residual_at);
             const int part = (int)(channels % LANES);
             const int64_t whole = channels - part;
             for (int64_t block = 0; block < whole; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, whole);
-              if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (block_end - block) * 8);
-              if (geometry->prefetch) nf_read_ahead(&sum_reader, (block_end - block) * 8);
-              if (geometry->prefetch) nf_read_ahead(&grad_sum_reader, (block_end - block) * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&grad_y_reader,
+                  (block_end - block) * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&sum_reader,
+                  (block_end - block) * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&grad_sum_reader,
+                  (block_end - block) * 8);
               _Alignas(64) uint16_t grad_x_stage[NF_BLOCK];
               uint16_t *const grad_x_to = grad_x_streams ? grad_x_stage : grad_x_at + block;
               _Alignas(64) uint16_t grad_residual_stage[NF_BLOCK];
@@ -167,6 +187,9 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
                     grad_sum_in);
                 v_store_quiet_bf16(grad_x_to + (channel - block), grad_sum_out);
                 v_store_quiet_bf16(grad_residual_to + (channel - block), grad_sum_out);
+                nf_prefetch_near(grad_y_next + channel * 2);
+                nf_prefetch_near(sum_next + channel * 2);
+                nf_prefetch_near(grad_sum_next + channel * 2);
               }
               if (grad_x_streams) nf_stream(grad_x_at + block, grad_x_stage,
                   (block_end - block) * 2);
@@ -175,9 +198,11 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
             }
             if (part) {
               const int64_t channel = whole;
-              if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (int64_t)part * 8);
-              if (geometry->prefetch) nf_read_ahead(&sum_reader, (int64_t)part * 8);
-              if (geometry->prefetch) nf_read_ahead(&grad_sum_reader, (int64_t)part * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&grad_y_reader,
+                  (int64_t)part * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&sum_reader, (int64_t)part * 8);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&grad_sum_reader,
+                  (int64_t)part * 8);
               const vec sum_in = v_load_bf16_part(sum_at + channel, part);
               const vec normalized = v_mul(sum_in, rstd_in);
               const vec g = v_load_f32_part(&g_kept[(position - start) * channels + channel], part);
@@ -196,8 +221,8 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
 
 static void llama_add_norm_backward_avx2_finish(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  double *const restrict grad_gamma_sum_partial = (void *)(work->shared + geometry->offset[0]);
-  uint16_t *const grad_gamma_data = work->args[10].out;
+  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
+  uint16_t *const grad_gamma_data = (uint16_t *)work->args[10].out;
   {
     const int64_t size = nf_product(geometry->extent, NF_MEMBERS);
     const int64_t first = nf_share(size, work->first, work->total, NF_POSITION_QUANTUM);
@@ -253,7 +278,7 @@ const nf_module llama_add_norm_backward_avx2 = {
   .reads = 0xa2c,
   .writes = 0x580,
   .partition = {.whole = NF_CHANNELS, .single = 0, .fixed = 1, .max_chunks = 64, .min_chunk = 32768,
-      .min_lines = 4, .tile = 2, .flat = 0, .rows_alike = 1, .cost = 27, .stream = 1},
+      .min_lines = 4, .tile = 2, .flat = 0, .rows_alike = 1, .cost = 22, .stream = 1},
   .buffer_count = 3,
   .buffers = buffers,
   .phase_count = 2,

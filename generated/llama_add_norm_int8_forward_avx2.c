@@ -17,24 +17,24 @@
 
 static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  const uint16_t *const x_data = work->args[0].in;
+  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
   const int64_t channels = geometry->extent[NF_MEMBER];
-  const uint16_t *const residual_data = work->args[1].in;
+  const uint16_t *const residual_data = (const uint16_t *)work->args[1].in;
   const int64_t residual_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t residual_per_position = geometry->stride[1][NF_POSITION];
-  float *const restrict residual_out_kept = (void *)(work->scratch + geometry->offset[0]);
+  float *const restrict residual_out_kept = (float *)(work->scratch + geometry->offset[0]);
   const float eps_value = work->args[3].f32;
-  const uint16_t *const gamma_data = work->args[4].in;
-  float *const restrict rms_norm_out_kept = (void *)(work->scratch + geometry->offset[1]);
-  int8_t *const y_data = work->args[6].out;
+  const uint16_t *const gamma_data = (const uint16_t *)work->args[4].in;
+  float *const restrict rms_norm_out_kept = (float *)(work->scratch + geometry->offset[1]);
+  int8_t *const y_data = (int8_t *)work->args[6].out;
   const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
   const int64_t y_per_position = geometry->stride[6][NF_POSITION];
-  float *const y_scale_data = work->args[5].out;
+  float *const y_scale_data = (float *)work->args[5].out;
   const int64_t y_scale_per_sample = geometry->stride[5][NF_SAMPLE];
   const int64_t y_scale_per_position = geometry->stride[5][NF_POSITION];
-  float *const rstd_data = work->args[2].out;
+  float *const rstd_data = (float *)work->args[2].out;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[2][NF_POSITION];
   double norm_squares[2];
@@ -49,12 +49,14 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       nf_reader x_reader = {0};
-      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
-          chunk.first[NF_POSITION] * x_per_position, channels, x_per_position, 1 * TILE, 2);
+      if (geometry->distance == NF_IN_MEMORY) x_reader =
+          nf_reader_at(x_data + sample * x_per_sample + chunk.first[NF_POSITION] * x_per_position,
+          channels, x_per_position, 1 * TILE, 2);
       nf_reader residual_reader = {0};
-      if (geometry->prefetch) residual_reader = nf_reader_at(residual_data +
-          sample * residual_per_sample + chunk.first[NF_POSITION] * residual_per_position, channels,
-          residual_per_position, 1 * TILE, 2);
+      if (geometry->distance == NF_IN_MEMORY) residual_reader =
+          nf_reader_at(residual_data + sample * residual_per_sample +
+          chunk.first[NF_POSITION] * residual_per_position, channels, residual_per_position,
+          1 * TILE, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -71,8 +73,10 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
             for (int64_t block = 0; block < whole; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, whole);
               vec squares = v_splat(0);
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 2);
-              if (geometry->prefetch) nf_read_ahead(&residual_reader, (block_end - block) * 2);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&x_reader,
+                  (block_end - block) * 2);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&residual_reader,
+                  (block_end - block) * 2);
               for (int64_t channel = block; channel < block_end; channel += LANES) {
                 const vec x_in = v_load_bf16(x_at + channel);
                 const vec residual_in = v_load_bf16(residual_at + channel);
@@ -85,8 +89,9 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
             }
             if (part) {
               const int64_t channel = whole;
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (int64_t)part * 2);
-              if (geometry->prefetch) nf_read_ahead(&residual_reader, (int64_t)part * 2);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&x_reader, (int64_t)part * 2);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&residual_reader,
+                  (int64_t)part * 2);
               const vec x_in = v_load_bf16_part(x_at + channel, part);
               const vec residual_in = v_load_bf16_part(residual_at + channel, part);
               const vec residual_out = v_add(x_in, residual_in);
@@ -152,8 +157,10 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
             vec peak_acc = v_splat(0);
             for (int64_t block = 0; block < whole; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, whole);
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 4);
-              if (geometry->prefetch) nf_read_ahead(&residual_reader, (block_end - block) * 4);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&x_reader,
+                  (block_end - block) * 4);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&residual_reader,
+                  (block_end - block) * 4);
               for (int64_t channel = block; channel < block_end; channel += LANES) {
                 const vec residual_out =
                     v_load_f32(&residual_out_kept[(position - start) * channels + channel]);
@@ -167,8 +174,9 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
             }
             if (part) {
               const int64_t channel = whole;
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (int64_t)part * 4);
-              if (geometry->prefetch) nf_read_ahead(&residual_reader, (int64_t)part * 4);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&x_reader, (int64_t)part * 4);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&residual_reader,
+                  (int64_t)part * 4);
               const vec residual_out =
                   v_load_f32_part(&residual_out_kept[(position - start) * channels + channel],
                   part);
@@ -194,13 +202,21 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
             const vec t2 = v_where(v_lt(t1, v_splat(NF_INFINITY)), t1, v_splat(NF_NAN));
             const vec y_scale_out = v_where(v_eq(t1, v_splat(0.0f)), v_splat(1.0f), t2);
             int8_t *const y_at = y_data + sample * y_per_sample + position * y_per_position;
+            const uintptr_t x_next = (uintptr_t)(x_data + sample * x_per_sample +
+                position * x_per_position) + (geometry->distance ==
+                NF_IN_CORE ? 0 : 2 * TILE * x_per_position);
+            const uintptr_t residual_next = (uintptr_t)(residual_data +
+                sample * residual_per_sample + position * residual_per_position) +
+                (geometry->distance == NF_IN_CORE ? 0 : 2 * TILE * residual_per_position);
             const int y_streams = geometry->stream && nf_can_stream(y_at);
             const int part = (int)(channels % LANES);
             const int64_t whole = channels - part;
             for (int64_t block = 0; block < whole; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, whole);
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 10);
-              if (geometry->prefetch) nf_read_ahead(&residual_reader, (block_end - block) * 10);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&x_reader,
+                  (block_end - block) * 10);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&residual_reader,
+                  (block_end - block) * 10);
               _Alignas(64) int8_t y_stage[NF_BLOCK];
               int8_t *const y_to = y_streams ? y_stage : y_at + block;
               for (int64_t channel = block; channel < block_end; channel += LANES) {
@@ -208,13 +224,16 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
                     v_load_f32(&rms_norm_out_kept[(position - start) * channels + channel]);
                 const vec quantize_out = v_div(rms_norm_out, y_scale_out);
                 v_store_i8(y_to + (channel - block), quantize_out);
+                nf_prefetch_near(x_next + channel * 2);
+                nf_prefetch_near(residual_next + channel * 2);
               }
               if (y_streams) nf_stream(y_at + block, y_stage, (block_end - block) * 1);
             }
             if (part) {
               const int64_t channel = whole;
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (int64_t)part * 10);
-              if (geometry->prefetch) nf_read_ahead(&residual_reader, (int64_t)part * 10);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&x_reader, (int64_t)part * 10);
+              if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&residual_reader,
+                  (int64_t)part * 10);
               const vec rms_norm_out =
                   v_load_f32_part(&rms_norm_out_kept[(position - start) * channels + channel],
                   part);
@@ -278,7 +297,7 @@ const nf_module llama_add_norm_int8_forward_avx2 = {
   .reads = 0x1b,
   .writes = 0x64,
   .partition = {.whole = NF_CHANNELS, .single = 0, .fixed = 0, .max_chunks = 64, .min_chunk = 32768,
-      .min_lines = 4, .tile = 2, .flat = 0, .rows_alike = 1, .cost = 33, .stream = 1},
+      .min_lines = 4, .tile = 2, .flat = 0, .rows_alike = 1, .cost = 28, .stream = 1},
   .buffer_count = 2,
   .buffers = buffers,
   .phase_count = 1,

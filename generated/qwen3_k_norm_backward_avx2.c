@@ -19,23 +19,23 @@
 
 static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  float *const restrict grad_gamma_sum_lanes = (void *)(work->scratch + geometry->offset[1]);
-  double *const restrict grad_gamma_sum_partial = (void *)(work->shared + geometry->offset[0]);
-  const uint16_t *const grad_y_data = work->args[7].in;
+  float *const restrict grad_gamma_sum_lanes = (float *)(work->scratch + geometry->offset[1]);
+  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
+  const uint16_t *const grad_y_data = (const uint16_t *)work->args[7].in;
   const int64_t grad_y_per_sample = geometry->stride[7][NF_SAMPLE];
   const int64_t grad_y_per_position = geometry->stride[7][NF_POSITION];
-  const uint16_t *const x_data = work->args[0].in;
+  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
-  const float *const rstd_data = work->args[1].in;
+  const float *const rstd_data = (const float *)work->args[1].in;
   const int64_t rstd_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[1][NF_POSITION];
   const int64_t rstd_per_group = geometry->stride[1][NF_GROUP];
   const int64_t grad_y_per_group = geometry->stride[7][NF_GROUP];
-  const uint16_t *const gamma_data = work->args[3].in;
+  const uint16_t *const gamma_data = (const uint16_t *)work->args[3].in;
   const int64_t x_per_group = geometry->stride[0][NF_GROUP];
-  float *const restrict grad_round_out_kept = (void *)(work->scratch + geometry->offset[2]);
-  uint16_t *const grad_x_data = work->args[5].out;
+  float *const restrict grad_round_out_kept = (float *)(work->scratch + geometry->offset[2]);
+  uint16_t *const grad_x_data = (uint16_t *)work->args[5].out;
   const int64_t grad_x_per_sample = geometry->stride[5][NF_SAMPLE];
   const int64_t grad_x_per_position = geometry->stride[5][NF_POSITION];
   const int64_t grad_x_per_group = geometry->stride[5][NF_GROUP];
@@ -53,12 +53,14 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
     }
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       nf_reader grad_y_reader = {0};
-      if (geometry->prefetch) grad_y_reader = nf_reader_at(grad_y_data +
-          sample * grad_y_per_sample + chunk.first[NF_POSITION] * grad_y_per_position, CHANNELS,
-          grad_y_per_position, 1 * TILE, 2);
+      if (geometry->distance == NF_IN_MEMORY) grad_y_reader =
+          nf_reader_at(grad_y_data + sample * grad_y_per_sample +
+          chunk.first[NF_POSITION] * grad_y_per_position, CHANNELS, grad_y_per_position, 1 * TILE,
+          2);
       nf_reader x_reader = {0};
-      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
-          chunk.first[NF_POSITION] * x_per_position, CHANNELS, x_per_position, 1 * TILE, 2);
+      if (geometry->distance == NF_IN_MEMORY) x_reader =
+          nf_reader_at(x_data + sample * x_per_sample + chunk.first[NF_POSITION] * x_per_position,
+          CHANNELS, x_per_position, 1 * TILE, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -78,8 +80,10 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
               for (int64_t block = 0; block < MEMBERS; block += NF_BLOCK) {
                 const int64_t block_end = nf_least(block + NF_BLOCK, MEMBERS);
                 vec g_dot_u_acc = v_splat(0);
-                if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (block_end - block) * 10);
-                if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 10);
+                if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&grad_y_reader,
+                    (block_end - block) * 10);
+                if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&x_reader,
+                    (block_end - block) * 10);
                 for (int64_t member = block; member < block_end; member += LANES) {
                   const vec grad_y_in = v_load_bf16(grad_y_at + member);
                   const vec gamma_in = v_load_bf16(gamma_at + member);
@@ -127,11 +131,19 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
                   position * x_per_position + group * x_per_group;
               uint16_t *const grad_x_at = grad_x_data + sample * grad_x_per_sample +
                   position * grad_x_per_position + group * grad_x_per_group;
+              const uintptr_t grad_y_next = (uintptr_t)(grad_y_data + sample * grad_y_per_sample +
+                  position * grad_y_per_position + group * grad_y_per_group) +
+                  (geometry->distance == NF_IN_CORE ? 0 : 2 * TILE * grad_y_per_position);
+              const uintptr_t x_next = (uintptr_t)(x_data + sample * x_per_sample +
+                  position * x_per_position + group * x_per_group) +
+                  (geometry->distance == NF_IN_CORE ? 0 : 2 * TILE * x_per_position);
               const int grad_x_streams = geometry->stream && nf_can_stream(grad_x_at);
               for (int64_t block = 0; block < MEMBERS; block += NF_BLOCK) {
                 const int64_t block_end = nf_least(block + NF_BLOCK, MEMBERS);
-                if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (block_end - block) * 6);
-                if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 6);
+                if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&grad_y_reader,
+                    (block_end - block) * 6);
+                if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&x_reader,
+                    (block_end - block) * 6);
                 _Alignas(64) uint16_t grad_x_stage[NF_BLOCK];
                 uint16_t *const grad_x_to = grad_x_streams ? grad_x_stage : grad_x_at + block;
                 for (int64_t member = block; member < block_end; member += LANES) {
@@ -142,6 +154,8 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
                       group) * MEMBERS + member]);
                   const vec t1 = v_mul(v_fnma(normalized, g_dot_u, grad_round_out), rstd_in);
                   v_store_quiet_bf16(grad_x_to + (member - block), t1);
+                  nf_prefetch_near(grad_y_next + member * 2);
+                  nf_prefetch_near(x_next + member * 2);
                 }
                 if (grad_x_streams) nf_stream(grad_x_at + block, grad_x_stage,
                     (block_end - block) * 2);
@@ -157,8 +171,8 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
 
 static void qwen3_k_norm_backward_avx2_finish(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  double *const restrict grad_gamma_sum_partial = (void *)(work->shared + geometry->offset[0]);
-  uint16_t *const grad_gamma_data = work->args[6].out;
+  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
+  uint16_t *const grad_gamma_data = (uint16_t *)work->args[6].out;
   {
     const int64_t size = nf_product(geometry->extent, NF_MEMBERS);
     const int64_t first = nf_share(size, work->first, work->total, NF_POSITION_QUANTUM);
@@ -210,7 +224,7 @@ const nf_module qwen3_k_norm_backward_avx2 = {
   .reads = 0x8b,
   .writes = 0x60,
   .partition = {.whole = NF_CHANNELS, .single = 0, .fixed = 1, .max_chunks = 64, .min_chunk = 32768,
-      .min_lines = 4, .tile = 2, .flat = 0, .rows_alike = 1, .cost = 24, .stream = 1},
+      .min_lines = 4, .tile = 2, .flat = 0, .rows_alike = 1, .cost = 19, .stream = 1},
   .buffer_count = 3,
   .buffers = buffers,
   .phase_count = 2,

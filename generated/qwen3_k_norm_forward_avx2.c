@@ -20,17 +20,17 @@
 
 static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  const uint16_t *const x_data = work->args[0].in;
+  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
   const int64_t x_per_group = geometry->stride[0][NF_GROUP];
   const float eps_value = work->args[2].f32;
-  const uint16_t *const gamma_data = work->args[3].in;
-  uint16_t *const y_data = work->args[4].out;
+  const uint16_t *const gamma_data = (const uint16_t *)work->args[3].in;
+  uint16_t *const y_data = (uint16_t *)work->args[4].out;
   const int64_t y_per_sample = geometry->stride[4][NF_SAMPLE];
   const int64_t y_per_position = geometry->stride[4][NF_POSITION];
   const int64_t y_per_group = geometry->stride[4][NF_GROUP];
-  float *const rstd_data = work->args[1].out;
+  float *const rstd_data = (float *)work->args[1].out;
   const int64_t rstd_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[1][NF_POSITION];
   const int64_t rstd_per_group = geometry->stride[1][NF_GROUP];
@@ -44,8 +44,9 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       nf_reader x_reader = {0};
-      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
-          chunk.first[NF_POSITION] * x_per_position, CHANNELS, x_per_position, 1 * TILE, 2);
+      if (geometry->distance == NF_IN_MEMORY) x_reader =
+          nf_reader_at(x_data + sample * x_per_sample + chunk.first[NF_POSITION] * x_per_position,
+          CHANNELS, x_per_position, 1 * TILE, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -60,7 +61,8 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
               for (int64_t block = 0; block < MEMBERS; block += NF_BLOCK) {
                 const int64_t block_end = nf_least(block + NF_BLOCK, MEMBERS);
                 vec squares = v_splat(0);
-                if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 4);
+                if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&x_reader,
+                    (block_end - block) * 4);
                 for (int64_t member = block; member < block_end; member += LANES) {
                   const vec x_in = v_load_bf16(x_at + member);
                   squares = v_fma(x_in, x_in, squares);
@@ -126,10 +128,14 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
               const uint16_t *const gamma_at = gamma_data;
               uint16_t *const y_at = y_data + sample * y_per_sample + position * y_per_position +
                   group * y_per_group;
+              const uintptr_t x_next = (uintptr_t)(x_data + sample * x_per_sample +
+                  position * x_per_position + group * x_per_group) +
+                  (geometry->distance == NF_IN_CORE ? 0 : 2 * TILE * x_per_position);
               const int y_streams = geometry->stream && nf_can_stream(y_at);
               for (int64_t block = 0; block < MEMBERS; block += NF_BLOCK) {
                 const int64_t block_end = nf_least(block + NF_BLOCK, MEMBERS);
-                if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 12);
+                if (geometry->distance == NF_IN_MEMORY) nf_read_ahead(&x_reader,
+                    (block_end - block) * 12);
                 _Alignas(64) uint16_t y_stage[NF_BLOCK];
                 uint16_t *const y_to = y_streams ? y_stage : y_at + block;
                 for (int64_t member = block; member < block_end; member += LANES) {
@@ -139,6 +145,7 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
                   const vec gamma_in = v_load_bf16(gamma_at + member);
                   const vec scale_out = v_mul(round_out, gamma_in);
                   v_store_quiet_bf16(y_to + (member - block), scale_out);
+                  nf_prefetch_near(x_next + member * 2);
                 }
                 if (y_streams) nf_stream(y_at + block, y_stage, (block_end - block) * 2);
               }
@@ -186,7 +193,7 @@ const nf_module qwen3_k_norm_forward_avx2 = {
   .reads = 0xd,
   .writes = 0x12,
   .partition = {.whole = NF_CHANNELS, .single = 0, .fixed = 0, .max_chunks = 64, .min_chunk = 32768,
-      .min_lines = 4, .tile = 2, .flat = 0, .rows_alike = 1, .cost = 24, .stream = 1},
+      .min_lines = 4, .tile = 2, .flat = 0, .rows_alike = 1, .cost = 19, .stream = 1},
   .phase_count = 1,
   .phases = phases,
 };

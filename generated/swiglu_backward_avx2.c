@@ -17,20 +17,20 @@
 
 static void swiglu_backward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  const uint16_t *const grad_y_data = work->args[5].in;
+  const uint16_t *const grad_y_data = (const uint16_t *)work->args[5].in;
   const int64_t grad_y_per_sample = geometry->stride[5][NF_SAMPLE];
   const int64_t grad_y_per_position = geometry->stride[5][NF_POSITION];
   const int64_t channels = geometry->extent[NF_MEMBER];
-  const uint16_t *const gate_data = work->args[1].in;
+  const uint16_t *const gate_data = (const uint16_t *)work->args[1].in;
   const int64_t gate_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t gate_per_position = geometry->stride[1][NF_POSITION];
-  const uint16_t *const x_data = work->args[0].in;
+  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
-  uint16_t *const grad_x_data = work->args[3].out;
+  uint16_t *const grad_x_data = (uint16_t *)work->args[3].out;
   const int64_t grad_x_per_sample = geometry->stride[3][NF_SAMPLE];
   const int64_t grad_x_per_position = geometry->stride[3][NF_POSITION];
-  uint16_t *const grad_gate_data = work->args[4].out;
+  uint16_t *const grad_gate_data = (uint16_t *)work->args[4].out;
   const int64_t grad_gate_per_sample = geometry->stride[4][NF_SAMPLE];
   const int64_t grad_gate_per_position = geometry->stride[4][NF_POSITION];
 
@@ -38,15 +38,17 @@ static void swiglu_backward_avx2_launch(const nf_work *work) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       nf_reader grad_y_reader = {0};
-      if (geometry->prefetch) grad_y_reader = nf_reader_at(grad_y_data +
-          sample * grad_y_per_sample + chunk.first[NF_POSITION] * grad_y_per_position, channels,
-          grad_y_per_position, 0, 2);
+      if (geometry->distance != NF_IN_CORE) grad_y_reader =
+          nf_reader_at(grad_y_data + sample * grad_y_per_sample +
+          chunk.first[NF_POSITION] * grad_y_per_position, channels, grad_y_per_position, 0, 2);
       nf_reader gate_reader = {0};
-      if (geometry->prefetch) gate_reader = nf_reader_at(gate_data + sample * gate_per_sample +
+      if (geometry->distance != NF_IN_CORE) gate_reader =
+          nf_reader_at(gate_data + sample * gate_per_sample +
           chunk.first[NF_POSITION] * gate_per_position, channels, gate_per_position, 0, 2);
       nf_reader x_reader = {0};
-      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
-          chunk.first[NF_POSITION] * x_per_position, channels, x_per_position, 0, 2);
+      if (geometry->distance != NF_IN_CORE) x_reader =
+          nf_reader_at(x_data + sample * x_per_sample + chunk.first[NF_POSITION] * x_per_position,
+          channels, x_per_position, 0, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -69,9 +71,12 @@ static void swiglu_backward_avx2_launch(const nf_work *work) {
             const int64_t whole = channels - part;
             for (int64_t block = 0; block < whole; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, whole);
-              if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (block_end - block) * 16);
-              if (geometry->prefetch) nf_read_ahead(&gate_reader, (block_end - block) * 16);
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 16);
+              if (geometry->distance != NF_IN_CORE) nf_read_ahead(&grad_y_reader,
+                  (block_end - block) * 16);
+              if (geometry->distance != NF_IN_CORE) nf_read_ahead(&gate_reader,
+                  (block_end - block) * 16);
+              if (geometry->distance != NF_IN_CORE) nf_read_ahead(&x_reader,
+                  (block_end - block) * 16);
               _Alignas(64) uint16_t grad_x_stage[NF_BLOCK];
               uint16_t *const grad_x_to = grad_x_streams ? grad_x_stage : grad_x_at + block;
               _Alignas(64) uint16_t grad_gate_stage[NF_BLOCK];
@@ -96,9 +101,10 @@ static void swiglu_backward_avx2_launch(const nf_work *work) {
             }
             if (part) {
               const int64_t channel = whole;
-              if (geometry->prefetch) nf_read_ahead(&grad_y_reader, (int64_t)part * 16);
-              if (geometry->prefetch) nf_read_ahead(&gate_reader, (int64_t)part * 16);
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (int64_t)part * 16);
+              if (geometry->distance != NF_IN_CORE) nf_read_ahead(&grad_y_reader,
+                  (int64_t)part * 16);
+              if (geometry->distance != NF_IN_CORE) nf_read_ahead(&gate_reader, (int64_t)part * 16);
+              if (geometry->distance != NF_IN_CORE) nf_read_ahead(&x_reader, (int64_t)part * 16);
               const vec grad_y_in = v_load_bf16_part(grad_y_at + channel, part);
               const vec gate_in = v_load_bf16_part(gate_at + channel, part);
               const vec t1 = v_sigmoid(gate_in);

@@ -17,14 +17,14 @@
 
 static void swiglu_forward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  const uint16_t *const x_data = work->args[0].in;
+  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
   const int64_t channels = geometry->extent[NF_MEMBER];
-  const uint16_t *const gate_data = work->args[1].in;
+  const uint16_t *const gate_data = (const uint16_t *)work->args[1].in;
   const int64_t gate_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t gate_per_position = geometry->stride[1][NF_POSITION];
-  uint16_t *const y_data = work->args[2].out;
+  uint16_t *const y_data = (uint16_t *)work->args[2].out;
   const int64_t y_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t y_per_position = geometry->stride[2][NF_POSITION];
 
@@ -32,10 +32,12 @@ static void swiglu_forward_avx2_launch(const nf_work *work) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       nf_reader x_reader = {0};
-      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
-          chunk.first[NF_POSITION] * x_per_position, channels, x_per_position, 0, 2);
+      if (geometry->distance != NF_IN_CORE) x_reader =
+          nf_reader_at(x_data + sample * x_per_sample + chunk.first[NF_POSITION] * x_per_position,
+          channels, x_per_position, 0, 2);
       nf_reader gate_reader = {0};
-      if (geometry->prefetch) gate_reader = nf_reader_at(gate_data + sample * gate_per_sample +
+      if (geometry->distance != NF_IN_CORE) gate_reader =
+          nf_reader_at(gate_data + sample * gate_per_sample +
           chunk.first[NF_POSITION] * gate_per_position, channels, gate_per_position, 0, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
@@ -53,8 +55,10 @@ static void swiglu_forward_avx2_launch(const nf_work *work) {
             const int64_t whole = channels - part;
             for (int64_t block = 0; block < whole; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, whole);
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 16);
-              if (geometry->prefetch) nf_read_ahead(&gate_reader, (block_end - block) * 16);
+              if (geometry->distance != NF_IN_CORE) nf_read_ahead(&x_reader,
+                  (block_end - block) * 16);
+              if (geometry->distance != NF_IN_CORE) nf_read_ahead(&gate_reader,
+                  (block_end - block) * 16);
               _Alignas(64) uint16_t y_stage[NF_BLOCK];
               uint16_t *const y_to = y_streams ? y_stage : y_at + block;
               for (int64_t channel = block; channel < block_end; channel += LANES) {
@@ -68,8 +72,8 @@ static void swiglu_forward_avx2_launch(const nf_work *work) {
             }
             if (part) {
               const int64_t channel = whole;
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (int64_t)part * 16);
-              if (geometry->prefetch) nf_read_ahead(&gate_reader, (int64_t)part * 16);
+              if (geometry->distance != NF_IN_CORE) nf_read_ahead(&x_reader, (int64_t)part * 16);
+              if (geometry->distance != NF_IN_CORE) nf_read_ahead(&gate_reader, (int64_t)part * 16);
               const vec x_in = v_load_bf16_part(x_at + channel, part);
               const vec gate_in = v_load_bf16_part(gate_at + channel, part);
               const vec t1 = v_round_bf16(v_mul(gate_in, v_sigmoid(gate_in)));
@@ -106,7 +110,7 @@ const nf_module swiglu_forward_avx2 = {
   .reads = 0x3,
   .writes = 0x4,
   .partition = {.whole = NF_CHANNELS, .single = 0, .fixed = 0, .max_chunks = 64, .min_chunk = 32768,
-      .min_lines = 4, .tile = 2, .flat = 0, .rows_alike = 1, .cost = 34, .stream = 1},
+      .min_lines = 4, .tile = 2, .flat = 0, .rows_alike = 1, .cost = 29, .stream = 1},
   .phase_count = 1,
   .phases = phases,
 };

@@ -17,28 +17,28 @@
 
 static void unet_block_backward_avx2_launch1(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  double *const restrict g_mean_partial = (void *)(work->shared + geometry->offset[0]);
-  double *const restrict g_dot_u_partial = (void *)(work->shared + geometry->offset[1]);
-  double *const restrict grad_gamma_sum_partial = (void *)(work->shared + geometry->offset[2]);
+  double *const restrict g_mean_partial = (double *)(work->shared + geometry->offset[0]);
+  double *const restrict g_dot_u_partial = (double *)(work->shared + geometry->offset[1]);
+  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[2]);
   const int64_t members = geometry->extent[NF_MEMBER];
-  double *const restrict grad_beta_sum_partial = (void *)(work->shared + geometry->offset[3]);
-  const float *const mean_data = work->args[1].in;
+  double *const restrict grad_beta_sum_partial = (double *)(work->shared + geometry->offset[3]);
+  const float *const mean_data = (const float *)work->args[1].in;
   const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t mean_per_group = geometry->stride[1][NF_GROUP];
-  const float *const rstd_data = work->args[2].in;
+  const float *const rstd_data = (const float *)work->args[2].in;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_group = geometry->stride[2][NF_GROUP];
-  const float *const gamma_data = work->args[4].in;
+  const float *const gamma_data = (const float *)work->args[4].in;
   const int64_t gamma_per_group = geometry->stride[4][NF_GROUP];
   const int64_t gamma_per_member = geometry->stride[4][NF_MEMBER];
-  const float *const beta_data = work->args[5].in;
+  const float *const beta_data = (const float *)work->args[5].in;
   const int64_t beta_per_group = geometry->stride[5][NF_GROUP];
   const int64_t beta_per_member = geometry->stride[5][NF_MEMBER];
-  const float *const grad_y_data = work->args[10].in;
+  const float *const grad_y_data = (const float *)work->args[10].in;
   const int64_t grad_y_per_sample = geometry->stride[10][NF_SAMPLE];
   const int64_t grad_y_per_group = geometry->stride[10][NF_GROUP];
   const int64_t grad_y_per_member = geometry->stride[10][NF_MEMBER];
-  const float *const x_data = work->args[0].in;
+  const float *const x_data = (const float *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_group = geometry->stride[0][NF_GROUP];
   const int64_t x_per_member = geometry->stride[0][NF_MEMBER];
@@ -165,31 +165,31 @@ static void unet_block_backward_avx2_launch1(const nf_work *work) {
 
 static void unet_block_backward_avx2_launch2(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  double *const restrict g_dot_u_partial = (void *)(work->shared + geometry->offset[1]);
+  double *const restrict g_dot_u_partial = (double *)(work->shared + geometry->offset[1]);
   const int64_t members = geometry->extent[NF_MEMBER];
   const int64_t positions = geometry->extent[NF_POSITION];
-  double *const restrict g_mean_partial = (void *)(work->shared + geometry->offset[0]);
-  const float *const mean_data = work->args[1].in;
+  double *const restrict g_mean_partial = (double *)(work->shared + geometry->offset[0]);
+  const float *const mean_data = (const float *)work->args[1].in;
   const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t mean_per_group = geometry->stride[1][NF_GROUP];
-  const float *const rstd_data = work->args[2].in;
+  const float *const rstd_data = (const float *)work->args[2].in;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_group = geometry->stride[2][NF_GROUP];
-  const float *const gamma_data = work->args[4].in;
+  const float *const gamma_data = (const float *)work->args[4].in;
   const int64_t gamma_per_group = geometry->stride[4][NF_GROUP];
   const int64_t gamma_per_member = geometry->stride[4][NF_MEMBER];
-  const float *const beta_data = work->args[5].in;
+  const float *const beta_data = (const float *)work->args[5].in;
   const int64_t beta_per_group = geometry->stride[5][NF_GROUP];
   const int64_t beta_per_member = geometry->stride[5][NF_MEMBER];
-  const float *const x_data = work->args[0].in;
+  const float *const x_data = (const float *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_group = geometry->stride[0][NF_GROUP];
   const int64_t x_per_member = geometry->stride[0][NF_MEMBER];
-  const float *const grad_y_data = work->args[10].in;
+  const float *const grad_y_data = (const float *)work->args[10].in;
   const int64_t grad_y_per_sample = geometry->stride[10][NF_SAMPLE];
   const int64_t grad_y_per_group = geometry->stride[10][NF_GROUP];
   const int64_t grad_y_per_member = geometry->stride[10][NF_MEMBER];
-  float *const grad_x_data = work->args[7].out;
+  float *const grad_x_data = (float *)work->args[7].out;
   const int64_t grad_x_per_sample = geometry->stride[7][NF_SAMPLE];
   const int64_t grad_x_per_group = geometry->stride[7][NF_GROUP];
   const int64_t grad_x_per_member = geometry->stride[7][NF_MEMBER];
@@ -298,10 +298,10 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
 
 static void unet_block_backward_avx2_finish(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  double *const restrict grad_gamma_sum_partial = (void *)(work->shared + geometry->offset[2]);
-  float *const grad_gamma_data = work->args[8].out;
-  double *const restrict grad_beta_sum_partial = (void *)(work->shared + geometry->offset[3]);
-  float *const grad_beta_data = work->args[9].out;
+  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[2]);
+  float *const grad_gamma_data = (float *)work->args[8].out;
+  double *const restrict grad_beta_sum_partial = (double *)(work->shared + geometry->offset[3]);
+  float *const grad_beta_data = (float *)work->args[9].out;
   {
     const int64_t size = nf_product(geometry->extent, NF_CHANNELS);
     const int64_t first = nf_share(size, work->first, work->total, NF_POSITION_QUANTUM);
@@ -376,7 +376,7 @@ const nf_module unet_block_backward_avx2 = {
   .reads = 0x437,
   .writes = 0x380,
   .partition = {.whole = 0, .single = NF_SAMPLES | NF_GROUPS, .fixed = 1, .max_chunks = 64,
-      .min_chunk = 32768, .min_lines = 0, .tile = 8192, .flat = 0, .rows_alike = 0, .cost = 49,
+      .min_chunk = 32768, .min_lines = 0, .tile = 8192, .flat = 0, .rows_alike = 0, .cost = 44,
       .stream = 1},
   .buffer_count = 4,
   .buffers = buffers,

@@ -18,8 +18,8 @@
 
 static void unet_block_forward_avx2_launch1(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  nf_moments *const restrict norm_partial = (void *)(work->shared + geometry->offset[0]);
-  const float *const x_data = work->args[0].in;
+  nf_moments *const restrict norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
+  const float *const x_data = (const float *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_group = geometry->stride[0][NF_GROUP];
   const int64_t x_per_member = geometry->stride[0][NF_MEMBER];
@@ -145,27 +145,27 @@ static void unet_block_forward_avx2_launch1(const nf_work *work) {
 
 static void unet_block_forward_avx2_launch2(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  nf_moments *const restrict norm_partial = (void *)(work->shared + geometry->offset[0]);
+  nf_moments *const restrict norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
   const int64_t members = geometry->extent[NF_MEMBER];
   const int64_t positions = geometry->extent[NF_POSITION];
   const float eps_value = work->args[3].f32;
-  float *const mean_data = work->args[1].out;
+  float *const mean_data = (float *)work->args[1].out;
   const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t mean_per_group = geometry->stride[1][NF_GROUP];
-  float *const rstd_data = work->args[2].out;
+  float *const rstd_data = (float *)work->args[2].out;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_group = geometry->stride[2][NF_GROUP];
-  const float *const gamma_data = work->args[4].in;
+  const float *const gamma_data = (const float *)work->args[4].in;
   const int64_t gamma_per_group = geometry->stride[4][NF_GROUP];
   const int64_t gamma_per_member = geometry->stride[4][NF_MEMBER];
-  const float *const beta_data = work->args[5].in;
+  const float *const beta_data = (const float *)work->args[5].in;
   const int64_t beta_per_group = geometry->stride[5][NF_GROUP];
   const int64_t beta_per_member = geometry->stride[5][NF_MEMBER];
-  const float *const x_data = work->args[0].in;
+  const float *const x_data = (const float *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_group = geometry->stride[0][NF_GROUP];
   const int64_t x_per_member = geometry->stride[0][NF_MEMBER];
-  float *const y_data = work->args[6].out;
+  float *const y_data = (float *)work->args[6].out;
   const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
   const int64_t y_per_group = geometry->stride[6][NF_GROUP];
   const int64_t y_per_member = geometry->stride[6][NF_MEMBER];
@@ -294,7 +294,7 @@ const nf_module unet_block_forward_avx2 = {
   .reads = 0x39,
   .writes = 0x46,
   .partition = {.whole = 0, .single = NF_SAMPLES | NF_GROUPS, .fixed = 1, .max_chunks = 64,
-      .min_chunk = 32768, .min_lines = 0, .tile = 8192, .flat = 0, .rows_alike = 0, .cost = 44,
+      .min_chunk = 32768, .min_lines = 0, .tile = 8192, .flat = 0, .rows_alike = 0, .cost = 39,
       .stream = 1},
   .buffer_count = 1,
   .buffers = buffers,

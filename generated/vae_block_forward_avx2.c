@@ -19,17 +19,17 @@
 
 static void vae_block_forward_avx2_launch1(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  float *const restrict norm_sum_lanes = (void *)(work->scratch + geometry->offset[2]);
+  float *const restrict norm_sum_lanes = (float *)(work->scratch + geometry->offset[2]);
   const int64_t channels = GROUPS * geometry->extent[NF_MEMBER];
-  float *const restrict norm_square_lanes = (void *)(work->scratch + geometry->offset[4]);
-  nf_moments *const restrict norm_partial = (void *)(work->shared + geometry->offset[0]);
-  const uint16_t *const x_data = work->args[0].in;
+  float *const restrict norm_square_lanes = (float *)(work->scratch + geometry->offset[4]);
+  nf_moments *const restrict norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
+  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
-  double *const restrict norm_sums = (void *)(work->scratch + geometry->offset[1]);
-  double *const restrict norm_squares = (void *)(work->scratch + geometry->offset[3]);
-  float *const restrict frame_centres = (void *)(work->scratch + geometry->offset[6]);
-  float *const restrict frame_units = (void *)(work->scratch + geometry->offset[5]);
+  double *const restrict norm_sums = (double *)(work->scratch + geometry->offset[1]);
+  double *const restrict norm_squares = (double *)(work->scratch + geometry->offset[3]);
+  float *const restrict frame_centres = (float *)(work->scratch + geometry->offset[6]);
+  float *const restrict frame_units = (float *)(work->scratch + geometry->offset[5]);
   const float eps_value = work->args[3].f32;
   const int64_t members = geometry->extent[NF_MEMBER];
   nf_zero(norm_sum_lanes, channels * sizeof(float));
@@ -48,8 +48,9 @@ static void vae_block_forward_avx2_launch1(const nf_work *work) {
     }
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       nf_reader x_reader = {0};
-      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
-          chunk.first[NF_POSITION] * x_per_position, channels, x_per_position, 0, 2);
+      if (geometry->distance != NF_IN_CORE) x_reader =
+          nf_reader_at(x_data + sample * x_per_sample + chunk.first[NF_POSITION] * x_per_position,
+          channels, x_per_position, 0, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -68,7 +69,8 @@ static void vae_block_forward_avx2_launch1(const nf_work *work) {
             const int64_t whole = channels - part;
             for (int64_t block = 0; block < whole; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, whole);
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 16);
+              if (geometry->distance != NF_IN_CORE) nf_read_ahead(&x_reader,
+                  (block_end - block) * 16);
               for (int64_t channel = block; channel < block_end; channel += LANES) {
                 const vec x_in = v_load_bf16(x_at + channel);
                 v_store_f32(&norm_sum_lanes[channel], v_add(v_load_f32(&norm_sum_lanes[channel]),
@@ -79,7 +81,7 @@ static void vae_block_forward_avx2_launch1(const nf_work *work) {
             }
             if (part) {
               const int64_t channel = whole;
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (int64_t)part * 16);
+              if (geometry->distance != NF_IN_CORE) nf_read_ahead(&x_reader, (int64_t)part * 16);
               const vec x_in = v_load_bf16_part(x_at + channel, part);
               v_store_f32_part(&norm_sum_lanes[channel],
                   v_add(v_load_f32_part(&norm_sum_lanes[channel], part), x_in), part);
@@ -156,26 +158,26 @@ static void vae_block_forward_avx2_launch1(const nf_work *work) {
 
 static void vae_block_forward_avx2_launch2(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  nf_moments *const restrict norm_partial = (void *)(work->shared + geometry->offset[0]);
+  nf_moments *const restrict norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
   const int64_t positions = geometry->extent[NF_POSITION];
   const int64_t members = geometry->extent[NF_MEMBER];
   const float eps_value = work->args[3].f32;
-  float *const restrict unit_table = (void *)(work->scratch + geometry->offset[7]);
-  float *const restrict scaled_mean_table = (void *)(work->scratch + geometry->offset[8]);
-  float *const restrict scaled_rstd_table = (void *)(work->scratch + geometry->offset[9]);
-  float *const mean_data = work->args[1].out;
+  float *const restrict unit_table = (float *)(work->scratch + geometry->offset[7]);
+  float *const restrict scaled_mean_table = (float *)(work->scratch + geometry->offset[8]);
+  float *const restrict scaled_rstd_table = (float *)(work->scratch + geometry->offset[9]);
+  float *const mean_data = (float *)work->args[1].out;
   const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t mean_per_group = geometry->stride[1][NF_GROUP];
-  float *const rstd_data = work->args[2].out;
+  float *const rstd_data = (float *)work->args[2].out;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_group = geometry->stride[2][NF_GROUP];
-  const uint16_t *const x_data = work->args[0].in;
+  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
   const int64_t channels = GROUPS * geometry->extent[NF_MEMBER];
-  const uint16_t *const gamma_data = work->args[4].in;
-  const uint16_t *const beta_data = work->args[5].in;
-  uint16_t *const y_data = work->args[6].out;
+  const uint16_t *const gamma_data = (const uint16_t *)work->args[4].in;
+  const uint16_t *const beta_data = (const uint16_t *)work->args[5].in;
+  uint16_t *const y_data = (uint16_t *)work->args[6].out;
   const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
   const int64_t y_per_position = geometry->stride[6][NF_POSITION];
   _Alignas(64) float unit_of[32];
@@ -268,8 +270,9 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
         }
       }
       nf_reader x_reader = {0};
-      if (geometry->prefetch) x_reader = nf_reader_at(x_data + sample * x_per_sample +
-          chunk.first[NF_POSITION] * x_per_position, channels, x_per_position, 0, 2);
+      if (geometry->distance != NF_IN_CORE) x_reader =
+          nf_reader_at(x_data + sample * x_per_sample + chunk.first[NF_POSITION] * x_per_position,
+          channels, x_per_position, 0, 2);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]; start +=
           TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -286,7 +289,8 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
             const int64_t whole = channels - part;
             for (int64_t block = 0; block < whole; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, whole);
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (block_end - block) * 16);
+              if (geometry->distance != NF_IN_CORE) nf_read_ahead(&x_reader,
+                  (block_end - block) * 16);
               _Alignas(64) uint16_t y_stage[NF_BLOCK];
               uint16_t *const y_to = y_streams ? y_stage : y_at + block;
               for (int64_t channel = block; channel < block_end; channel += LANES) {
@@ -305,7 +309,7 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
             }
             if (part) {
               const int64_t channel = whole;
-              if (geometry->prefetch) nf_read_ahead(&x_reader, (int64_t)part * 16);
+              if (geometry->distance != NF_IN_CORE) nf_read_ahead(&x_reader, (int64_t)part * 16);
               const vec x_in = v_load_bf16_part(x_at + channel, part);
               const vec unit = v_load_f32_part(&unit_table[channel], part);
               const vec scaled_mean = v_load_f32_part(&scaled_mean_table[channel], part);
@@ -362,7 +366,7 @@ const nf_module vae_block_forward_avx2 = {
   .reads = 0x39,
   .writes = 0x46,
   .partition = {.whole = NF_CHANNELS, .single = NF_SAMPLES, .fixed = 1, .max_chunks = 64,
-      .min_chunk = 32768, .min_lines = 32, .tile = 256, .flat = 1, .rows_alike = 0, .cost = 44,
+      .min_chunk = 32768, .min_lines = 32, .tile = 256, .flat = 1, .rows_alike = 0, .cost = 39,
       .stream = 1},
   .buffer_count = 10,
   .buffers = buffers,

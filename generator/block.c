@@ -101,6 +101,10 @@ void nf_shape_block(nf_program *program) {
   block->items = divide_up(block->items, block->batch) * block->batch;
   block->unrollable = block->items && block->items <= MAX_UNROLLED_ITEMS;
   block->line_axes = computation->full & ~(NF_SAMPLES | partition->single | nf_run_axes(program));
+  // Fewer large blocks fill a GPU, and each leaves a long line of partial sums.
+  if (program->strategy == NF_ROWS)
+    partition->max_chunks =
+        (int32_t)divide_up(partition->max_chunks, divide_up(partition->block[0], USUAL_THREADS));
   // A chunk's partial sums take a line of f64 for each y, which a few lines could not pay for.
   partition->min_lines = program->strategy == NF_PLANES ? 0 : 4 * partition->tile;
 }
