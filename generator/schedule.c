@@ -58,6 +58,9 @@ static int default_tile(const nf_computation *computation) {
   int64_t channels = computation->variant.channels ? computation->variant.channels : 1024;
   switch (nf_strategy_of(computation)) {
   case NF_ROWS:
+    // Wide rows in backward share their trips to the parameters' running totals.
+    if (computation->variant.direction == NF_BACKWARD && channels >= 2048 && channels <= 8192)
+      return 2;
     return clamp(2048 / channels, 1, 16); // enough to hide the latency of the statistics
   case NF_COLUMNS:
   case NF_PIXELS: return 256;

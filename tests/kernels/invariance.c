@@ -165,6 +165,18 @@ CPU_TEST(invariance, schedules) {
   }
 }
 
+// With more than one row in a tile, backward takes wide rows a segment at a time. This width ends
+// in a short one, and a chunk has enough rows to empty its running totals in mid-tile.
+CPU_TEST(invariance, wide_rows_in_segments) {
+  const char *body = "backward = true, invariant = false, residual(), layer_norm(), modulate()";
+  subject *whole = open_scheduled(body, "tile=1,chunks=1");
+  subject *segmented = open_scheduled(body, "tile=3,chunks=1");
+  resize(whole, (shape){2, 70, 2064});
+  resize(segmented, (shape){2, 70, 2064});
+  results wanted = run_both(whole);
+  expect_same_results(segmented, &wanted);
+}
+
 // Only where nothing is summed may `items` change without consent.
 CUDA_TEST(invariance, block_schedules) {
   static const char *const cases[][3] = {
