@@ -99,12 +99,12 @@ NF_OUTLINE nf_stretch nf_stretch_at(const nf_geometry *geometry, nf_layout layou
 // ---- Each of these empties `count` f32 totals into f64 cells.
 
 NF_OUTLINE void nf_flush(double *cells, float *lanes, int64_t count) {
-  int64_t i = 0;
-  for (; i + LANES <= count; i += LANES) {
+  const int64_t whole = count - count % LANES;
+  for (int64_t i = 0; i < whole; i += LANES) {
     v_add_into(cells + i, v_load_f32(lanes + i));
     v_store_f32(lanes + i, v_splat(0));
   }
-  for (; i < count; i++) cells[i] += lanes[i], lanes[i] = 0;
+  for (int64_t i = whole; i < count; i++) cells[i] += lanes[i], lanes[i] = 0;
 }
 
 NF_OUTLINE void nf_flush_total(double *cell, float *lanes, int64_t count) {
