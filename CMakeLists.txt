@@ -38,6 +38,7 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(PkgConfig REQUIRED)
 pkg_search_module(LUA REQUIRED IMPORTED_TARGET lua5.4 lua-5.4 lua54 lua>=5.4)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3>=3.36)
 
 # A library of the C files in one folder.
 function(nf_add_library name folder)
@@ -61,11 +62,11 @@ nf_add_library(normforge_generator generator embedded.c)
 target_link_libraries(normforge_generator PRIVATE PkgConfig::LUA m ${CMAKE_DL_LIBS})
 
 nf_add_library(normforge_core runtime/core)
-target_link_libraries(normforge_core PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(normforge_core PRIVATE PkgConfig::SQLITE PkgConfig::XXHASH Threads::Threads ${CMAKE_DL_LIBS})
 
 nf_add_library(normforge_jit runtime/jit)
 target_link_libraries(normforge_jit PUBLIC normforge_core normforge_generator
-                      PRIVATE PkgConfig::XXHASH Threads::Threads m)
+                      PRIVATE PkgConfig::SQLITE PkgConfig::XXHASH Threads::Threads m)
 
 nf_add_library(normforge_openmp runtime/openmp)
 target_link_libraries(normforge_openmp PUBLIC OpenMP::OpenMP_C PRIVATE Threads::Threads)

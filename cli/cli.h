@@ -10,20 +10,25 @@ enum { SUCCEEDED, FAILED, MISUSED };
 enum { MAX_REPEATS = 32 };
 
 typedef struct {
-  const char *operand; // the spec, or what `cache` is to do
-  const char *folder, *schedule;
+  const char *operand; // the spec, or what `cache` or `pack` is to do
+  char **files;        // the operands after that one
+  int file_count;
+  const char *output, *schedule, *pack, *name, *depfile;
   const char *kernels[MAX_REPEATS], *targets[MAX_REPEATS];
   nf_shape shapes[MAX_REPEATS];
   int kernel_count, target_count, shape_count;
   int threads;
-  double seconds;
-  bool json;
+  double seconds, budget;
+  bool json, sources;
 } options;
 
 int command_gen(const options *given);
 int command_explain(const options *given);
 int command_check(const options *given);
 int command_bench(const options *given);
+int command_tune(const options *given);
+int command_build(const options *given);
+int command_pack(const options *given);
 int command_cache(const options *given);
 int command_doctor(const options *given);
 

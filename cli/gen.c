@@ -77,9 +77,9 @@ static void write_files(nf_arena *arena, void *data) {
 }
 
 int command_gen(const options *given) {
-  if (!given->folder) return fail("gen needs a folder: normforge gen SPEC -o DIR"), MISUSED;
+  if (!given->output) return fail("gen needs a folder: normforge gen SPEC -o DIR"), MISUSED;
   if (given->shape_count > 1) return fail("gen takes one --shape, for its width"), MISUSED;
-  output out = {.arena = nf_arena_new(), .folder = given->folder};
+  output out = {.arena = nf_arena_new(), .folder = given->output};
   int result = for_each_kernel(given, add_kernel, &out);
   if (result == SUCCEEDED && !nf_protect(out.arena, write_files, &out)) {
     result = fail("%s", nf_failure(out.arena));

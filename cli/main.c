@@ -15,14 +15,21 @@ typedef struct {
   const char *name, *operand, *summary;
   const char *letters; // of the options that it takes
   int (*run)(const options *given);
+  bool takes_files; // after its operand
 } command;
 
 static const command commands[] = {
     {"gen", "SPEC", "write the source into the folder given by -o", "okstS", command_gen},
     {"explain", "SPEC", "show the graph, passes, schedule and bytes moved per element", "kstS",
      command_explain},
-    {"check", "SPEC", "run against the f64 evaluator, gradients too", "kstSn", command_check},
-    {"bench", "SPEC", "time beside a plain copy of the same bytes", "kstSnjT", command_bench},
+    {"check", "SPEC", "run against the f64 evaluator, gradients too", "kstSnp", command_check},
+    {"bench", "SPEC", "time beside a plain copy of the same bytes", "kstSnjTp", command_bench},
+    {"tune", "SPEC", "find faster schedules for this machine, and record them", "kstnBj",
+     command_tune},
+    {"build", "SPEC...", "make a static and a shared library with a typed header", "okstNCD",
+     command_build, true},
+    {"pack", "ACTION FILE...", "export SPEC -o FILE, info FILE, verify FILE, merge FILE... -o FILE",
+     "okstj", command_pack, true},
     {"cache", "info|prune|clear", "look after the cache of compiled kernels", "", command_cache},
     {"doctor", "", "show what was found on this machine, and how to get the rest", "",
      command_doctor},
@@ -33,14 +40,14 @@ static const struct {
   struct option option;
   const char *usage, *summary;
 } known[] = {
-    {{"output", required_argument, NULL, 'o'}, "-o, --output DIR", "where to write"},
+    {{"output", required_argument, NULL, 'o'}, "-o, --output PATH", "the folder or file to write"},
     {{"kernel", required_argument, NULL, 'k'}, "--kernel NAME", "only this kernel (repeatable)"},
     {{"shape", required_argument, NULL, 's'},
      "--shape 8192x4096",
      "in place of the spec's shapes (repeatable)"},
     {{"target", required_argument, NULL, 't'},
      "--target NAME",
-     "native (the default), avx2, scalar, cuda or sm_XX (repeatable)"},
+     "native (the default), avx512, avx2, neon, scalar, cuda or sm_XX (repeatable)"},
     {{"schedule", required_argument, NULL, 'S'},
      "--schedule TEXT",
      "changes to the default, such as tile=4,stream=never"},
@@ -50,6 +57,21 @@ static const struct {
     {{"seconds", required_argument, NULL, 'T'},
      "--seconds S",
      "time spent on each measurement (default 0.2)"},
+    {{"budget", required_argument, NULL, 'B'},
+     "--budget SECONDS",
+     "for each kernel and shape (default 20)"},
+    {{"pack", required_argument, NULL, 'p'},
+     "--pack FILE",
+     "run this pack's code, and compile nothing"},
+    {{"name", required_argument, NULL, 'N'},
+     "--name NAME",
+     "of the library and its header (default: the spec's)"},
+    {{"sources", no_argument, NULL, 'C'},
+     "--sources",
+     "write the library's sources, and compile no C"},
+    {{"depfile", required_argument, NULL, 'D'},
+     "--depfile FILE",
+     "list the files that were read, as a Make rule"},
     {{"json", no_argument, NULL, 'j'}, "--json", "print a list of objects in place of the table"},
     {{"help", no_argument, NULL, 'h'}, "-h, --help", "show this"},
     {{"version", no_argument, NULL, 'V'}, "--version", "show the version"},
@@ -95,6 +117,12 @@ static bool read_shape(const char *text, nf_shape *shape) {
   return false;
 }
 
+static const char *read_seconds(const char *text, double *seconds) {
+  char *end;
+  *seconds = strtod(text, &end);
+  return !*end && *seconds > 0 && *seconds <= 3600 ? NULL : "needs a number above 0, up to 3600";
+}
+
 // Null, or what is wrong with the value.
 static const char *read_option(options *given, int letter, const char *value) {
   int *repeats = letter == 'k'   ? &given->kernel_count
@@ -102,9 +130,12 @@ static const char *read_option(options *given, int letter, const char *value) {
                                  : &given->shape_count;
   if (strchr("kts", letter) && *repeats == MAX_REPEATS) return "is given too many times";
   int64_t number;
-  char *end;
   switch (letter) {
-  case 'o': given->folder = value; return *value ? NULL : "needs a folder";
+  case 'o': given->output = value; return *value ? NULL : "needs a path";
+  case 'p': given->pack = value; return *value ? NULL : "needs a file";
+  case 'D': given->depfile = value; return *value ? NULL : "needs a file";
+  case 'N': given->name = value; return NULL;
+  case 'C': given->sources = true; return NULL;
   case 'S': given->schedule = value; return NULL;
   case 'j': given->json = true; return NULL;
   case 'k': given->kernels[(*repeats)++] = value; return NULL;
@@ -113,11 +144,8 @@ static const char *read_option(options *given, int letter, const char *value) {
     return read_shape(value, &given->shapes[(*repeats)++])
                ? NULL
                : "needs 1 to 8 whole numbers, as in 8192x4096";
-  case 'T':
-    given->seconds = strtod(value, &end);
-    return !*end && given->seconds > 0 && given->seconds <= 3600
-               ? NULL
-               : "needs a number above 0, up to 3600";
+  case 'T': return read_seconds(value, &given->seconds);
+  case 'B': return read_seconds(value, &given->budget);
   default:
     if (!read_number(&value, &number) || *value || number < 1 || number > MAX_THREADS)
       return "needs a whole number from 1 to 4096";
@@ -131,7 +159,7 @@ static const char *read_option(options *given, int letter, const char *value) {
 static int run(const command *chosen, int count, char **words) {
   struct option table[OPTION_COUNT + 1] = {0};
   for (int i = 0; i < OPTION_COUNT; i++) table[i] = known[i].option;
-  options given = {.threads = nf_available_threads(), .seconds = 0.2};
+  options given = {.threads = nf_available_threads(), .seconds = 0.2, .budget = 20};
   for (int letter; (letter = getopt_long(count, words, ":o:h", table, NULL)) != -1;) {
     if (letter == 'h') return print_help(stdout, chosen);
     if (letter == 'V') return puts("normforge " NF_VERSION), SUCCEEDED;
@@ -147,8 +175,12 @@ static int run(const command *chosen, int count, char **words) {
   }
   if (!chosen && optind < count)
     return MISUSE("unknown command '%s'; see normforge --help", words[optind]);
-  if (!chosen || count - optind != (*chosen->operand != '\0')) return print_help(stderr, chosen);
+  if (!chosen) return print_help(stderr, chosen);
+  given.file_count = count - optind - (*chosen->operand != '\0');
+  if (given.file_count < 0 || (given.file_count && !chosen->takes_files))
+    return print_help(stderr, chosen);
   given.operand = words[optind];
+  given.files = words + count - given.file_count;
   if (!given.target_count) given.targets[given.target_count++] = "native";
   omp_set_num_threads(given.threads);
   return chosen->run(&given);

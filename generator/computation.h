@@ -9,6 +9,7 @@ typedef struct {
   const nf_definition *kernel;
   nf_variant variant;
   const nf_target *target; // what it is scheduled and lowered for: a CPU, until that is changed
+  const char *label; // ends the module's symbol, where a kernel has several for a target; or null
   // The axes in play. Without groups there is no group axis, in the slots or in the graph, and a
   // member is a channel.
   nf_axes full;

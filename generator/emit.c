@@ -40,9 +40,10 @@ const char *nf_explain(const nf_computation *meaning, const nf_program *program,
 }
 
 const char *nf_module_symbol(const nf_computation *computation, const nf_target *target) {
-  return nf_format(computation->graph->arena, "%s_%s_%s", computation->kernel->signature.name,
+  return nf_format(computation->graph->arena, "%s_%s_%s%s%s", computation->kernel->signature.name,
                    computation->variant.direction == NF_FORWARD ? "forward" : "backward",
-                   target->name);
+                   target->name, computation->label ? "_" : "",
+                   computation->label ? computation->label : "");
 }
 
 const char *nf_expand_includes(nf_arena *arena, const char *source, nf_names *headers) {

@@ -49,7 +49,11 @@ nf_add_suite(jit jit normforge_jit normforge_openmp Threads::Threads)
 nf_add_suite(kernels kernels test_support normforge_openmp Threads::Threads)
 nf_add_suite(property property test_support normforge_openmp)
 nf_add_suite(cli cli test_support)
+nf_add_suite(tune tune test_support normforge_openmp Threads::Threads)
 nf_add_suite(cuda cuda test_support test_census Threads::Threads)
+
+include(pack/tests.cmake OPTIONAL)
+include(library/tests.cmake OPTIONAL)
 
 add_test(NAME example COMMAND example_add_norm)
 set_tests_properties(example PROPERTIES ENVIRONMENT "NORMFORGE_CACHE=${NF_TEST_CACHE}"

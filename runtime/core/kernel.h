@@ -4,10 +4,17 @@
 
 #include <normforge/normforge.h>
 
+// What a plan wants a module for. The size and the threads only choose among tuned schedules.
+typedef struct {
+  nf_variant variant; // with no flexible slots
+  int64_t rows;       // samples * positions
+  int threads;        // at least 1; always 1 for a GPU
+} nf_request;
+
 struct nf_kernel {
   const nf_signature *signature;
   // May be called from several threads. The module lives as long as the kernel.
-  nf_status (*find)(nf_kernel *kernel, nf_variant variant, const nf_module **module,
+  nf_status (*find)(nf_kernel *kernel, const nf_request *request, const nf_module **module,
                     nf_error *error);
 };
 

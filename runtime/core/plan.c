@@ -207,11 +207,15 @@ nf_status nf_plan_init(nf_plan *plan, nf_kernel *kernel, const nf_problem *probl
   int64_t groups = kernel->signature->groups;
   nf_planned made = {.geometry.extent = {problem->samples, problem->positions, groups,
                                          problem->channels / groups}};
-  nf_variant variant;
+  nf_request request;
   nf_status status = check_extents(kernel->signature, problem, error);
-  if (!status) status = read_uses(kernel, problem, uses, &variant, error);
-  if (!status) status = kernel->find(kernel, variant, &made.module, error);
+  if (!status) status = read_uses(kernel, problem, uses, &request.variant, error);
   if (status) return status;
+  request.rows = problem->samples * problem->positions;
+  request.threads = problem->threads && problem->device == NF_CPU ? problem->threads : 1;
+  if ((status = kernel->find(kernel, &request, &made.module, error))) return status;
+  made.geometry.absent = request.variant.absent;
+  made.geometry.accumulate = request.variant.accumulate;
   if (made.module->abi_version != NF_ABI_VERSION || made.module->features & ~nf_host_features())
     return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
                      "kernel '%s' was built for another processor or release",
@@ -220,7 +224,7 @@ nf_status nf_plan_init(nf_plan *plan, nf_kernel *kernel, const nf_problem *probl
     return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
                      "kernel '%s' was built for another kind of device", kernel->signature->name);
   status = lay_out(&made, uses, error);
-  if (!status) status = nf_divide_work(&made, problem->threads ? problem->threads : 1, error);
+  if (!status) status = nf_divide_work(&made, request.threads, error);
   if (!status) memcpy(plan, &made, sizeof made);
   return status;
 }

@@ -196,8 +196,9 @@ static nf_status add_module(jit_kernel *kernel, nf_variant variant, nf_error *er
   return NF_OK;
 }
 
-static nf_status find(nf_kernel *base, nf_variant variant, const nf_module **module,
+static nf_status find(nf_kernel *base, const nf_request *request, const nf_module **module,
                       nf_error *error) {
+  const nf_variant variant = request->variant;
   jit_kernel *kernel = (jit_kernel *)base;
   nf_status status = NF_OK;
   if ((*module = look_up(kernel, variant))) return status;

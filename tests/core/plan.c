@@ -188,9 +188,9 @@ Test(plan, refuses_a_workspace_beyond_any_memory) {
 
 static nf_module foreign;
 
-static nf_status find_foreign(nf_kernel *unused, nf_variant variant, const nf_module **module,
-                              nf_error *error) {
-  (void)unused, (void)variant, (void)error;
+static nf_status find_foreign(nf_kernel *unused, const nf_request *request,
+                              const nf_module **module, nf_error *error) {
+  (void)unused, (void)request, (void)error;
   *module = &foreign;
   return NF_OK;
 }

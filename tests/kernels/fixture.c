@@ -121,11 +121,12 @@ typedef struct {
   nf_kernel *specialising;
 } general_kernel;
 
-static nf_status find_general(nf_kernel *base, nf_variant variant, const nf_module **module,
+static nf_status find_general(nf_kernel *base, const nf_request *request, const nf_module **module,
                               nf_error *error) {
   nf_kernel *specialising = ((general_kernel *)base)->specialising;
-  variant.channels = 0;
-  return specialising->find(specialising, variant, module, error);
+  nf_request general = *request;
+  general.variant.channels = 0;
+  return specialising->find(specialising, &general, module, error);
 }
 
 subject *generalise(subject *k) {

@@ -47,10 +47,11 @@ static void describe(const subject *s, int schedule, const nf_trial_options *o) 
 
 static nf_kernel specialising; // for its `find`
 
-static nf_status find_general(nf_kernel *kernel, nf_variant variant, const nf_module **module,
-                              nf_error *error) {
-  variant.channels = 0;
-  return specialising.find(kernel, variant, module, error);
+static nf_status find_general(nf_kernel *kernel, const nf_request *request,
+                              const nf_module **module, nf_error *error) {
+  nf_request general = *request;
+  general.variant.channels = 0;
+  return specialising.find(kernel, &general, module, error);
 }
 
 void open_subject(subject *s) {

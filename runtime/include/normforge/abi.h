@@ -84,6 +84,7 @@ typedef struct {
   uint64_t accumulate; // gradients that are added into an f32 tensor
   nf_device device;
   int32_t device_index; // CUDA: the GPU that it is loaded on. Generated code does not depend on it
+  uint64_t flexible;    // slots whose flags are left to the plan, which the code branches on
 } nf_variant;
 
 // ---- How a module's work is divided
@@ -127,8 +128,9 @@ typedef struct {
   int64_t chunks;              // their product
   int64_t shared_bytes, private_bytes;
   uint64_t indirect; // the slots of seed and offset, where they hold a pointer to the value
-  int32_t stream;    // whether stores bypass the cache
-  int32_t distance;  // NF_IN_CORE and so on
+  uint64_t absent, accumulate; // the plan's flags, which a module reads for its flexible slots
+  int32_t stream;              // whether stores bypass the cache
+  int32_t distance;            // NF_IN_CORE and so on
   int64_t offset[NF_MAX_BUFFERS];
   int64_t stride[NF_MAX_SLOTS][NF_AXIS_COUNT]; // in elements
 } nf_geometry;

@@ -29,7 +29,7 @@ union nf_arg {
 struct nf_work {
   int64_t extent[NF_AXIS_COUNT], cuts[NF_AXIS_COUNT], step[NF_AXIS_COUNT];
   int64_t chunks, shared_bytes, private_bytes;
-  uint64_t indirect, cpu_only;
+  uint64_t indirect, absent, accumulate, cpu_only;
   char *shared, *scratch;
   int64_t offset[BUFFERS], stride[SLOTS][NF_AXIS_COUNT];
   nf_arg args[SLOTS];

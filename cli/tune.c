@@ -1,0 +1,7 @@
+// normforge tune.
+#include "cli.h"
+
+int command_tune(const options *given) {
+  (void)given;
+  return fail("tune is not written yet");
+}
