@@ -31,4 +31,9 @@ static inline bool nf_is_absent(const nf_computation *computation, int slot) {
   return computation->variant.absent >> slot & 1;
 }
 
+// The code is made as if the tensor were present, and tests the plan's flags where it is used.
+static inline bool nf_is_flexible(const nf_computation *computation, int slot) {
+  return computation->variant.flexible >> slot & 1;
+}
+
 #endif

@@ -167,7 +167,8 @@ static void propagate(deriver *d, nf_node *node) {
 static bool can_stand_in(const nf_computation *computation, nf_store output) {
   const nf_node *value = output.value;
   nf_dtype dtype = computation->slots[output.slot].dtype;
-  return !nf_is_absent(computation, output.slot) && value->axes == computation->full &&
+  return !nf_is_absent(computation, output.slot) && !nf_is_flexible(computation, output.slot) &&
+         value->axes == computation->full &&
          (dtype == NF_F32 || (value->op == NF_ROUND && value->dtype == dtype));
 }
 

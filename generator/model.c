@@ -70,6 +70,7 @@ static void push_slot(model *m, int index) {
   set_text(m, "declared_dtype", nf_dtype_name(declared->dtype));
   set_integer(m, "declared_axes", declared->axes);
   set_integer(m, "optional", slot->optional);
+  set_flag(m, "flexible", nf_is_flexible(&m->program->computation, index));
   set_integer(m, "primal", slot->primal);
   set_text(m, "value", nf_float_text(m->arena, slot->value));
   set_text(m, "low", nf_float_text(m->arena, slot->low));
@@ -286,6 +287,7 @@ void nf_push_model(lua_State *L, const nf_program *program, const nf_target *tar
   set_integer(m, "full", computation->full);
   set_integer(m, "absent", (int64_t)computation->variant.absent);
   set_integer(m, "accumulate", (int64_t)computation->variant.accumulate);
+  set_integer(m, "flexible", (int64_t)computation->variant.flexible);
   set_integer(m, "reads", (int64_t)program->reads);
   set_integer(m, "writes", (int64_t)program->writes);
   SET(m, "target", push_target(m, target));

@@ -175,7 +175,7 @@ static nf_status lay_out(nf_planned *plan, const nf_tensor_use *const *uses, nf_
   for (int slot = 0; slot < module->signature.slot_count; slot++) {
     const nf_slot *argument = &module->signature.slots[slot];
     uint64_t bit = UINT64_C(1) << slot;
-    if (!((module->reads | module->writes) & bit)) continue;
+    if (!((module->reads | module->writes) & ~plan->geometry.absent & bit)) continue;
     if (uses[slot] && uses[slot]->flags & NF_INDIRECT) {
       plan->geometry.indirect |= bit;
     } else if (argument->role == NF_SCALAR) {
@@ -184,7 +184,7 @@ static nf_status lay_out(nf_planned *plan, const nf_tensor_use *const *uses, nf_
     }
     plan->tensors |= bit;
     plan->element_bytes[slot] =
-        (uint8_t)nf_dtype_bytes(module->variant.accumulate & bit ? NF_F32 : argument->dtype);
+        (uint8_t)nf_dtype_bytes(plan->geometry.accumulate & bit ? NF_F32 : argument->dtype);
     bool skippable = argument->role == NF_STATISTIC && module->writes & bit;
     if (!skippable && nf_product(plan->geometry.extent, argument->axes)) plan->required |= bit;
     const nf_strides *given = uses[slot] ? uses[slot]->strides : NULL;
@@ -232,13 +232,14 @@ nf_status nf_plan_init(nf_plan *plan, nf_kernel *kernel, const nf_problem *probl
 size_t nf_plan_workspace(const nf_plan *plan) { return nf_planned_of(plan)->workspace_bytes; }
 int nf_plan_phases(const nf_plan *plan) { return nf_planned_of(plan)->stage_count; }
 
-static bool has_slot(uint64_t slots, int slot) {
-  return slot >= 0 && slot < NF_MAX_SLOTS && slots >> slot & 1;
+static bool has_slot(const nf_plan *plan, uint64_t slots, int slot) {
+  return slot >= 0 && slot < NF_MAX_SLOTS &&
+         (slots & ~nf_planned_of(plan)->geometry.absent) >> slot & 1;
 }
 
 bool nf_plan_reads(const nf_plan *plan, int slot) {
-  return has_slot(nf_planned_of(plan)->module->reads, slot);
+  return has_slot(plan, nf_planned_of(plan)->module->reads, slot);
 }
 bool nf_plan_writes(const nf_plan *plan, int slot) {
-  return has_slot(nf_planned_of(plan)->module->writes, slot);
+  return has_slot(plan, nf_planned_of(plan)->module->writes, slot);
 }

@@ -74,7 +74,9 @@ static void compare_all(nf_arena *arena, void *data) {
 
 nf_status nf_trial_verify(const nf_trial *trial, nf_direction direction,
                           nf_verdict verdicts[NF_MAX_SLOTS], int *count, nf_error *error) {
-  comparison c = {trial, nf_planned_of(&trial->plans[direction])->module->variant, NULL, verdicts};
+  const nf_geometry *planned = &nf_planned_of(&trial->plans[direction])->geometry;
+  nf_variant asked = {direction, trial->options.channels, planned->absent, planned->accumulate};
+  comparison c = {trial, asked, NULL, verdicts};
   nf_arena *arena = nf_arena_new();
   bool done = arena && nf_protect(arena, compare_all, &c);
   *count = done ? c.computation->store_count : 0;

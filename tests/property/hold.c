@@ -31,9 +31,9 @@ static void report_crash(int signal) {
 }
 
 static void describe(const subject *s, int schedule, const nf_trial_options *o) {
-  int used =
-      snprintf(report, sizeof report, "%s\n%starget %s%s, schedule '%s'\n", s->origin, s->text,
-               s->target, s->general ? " for any width" : "", s->schedules[schedule]);
+  int used = snprintf(report, sizeof report, "%s\n%starget %s%s%s, schedule '%s'\n", s->origin,
+                      s->text, s->target, s->general ? " for any width" : "",
+                      s->flexible ? " for any flags" : "", s->schedules[schedule]);
   if (!o) return;
   snprintf(report + used, sizeof report - (size_t)used,
            "samples %" PRId64 ", positions %" PRId64 ", channels %" PRId64 ", gap %" PRId64
@@ -46,11 +46,15 @@ static void describe(const subject *s, int schedule, const nf_trial_options *o) 
 // ---- Subjects
 
 static nf_kernel specialising; // for its `find`
+static const subject *opened;
 
 static nf_status find_general(nf_kernel *kernel, const nf_request *request,
                               const nf_module **module, nf_error *error) {
   nf_request general = *request;
-  general.variant.channels = 0;
+  if (opened->general) general.variant.channels = 0;
+  for (int slot = 0; opened->flexible && slot < kernel->signature->slot_count; slot++)
+    general.variant.flexible |= (uint64_t)kernel->signature->slots[slot].optional << slot;
+  if (opened->flexible) general.variant.absent = general.variant.accumulate = 0;
   return specialising.find(kernel, &general, module, error);
 }
 
@@ -67,8 +71,9 @@ void open_subject(subject *s) {
     REQUIRE(status == NF_OK, "%s", error.message);
     s->kernels[i] = nf_spec_kernel_at(s->specs[i], 0);
     specialising = *s->kernels[i];
-    if (s->general) s->kernels[i]->find = find_general;
+    s->kernels[i]->find = find_general;
   }
+  opened = s;
 }
 
 void close_subject(subject *s) {

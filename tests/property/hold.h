@@ -9,13 +9,14 @@ typedef struct {
   const char *origin; // how to run the case again
   const char *text, *target;
   const char *schedules[2];
-  bool general; // compiled for any width, as in a library
+  bool general;  // compiled for any width, as in a library
+  bool flexible; // compiled for any flags, likewise
   nf_spec *specs[2];
   nf_kernel *kernels[2];
   int64_t elements, unbounded; // over all problems so far
 } subject;
 
-// Needs the fields up to `general`. From here on, a crash prints the case too.
+// Needs the fields up to `flexible`. From here on, a crash prints the case too.
 void open_subject(subject *s);
 void close_subject(subject *s);
 

@@ -113,6 +113,7 @@ static void draw_variant(dice *d, const subject *s, nf_trial_options *options,
   draw_flags(d, &kernel->signature, options);
   nf_variant variant = {NF_FORWARD, s->general ? 0 : options->channels, options->absent,
                         options->accumulate, options->device};
+  if (s->flexible) variant.absent = variant.accumulate = 0;
   const nf_target *target = nf_spec_target(plain.specs[0]);
   nf_arena *arena = nf_arena_new();
   for (int i = !one_in(d, 3); i < 2; i++)
@@ -160,6 +161,7 @@ static void try_seed(uint64_t seed, nf_device device) {
   target_row target = draw_target(&d, device);
   subject s = {origin, spec.text, target.name, {schedules[0], schedules[1]}};
   s.general = spec.any_width && one_in(&d, 2);
+  s.flexible = seed % 3 == 0;
   nf_trial_options options = {
       .channels = spec.channels, .parallel_for = nf_openmp_parallel_for, .device = device};
   draw_variant(&d, &s, &options, schedules);

@@ -126,4 +126,11 @@ NF_INLINE nf_pack<uint8_t> nf_pack_f8e4m3(const vec (&lanes)[WIDTH]) {
   });
 }
 
+NF_INLINE void nf_accumulate(float *totals, vec (&lanes)[WIDTH], int count) {
+  const nf_pack<float> before = nf_load<false>(totals, count);
+  NF_UNROLL
+  for (int lane = 0; lane < WIDTH; lane++) lanes[lane] += v_lane_f32(before, lane);
+  nf_store(totals, nf_pack_f32(lanes), count);
+}
+
 #endif
