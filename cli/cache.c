@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cli.h"
+#include "runtime/jit/records.h"
 
 int command_cache(const options *given) {
   nf_cache cache;
@@ -21,5 +22,11 @@ int command_cache(const options *given) {
            tally.files, megabytes, cache.limit >> 20);
   else
     printf("removed %" PRId64 " files, %.1f MiB, from %s\n", tally.files, megabytes, cache.folder);
+  int64_t records = nf_count_records(&cache).files;
+  if (info)
+    printf("tuning   %" PRId64 " record%s\n", records, records == 1 ? "" : "s");
+  else if (records && !prune)
+    printf("kept %" PRId64 " tuning record%s; to forget them, remove %s/" NF_RECORDS_FOLDER "\n",
+           records, records == 1 ? "" : "s", cache.folder);
   return SUCCEEDED;
 }

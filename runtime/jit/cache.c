@@ -83,6 +83,10 @@ static nf_status create_folder(const nf_cache *cache, int *folder, nf_error *err
   return open_folder(cache, folder, error);
 }
 
+nf_status nf_cache_open(const nf_cache *cache, bool create, int *folder, nf_error *error) {
+  return (create ? create_folder : open_folder)(cache, folder, error);
+}
+
 nf_status nf_cache_check(const nf_cache *cache, nf_error *error) {
   int folder;
   nf_status status = create_folder(cache, &folder, error);

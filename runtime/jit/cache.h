@@ -22,6 +22,9 @@ void nf_cache_key_add(nf_cache_key *key, const void *bytes, size_t size);
 // ~/.cache. Touches no file.
 void nf_cache_init(nf_cache *cache, const char *folder);
 
+// The folder's descriptor, for the caller to close, if the folder can be trusted.
+nf_status nf_cache_open(const nf_cache *cache, bool create, int *folder, nf_error *error);
+
 // Whether entries can be stored and, if not, why. Creates the folder.
 nf_status nf_cache_check(const nf_cache *cache, nf_error *error);
 

@@ -87,17 +87,26 @@ void *nf_entry_read(int folder, const nf_entry_name *name, size_t *size) {
   return NULL;
 }
 
-bool nf_entry_write(int folder, const nf_entry_name *name, const void *payload, size_t size) {
+static bool publish(int folder, const nf_entry_name *name, const char *path, const void *payload,
+                    size_t size, const entry_seal *seal) {
   nf_entry_name temporary = temporary_name(name);
   int file = openat(folder, temporary.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   if (file < 0) return false;
-  entry_seal seal = seal_of(name, payload, size);
-  bool written =
-      nf_write_all(file, 0, payload, size) && nf_write_all(file, size, &seal, sizeof seal);
-  if (nf_close_written(file, written) && renameat(folder, temporary.text, folder, name->text) == 0)
+  bool written = nf_write_all(file, 0, payload, size) &&
+                 (!seal || nf_write_all(file, size, seal, sizeof *seal));
+  if (nf_close_written(file, written) && renameat(folder, temporary.text, folder, path) == 0)
     return true;
   int reason = errno;
   unlinkat(folder, temporary.text, 0);
   errno = reason;
   return false;
+}
+
+bool nf_entry_write(int folder, const nf_entry_name *name, const void *payload, size_t size) {
+  entry_seal seal = seal_of(name, payload, size);
+  return publish(folder, name, name->text, payload, size, &seal);
+}
+
+bool nf_publish_text(int folder, const nf_entry_name *name, const char *path, const char *text) {
+  return publish(folder, name, path, text, strlen(text), NULL);
 }

@@ -19,4 +19,7 @@ void *nf_entry_read(int folder, const nf_entry_name *name, size_t *size);
 // Readers see the whole entry or none of it. On failure the reason is in errno.
 bool nf_entry_write(int folder, const nf_entry_name *name, const void *payload, size_t size);
 
+// The same for a plain file at `path` within the folder. `name` only names its temporary.
+bool nf_publish_text(int folder, const nf_entry_name *name, const char *path, const char *text);
+
 #endif

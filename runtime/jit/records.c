@@ -1,7 +1,243 @@
-// See records.h.
+// A record is the file tuning/IDENTITY/HASH.txt, whose format docs/tuning.md defines. HASH covers
+// the format's version and the record's key, so there is one file for each key, a damaged key is
+// noticed, and no release overwrites a format that it cannot read. Every number is an integer,
+// which no locale changes.
 #include "records.h"
 
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "entry.h"
+#include "identity.h"
+#include "runtime/core/error.h"
+#include "runtime/core/files.h"
+
+#define OPENING "normforge tuning record 1\n"
+#define CLOSING "\nend\n"
+#define SUFFIX ".txt"
+
+enum { MAX_BYTES = 4096, HASH_DIGITS = 32 };
+
+// ---- The text
+
+typedef struct {
+  char text[MAX_BYTES / 2];
+  nf_entry_name name;
+} record_key;
+
+static bool key_of(record_key *key, const char *identity, const nf_record *record) {
+  const nf_variant *variant = &record->variant;
+  int length =
+      snprintf(key->text, sizeof key->text,
+               OPENING "identity %s\ntarget %s\ndirection %s\nchannels %" PRId64 "\nabsent %" PRIx64
+                       "\naccumulate %" PRIx64 "\nrows %" PRId64 "\nthreads %d\nmodel %s\n",
+               identity, record->target, variant->direction == NF_FORWARD ? "forward" : "backward",
+               variant->channels, variant->absent, variant->accumulate, record->tuning.rows,
+               record->tuning.threads, record->tuning.model);
+  XXH128_hash_t hash = XXH3_128bits(key->text, strlen(key->text));
+  snprintf(key->name.text, sizeof key->name.text, "%016" PRIx64 "%016" PRIx64 SUFFIX, hash.high64,
+           hash.low64);
+  return (size_t)length < sizeof key->text;
+}
+
+// The rest of the line that starts with `name`, or null.
+static const char *field(nf_arena *arena, const char *text, const char *name) {
+  size_t length = strlen(name);
+  for (const char *line = text; *line; line = strchr(line, '\n') + 1) {
+    if (strncmp(line, name, length) != 0 || !strchr(" \n", line[length])) continue;
+    const char *value = line + length + (line[length] == ' ');
+    return nf_format(arena, "%.*s", (int)strcspn(value, "\n"), value);
+  }
+  return NULL;
+}
+
+// A number of the key that is misread gives another hash, so none needs checking here.
+static uint64_t number(nf_arena *arena, const char *text, const char *name, int base) {
+  const char *value = field(arena, text, name);
+  return value ? strtoull(value, NULL, base) : 0;
+}
+
+static bool ends_with(const char *text, const char *end) {
+  return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
+
+static bool parse(nf_arena *arena, const char *text, nf_record *record) {
+  if (strncmp(text, OPENING, strlen(OPENING)) != 0 || !ends_with(text, CLOSING)) return false;
+  const char *target = field(arena, text, "target"), *direction = field(arena, text, "direction");
+  if (!target || !direction) return false;
+  *record = (nf_record){target,
+                        {strcmp(direction, "forward") == 0 ? NF_FORWARD : NF_BACKWARD,
+                         (int64_t)number(arena, text, "channels", 10),
+                         number(arena, text, "absent", 16), number(arena, text, "accumulate", 16),
+                         strncmp(target, "sm_", 3) == 0 ? NF_CUDA : NF_CPU},
+                        {(int64_t)number(arena, text, "rows", 10),
+                         (int32_t)number(arena, text, "threads", 10), field(arena, text, "model")},
+                        field(arena, text, "schedule"),
+                        (double)number(arena, text, "default_ns", 10) / 1e9,
+                        (double)number(arena, text, "tuned_ns", 10) / 1e9,
+                        field(arena, text, "kernel")};
+  return record->tuning.model && record->schedule;
+}
+
+// ---- Reading
+
+static DIR *open_listing(int folder, const char *path) {
+  int opened = openat(folder, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  DIR *listing = opened < 0 ? NULL : fdopendir(opened);
+  if (!listing && opened >= 0) close(opened);
+  return listing;
+}
+
+static DIR *open_in_cache(const nf_cache *cache, const char *path) {
+  int folder;
+  if (nf_cache_open(cache, false, &folder, NULL)) return NULL;
+  DIR *listing = open_listing(folder, path);
+  close(folder);
+  return listing;
+}
+
+static void close_listing(void *listing) { closedir(listing); }
+
+static bool is_record_name(const char *name) {
+  return strspn(name, "0123456789abcdef") == HASH_DIGITS && strcmp(name + HASH_DIGITS, SUFFIX) == 0;
+}
+
+static bool read_text(int folder, const char *name, char text[MAX_BYTES + 1]) {
+  // Without O_NONBLOCK, a FIFO of this name would hang the caller.
+  int file = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file < 0) return false;
+  ssize_t size = TEMP_FAILURE_RETRY(read(file, text, MAX_BYTES + 1));
+  close(file);
+  if (size < 0 || size > MAX_BYTES) return false;
+  text[size] = '\0';
+  return true;
+}
+
+static int by_key(const void *left, const void *right) {
+  const nf_record *a = left, *b = right;
+  const uint64_t pairs[][2] = {{a->variant.direction, b->variant.direction},
+                               {(uint64_t)a->variant.channels, (uint64_t)b->variant.channels},
+                               {a->variant.absent, b->variant.absent},
+                               {a->variant.accumulate, b->variant.accumulate},
+                               {(uint64_t)a->tuning.rows, (uint64_t)b->tuning.rows},
+                               {(uint64_t)a->tuning.threads, (uint64_t)b->tuning.threads}};
+  for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++)
+    if (pairs[i][0] != pairs[i][1]) return pairs[i][0] < pairs[i][1] ? -1 : 1;
+  int order = strcmp(a->target, b->target);
+  return order ? order : strcmp(a->tuning.model, b->tuning.model);
+}
+
 nf_records nf_read_records(nf_arena *arena, const nf_cache *cache, const char *identity) {
-  (void)arena, (void)cache, (void)identity;
-  return (nf_records){0};
+  nf_records records = {0};
+  DIR *listing = open_in_cache(cache, nf_format(arena, NF_RECORDS_FOLDER "/%s", identity));
+  if (!listing) return records;
+  nf_defer(arena, close_listing, listing);
+  for (const struct dirent *item; (item = readdir(listing));) {
+    char text[MAX_BYTES + 1];
+    nf_record record;
+    record_key key;
+    if (is_record_name(item->d_name) && read_text(dirfd(listing), item->d_name, text) &&
+        parse(arena, text, &record) && key_of(&key, identity, &record) &&
+        strcmp(key.name.text, item->d_name) == 0)
+      NF_APPEND(arena, records, record);
+  }
+  if (records.count) qsort(records.items, (size_t)records.count, sizeof *records.items, by_key);
+  return records;
+}
+
+nf_cache_tally nf_count_records(const nf_cache *cache) {
+  nf_cache_tally tally = {0};
+  DIR *kernels = open_in_cache(cache, NF_RECORDS_FOLDER);
+  for (const struct dirent *kernel; kernels && (kernel = readdir(kernels));) {
+    DIR *listing = *kernel->d_name == '.' ? NULL : open_listing(dirfd(kernels), kernel->d_name);
+    struct stat status;
+    for (const struct dirent *item; listing && (item = readdir(listing));)
+      if (is_record_name(item->d_name) && fstatat(dirfd(listing), item->d_name, &status, 0) == 0)
+        tally = (nf_cache_tally){tally.files + 1, tally.bytes + status.st_size};
+    if (listing) closedir(listing);
+  }
+  if (kernels) closedir(kernels);
+  return tally;
+}
+
+// ---- Whether a record still applies
+
+typedef struct {
+  const nf_definition *kernel;
+  const nf_record *record;
+} fitting;
+
+static bool has_variant(const nf_signature *kernel, const nf_variant *variant) {
+  uint64_t optional = 0, gradients = 0;
+  for (int slot = 0; slot < kernel->slot_count; slot++) {
+    optional |= (uint64_t)(kernel->slots[slot].optional != 0) << slot;
+    gradients |= (uint64_t)(kernel->slots[slot].role == NF_INPUT_GRADIENT) << slot;
+  }
+  return (variant->direction == NF_FORWARD || kernel->backward) && variant->channels > 0 &&
+         variant->channels % kernel->groups == 0 &&
+         (!kernel->channels || kernel->channels == variant->channels) &&
+         !(variant->absent & ~(optional | gradients)) && !(variant->accumulate & ~gradients);
+}
+
+static void try_lowering(nf_arena *arena, void *data) {
+  const fitting *f = data;
+  nf_computation *computation = nf_specialise(arena, f->kernel, f->record->variant);
+  computation->target = nf_target_named(arena, f->record->target, UINT32_MAX);
+  nf_schedule schedule = nf_default_schedule(computation);
+  nf_schedule_parse(arena, f->record->schedule, &schedule);
+  nf_lower(computation, &schedule);
+}
+
+nf_records nf_usable_records(nf_arena *arena, const nf_cache *cache, const nf_definition *kernel) {
+  nf_records all = nf_read_records(arena, cache, nf_identity_of(arena, kernel)), usable = {0};
+  for (int i = 0; i < all.count; i++) {
+    if (!has_variant(&kernel->signature, &all.items[i].variant)) continue;
+    nf_arena *scratch = nf_arena_new();
+    bool fits = scratch && nf_protect(scratch, try_lowering, &(fitting){kernel, &all.items[i]});
+    bool starved = !scratch || nf_out_of_memory(scratch);
+    nf_arena_free(scratch);
+    if (starved) nf_fail_memory(arena);
+    if (fits) NF_APPEND(arena, usable, all.items[i]);
+  }
+  return usable;
+}
+
+// ---- Writing
+
+static bool make_folder(int folder, const char *path) {
+  return mkdirat(folder, path, 0700) == 0 || errno == EEXIST;
+}
+
+nf_status nf_write_record(const nf_cache *cache, const char *identity, const nf_record *record,
+                          nf_error *error) {
+  record_key key;
+  bool fits = key_of(&key, identity, record);
+  char text[MAX_BYTES + 1], path[PATH_MAX];
+  int length = snprintf(
+      text, sizeof text, "%skernel %.200s\nschedule%s%s\ndefault_ns %lld\ntuned_ns %lld" CLOSING,
+      key.text, record->kernel ? record->kernel : "?", *record->schedule ? " " : "",
+      record->schedule, llround(record->default_seconds * 1e9), llround(record->seconds * 1e9));
+  if (!fits || length > MAX_BYTES || strchr(record->tuning.model, '\n'))
+    return NF_REPORT(error, NF_ERROR_ARGUMENT, "no tuning record can hold the model '%s'",
+                     record->tuning.model);
+  int folder;
+  nf_status status = nf_cache_open(cache, true, &folder, error);
+  if (status) return status;
+  if (!make_folder(folder, NF_RECORDS_FOLDER) ||
+      !nf_format_path(path, NF_RECORDS_FOLDER "/%s", identity) || !make_folder(folder, path) ||
+      !nf_format_path(path, NF_RECORDS_FOLDER "/%s/%s", identity, key.name.text) ||
+      !nf_publish_text(folder, &key.name, path, text))
+    status = NF_REPORT(error, NF_ERROR_SYSTEM, "cannot write a tuning record to the cache '%s': %s",
+                       cache->folder, strerror(errno));
+  close(folder);
+  return status;
 }

@@ -13,6 +13,7 @@ typedef struct {
   nf_tuning tuning;
   const char *schedule; // its text; empty if nothing beat the default
   double default_seconds, seconds;
+  const char *kernel; // its name, for whoever reads the file; may be null
 } nf_record;
 
 typedef NF_LIST(nf_record) nf_records;
@@ -20,5 +21,19 @@ typedef NF_LIST(nf_record) nf_records;
 // Those of the kernel with that identity, in an order that depends on their keys alone. One that
 // cannot be read is left out.
 nf_records nf_read_records(nf_arena *arena, const nf_cache *cache, const char *identity);
+
+// Those of them that this release can build: their target is known, and their variant and schedule
+// suit the kernel.
+nf_records nf_usable_records(nf_arena *arena, const nf_cache *cache, const nf_definition *kernel);
+
+// Replaces any record with the same key. Readers see the whole of one or of the other.
+nf_status nf_write_record(const nf_cache *cache, const char *identity, const nf_record *record,
+                          nf_error *error);
+
+// Of all kernels, whether they can be read or not.
+nf_cache_tally nf_count_records(const nf_cache *cache);
+
+// Where they are within the cache's folder.
+#define NF_RECORDS_FOLDER "tuning"
 
 #endif

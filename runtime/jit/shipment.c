@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "generator/emit.h"
-#include "identity.h"
 #include "records.h"
 #include "trial.h"
 
@@ -116,7 +115,7 @@ nf_shipment nf_ship(nf_arena *arena, const nf_order *order) {
   const nf_definition *kernel = order->kernel;
   shipper s = {arena, order};
   nf_records records = {0};
-  if (order->cache) records = nf_read_records(arena, order->cache, nf_identity_of(arena, kernel));
+  if (order->cache) records = nf_usable_records(arena, order->cache, kernel);
   for (int direction = NF_FORWARD; direction <= kernel->signature.backward; direction++) {
     nf_variant variant = {(nf_direction)direction, kernel->signature.channels,
                           .device = order->target->device};
