@@ -236,6 +236,8 @@ static void push_schedule(model *m, const nf_schedule *schedule) {
   lua_newtable(m->L);
   set_text(m, "text", nf_schedule_text(m->arena, schedule));
   set_integer(m, "prefetch", schedule->prefetch);
+  set_text(m, "fetch", nf_fetch_name(schedule->fetch));
+  set_integer(m, "segment", schedule->segment);
 }
 
 static void push_target(model *m, const nf_target *target) {

@@ -3,9 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_TRIES = 8 };
+enum { MAX_TRIES = 12, SEGMENT_QUANTUM = 512 };
 
 static const char *const stream_names[] = {"never", "auto", "always"};
+static const char *const fetch_names[] = {"reader", "tiles", "both"};
 static const char *const hold_names[] = {"nowhere", "shared", "registers"};
 
 enum { CPU = 1 << NF_CPU, CUDA = 1 << NF_CUDA };
@@ -21,14 +22,16 @@ typedef struct {
 
 #define CHOICE(field) #field, offsetof(nf_schedule, field)
 static const choice choices[] = {
-    {CHOICE(tile), 1, 1 << 16, NULL, {1, 2, 4, 16, 64, 256, 1024, -1}, CPU},
+    {CHOICE(tile), 1, 1 << 16, NULL, {4, 2, 1, 8, 16, 64, 1024, 128, 512, 256, 32, -1}, CPU},
     {CHOICE(unroll), 1, 8, NULL, {1, 2, 4, -1}, CPU},
-    {CHOICE(prefetch), 0, 16, NULL, {0, 1, 2, -1}, CPU},
+    {CHOICE(prefetch), 0, 16, NULL, {0, 1, 2, 4, -1}, CPU},
+    {CHOICE(fetch), 0, 2, fetch_names, {0, 1, 2, -1}, CPU},
+    {CHOICE(segment), 0, 1 << 16, NULL, {0, 512, 1024, 2048, -1}, CPU},
     {CHOICE(stream), 0, 2, stream_names, {0, 1, 2, -1}, CPU},
-    {CHOICE(keep), 0, 1 << 16, NULL, {1, 4, 16, 1000, -1}, CPU},
+    {CHOICE(keep), 0, 1 << 16, NULL, {1, 1000, 4, 16, -1}, CPU},
     {CHOICE(items), 1, 16, NULL, {1, 2, 4, 8, -1}, CUDA},
     {CHOICE(hold), 0, 2, hold_names, {0, 1, 2, -1}, CUDA},
-    {CHOICE(chunks), 1, 4096, NULL, {1, 16, 64, 256, -1}, CPU | CUDA},
+    {CHOICE(chunks), 1, 4096, NULL, {16, 256, 64, 1, 1024, -1}, CPU | CUDA},
 };
 enum { CHOICE_COUNT = sizeof choices / sizeof *choices };
 
@@ -37,6 +40,8 @@ static int *field(nf_schedule *schedule, const choice *which) {
 }
 
 static int value_of(nf_schedule schedule, const choice *which) { return *field(&schedule, which); }
+
+const char *nf_fetch_name(nf_fetch fetch) { return fetch_names[fetch]; }
 
 nf_strategy nf_strategy_of(const nf_computation *computation) {
   const nf_definition *kernel = computation->kernel;
@@ -76,11 +81,19 @@ static int default_items(const nf_computation *computation) {
   return totals ? 2 : 4;
 }
 
+// Asking for the next tile beats a reader for narrow rows that are no further than the last cache.
+static nf_fetch default_fetch(const nf_computation *computation) {
+  bool last = computation->kernel->signature.layout == NF_CHANNELS_LAST;
+  return last && computation->variant.channels > 1024 ? NF_FETCH_READER : NF_FETCH_BOTH;
+}
+
 nf_schedule nf_default_schedule(const nf_computation *computation) {
   nf_device device = computation->target->device;
   return (nf_schedule){.tile = default_tile(computation),
                        .unroll = 1,
                        .prefetch = 1,
+                       .fetch = default_fetch(computation),
+                       .segment = 1024,
                        .stream = 1,
                        .keep = 4,
                        .chunks = device == NF_CUDA ? 512 : 64,
@@ -114,37 +127,67 @@ const char *nf_schedule_fault(const nf_computation *computation, const nf_schedu
   if ((strategy == NF_COLUMNS || strategy == NF_PLANES) && schedule->tile % NF_POSITION_QUANTUM)
     return nf_format(arena, "in channels_first, tile must be a multiple of %d",
                      NF_POSITION_QUANTUM);
+  if (schedule->segment % SEGMENT_QUANTUM)
+    return nf_format(arena, "segment must be a multiple of %d", SEGMENT_QUANTUM);
 
   if (computation->kernel->invariant && changes_order(computation, schedule))
     return "it changes the order of a sum, which needs invariant = false in the spec";
   return NULL;
 }
 
+// Leaves out what is legal but can only waste a compile.
+static bool is_promising(const nf_computation *computation, const nf_schedule *schedule,
+                         const nf_schedule *usual) {
+  if (schedule->chunks != usual->chunks) return sums_over(computation, NF_SAMPLES | NF_POSITIONS);
+  if (schedule->tile == usual->tile || nf_strategy_of(computation) != NF_ROWS) return true;
+  return schedule->tile <= 4 ||
+         (schedule->tile <= 64 && computation->variant.channels <= 32768 / schedule->tile);
+}
+
 nf_schedule *nf_schedule_candidates(const nf_computation *computation, int *count) {
   nf_schedule *list = NF_NEW(computation->graph->arena, nf_schedule, CHOICE_COUNT * MAX_TRIES);
   const nf_schedule usual = nf_default_schedule(computation);
+  int tried[CHOICE_COUNT] = {0};
   *count = 0;
-  for (const choice *which = choices; which < choices + CHOICE_COUNT; which++)
-    for (const int *value = which->tries; which->devices >> usual.device & 1 && *value >= 0;
-         value++) {
-      list[*count] = usual;
-      *field(&list[*count], which) = *value;
-      if (*value != value_of(usual, which) && !nf_schedule_fault(computation, &list[*count]))
-        ++*count;
+  for (int turn = 0; turn < CHOICE_COUNT * MAX_TRIES; turn++) {
+    const choice *which = &choices[turn % CHOICE_COUNT];
+    int *next = &tried[turn % CHOICE_COUNT];
+    while (which->devices >> usual.device & 1 && which->tries[*next] >= 0) {
+      nf_schedule changed = usual;
+      *field(&changed, which) = which->tries[(*next)++];
+      if (value_of(changed, which) == value_of(usual, which) ||
+          nf_schedule_fault(computation, &changed) || !is_promising(computation, &changed, &usual))
+        continue;
+      list[(*count)++] = changed;
+      break;
     }
+  }
   return list;
 }
 
-const char *nf_schedule_text(nf_arena *arena, const nf_schedule *schedule) {
+nf_schedule nf_schedule_combine(nf_schedule base, nf_schedule usual, nf_schedule changed) {
+  for (const choice *which = choices; which < choices + CHOICE_COUNT; which++)
+    if (value_of(changed, which) != value_of(usual, which))
+      *field(&base, which) = value_of(changed, which);
+  return base;
+}
+
+const char *nf_schedule_changes(nf_arena *arena, const nf_schedule *schedule,
+                                const nf_schedule *usual) {
   const char *text = "";
   for (const choice *which = choices; which < choices + CHOICE_COUNT; which++) {
-    if (!(which->devices >> schedule->device & 1)) continue;
     int value = value_of(*schedule, which);
+    if (!(which->devices >> schedule->device & 1) || (usual && value == value_of(*usual, which)))
+      continue;
     text =
         nf_format(arena, "%s%s%s=%s", text, *text ? "," : "", which->name,
                   which->value_names ? which->value_names[value] : nf_format(arena, "%d", value));
   }
   return text;
+}
+
+const char *nf_schedule_text(nf_arena *arena, const nf_schedule *schedule) {
+  return nf_schedule_changes(arena, schedule, NULL);
 }
 
 static bool parse_choice(const choice *which, const char *text, nf_schedule *schedule) {
@@ -169,4 +212,11 @@ void nf_schedule_parse(nf_arena *arena, const char *text, nf_schedule *schedule)
       nf_fail(arena, "cannot read '%s' in the schedule; one looks like %s", word,
               nf_schedule_text(arena, &before));
   }
+}
+
+void nf_schedule_check_text(nf_arena *arena, const char *text) {
+  nf_schedule example = {.device = NF_CPU};
+  for (const choice *which = choices; which < choices + CHOICE_COUNT; which++)
+    *field(&example, which) = which->tries[0];
+  nf_schedule_parse(arena, text, &example);
 }

@@ -229,8 +229,7 @@ static void read_spec(nf_arena *arena, void *data) {
                      ? &any_gpu
                      : nf_target_named(arena, target, nf_host_features());
   spec->schedule = nf_format(arena, "%s", o->options.schedule ? o->options.schedule : "");
-  nf_schedule example = {1, 1, 1, 1, 4, 64};
-  nf_schedule_parse(arena, spec->schedule, &example);
+  nf_schedule_check_text(arena, spec->schedule);
 
   o->blame = o->text || access(o->name, F_OK) == 0 ? NF_ERROR_SPEC : NF_ERROR_NOT_FOUND;
   const nf_definition *first = o->text ? nf_read_spec(arena, o->text, strlen(o->text), spec->name)

@@ -101,6 +101,21 @@ Test(schedule, choices_have_ranges) {
   expect_fault("silu()", NF_FORWARD, "prefetch=-4294967296", "prefetch must be from 0 to");
 }
 
+Test(schedule, segments_end_where_blocks_of_a_sum_do) {
+  expect_fault("layer_norm()", NF_BACKWARD, "segment=0,fetch=tiles", NULL);
+  expect_fault("layer_norm()", NF_BACKWARD, "segment=1536", NULL);
+  expect_fault("layer_norm()", NF_BACKWARD, "segment=1000", "segment must be a multiple of");
+}
+
+Test(schedule, changes_combine_and_print_alone) {
+  const nf_computation *computation = computation_of("layer_norm()", NF_FORWARD);
+  nf_schedule usual = nf_default_schedule(computation);
+  nf_schedule both = nf_schedule_combine(changed(computation, "tile=3,unroll=2"), usual,
+                                         changed(computation, "unroll=4,fetch=tiles"));
+  cr_expect_str_eq(nf_schedule_changes(arena, &both, &usual), "tile=3,unroll=4,fetch=tiles");
+  cr_expect_str_eq(nf_schedule_changes(arena, &usual, &usual), "");
+}
+
 Test(schedule, tiles_along_vectors_are_whole_quanta) {
   expect_fault(FIRST "silu()", NF_FORWARD, "tile=96", NULL);
   expect_fault(FIRST "silu()", NF_FORWARD, "tile=48", "multiple of 32");
