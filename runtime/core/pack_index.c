@@ -1,0 +1,192 @@
+// Reads a pack's tables into structs, holding each value to its range and each row to its owner.
+#include <math.h>
+#include <sqlite3.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "pack_file.h"
+
+typedef struct {
+  char *items;
+  int64_t *owners;
+  int count, room, taken;
+} rows;
+
+typedef struct {
+  nf_pack_file *file;
+  rows tables[NF_TABLE_COUNT];
+  size_t text_size; // a text takes no more room here than in the index
+} reader;
+
+// ---- Values
+
+static bool read_text(reader *r, sqlite3_value *value, const nf_column *column, void *field) {
+  if (sqlite3_value_type(value) != SQLITE_TEXT) return false;
+  const char *text = (const char *)sqlite3_value_text(value);
+  if (!text) return false;
+  if (column->kind == NF_COLUMN_WORD) {
+    int32_t index = 0;
+    while (column->words[index] && strcmp(column->words[index], text) != 0) index++;
+    memcpy(field, &index, sizeof index);
+    return column->words[index] != NULL;
+  }
+  size_t size = strlen(text) + 1;
+  if (size > r->file->index_size - r->text_size) return false;
+  *(const char **)field = memcpy(r->file->texts + r->text_size, text, size);
+  r->text_size += size;
+  return true;
+}
+
+static bool read_value(reader *r, sqlite3_value *value, const nf_column *column, void *field) {
+  if (column->kind == NF_COLUMN_TEXT || column->kind == NF_COLUMN_WORD)
+    return read_text(r, value, column, field);
+  int type = sqlite3_value_type(value);
+  if (column->kind == NF_COLUMN_FLOAT) {
+    *(float *)field = type == SQLITE_NULL ? NAN : (float)sqlite3_value_double(value);
+    return type == SQLITE_FLOAT || type == SQLITE_NULL;
+  }
+  int64_t number = sqlite3_value_int64(value);
+  if (column->kind == NF_COLUMN_INT64)
+    *(int64_t *)field = number;
+  else
+    *(int32_t *)field = (int32_t)number;
+  return type == SQLITE_INTEGER && number >= column->low && number <= column->high;
+}
+
+// ---- Rows
+
+static bool make_room(rows *list, size_t row_size) {
+  if (list->count < list->room) return true;
+  size_t room = list->room ? 2 * (size_t)list->room : 16;
+  char *items = realloc(list->items, room * row_size);
+  if (items) list->items = items;
+  int64_t *owners = realloc(list->owners, room * sizeof *owners);
+  if (owners) list->owners = owners;
+  if (items && owners) list->room = (int)room;
+  return items && owners;
+}
+
+static nf_status read_row(reader *r, nf_table_index which, sqlite3_stmt *query, nf_error *error) {
+  const nf_table *table = &nf_pack_tables[which];
+  rows *list = &r->tables[which];
+  if (!make_room(list, table->row_size)) return NF_NO_MEMORY();
+  char *row = memset(list->items + (size_t)list->count * table->row_size, 0, table->row_size);
+  int at = 0;
+  if (sqlite3_column_int64(query, at++) != list->count + 1)
+    return NF_DAMAGED(r->file, "%s %d is missing", table->name, list->count + 1);
+  list->owners[list->count++] = table->owner ? sqlite3_column_int64(query, at++) : 0;
+  for (const nf_column *column = table->columns; column->name; column++)
+    if (!read_value(r, sqlite3_column_value(query, at++), column, row + column->offset))
+      return NF_DAMAGED(r->file, "%s %d has a bad %s", table->name, list->count, column->name);
+  return NF_OK;
+}
+
+static nf_status read_table(reader *r, nf_table_index which, nf_error *error) {
+  const nf_table *table = &nf_pack_tables[which];
+  char columns[NF_COLUMN_LIST_SIZE], text[NF_COLUMN_LIST_SIZE + 64];
+  nf_list_columns(table, columns);
+  snprintf(text, sizeof text, "SELECT id, %s FROM %s ORDER BY id", columns, table->name);
+  sqlite3_stmt *query;
+  int result = sqlite3_prepare_v2(r->file->database, text, -1, &query, NULL);
+  if (result) return nf_pack_failure(r->file, result, error);
+  nf_status status = NF_OK;
+  while (!status && (result = sqlite3_step(query)) == SQLITE_ROW)
+    status = read_row(r, which, query, error);
+  if (!status && result != SQLITE_DONE) status = nf_pack_failure(r->file, result, error);
+  sqlite3_finalize(query);
+  return status;
+}
+
+// ---- Owners. Rows come in the order of their owners.
+
+static void *take(reader *r, nf_table_index which, int64_t owner, int32_t *count) {
+  rows *list = &r->tables[which];
+  int first = list->taken;
+  while (list->taken < list->count && list->owners[list->taken] == owner) list->taken++;
+  *count = list->taken - first;
+  return *count ? list->items + (size_t)first * nf_pack_tables[which].row_size : NULL;
+}
+
+static bool are_slots(const nf_signature *kernel, uint64_t mask) {
+  return kernel->slot_count == NF_MAX_SLOTS || !(mask >> kernel->slot_count);
+}
+
+static bool link_launch(reader *r, nf_packed_module *module, const nf_signature *kernel, int id) {
+  int32_t count;
+  nf_module *tables = take(r, NF_LAUNCH_TABLE, id, &count);
+  if (count != 1) return false;
+  module->tables = tables;
+  tables->abi_version = module->abi_version;
+  tables->device = NF_CUDA;
+  tables->signature = *kernel;
+  tables->variant = module->offer.variant;
+  tables->buffers = take(r, NF_BUFFER_TABLE, id, &tables->buffer_count);
+  tables->phases = take(r, NF_PHASE_TABLE, id, &tables->phase_count);
+  return tables->buffer_count <= NF_MAX_BUFFERS && tables->phase_count <= NF_MAX_PHASES &&
+         are_slots(kernel, tables->reads | tables->writes);
+}
+
+static nf_status link_module(reader *r, nf_packed_module *module, const nf_signature *kernel,
+                             nf_error *error) {
+  int id = (int)(module - r->file->modules) + 1;
+  if (module->abi_version > NF_ABI_VERSION)
+    return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
+                     "%s is a newer pack: its modules have ABI version %d, and normforge " NF_VERSION
+                     " loads up to %d. Upgrade normforge, or export it again with this release",
+                     r->file->path, module->abi_version, NF_ABI_VERSION);
+  const nf_variant *variant = &module->offer.variant;
+  bool cuda = variant->device == NF_CUDA;
+  if (cuda != (strcmp(module->processor, "cuda") == 0) ||
+      cuda != (module->offer.architecture > 0) || (int)variant->direction > kernel->backward ||
+      !are_slots(kernel, variant->absent | variant->accumulate | variant->flexible) ||
+      (cuda && !link_launch(r, module, kernel, id)))
+    return NF_DAMAGED(r->file, "module %d does not fit kernel '%s'", id, kernel->name);
+  return NF_OK;
+}
+
+static nf_status link_kernel(reader *r, nf_packed_kernel *kernel, int id, nf_error *error) {
+  nf_signature *signature = &kernel->signature;
+  signature->slots = take(r, NF_SLOT_TABLE, id, &signature->slot_count);
+  nf_packed_module *modules = take(r, NF_MODULE_TABLE, id, &kernel->module_count);
+  kernel->modules = modules;
+  bool sound = modules && signature->slots && signature->slot_count <= NF_MAX_SLOTS;
+  for (int i = 0; sound && i < signature->slot_count; i++) {
+    const nf_slot *slot = &signature->slots[i];
+    bool gradient = slot->role == NF_INPUT_GRADIENT || slot->role == NF_OUTPUT_GRADIENT;
+    sound = slot->primal < signature->slot_count && gradient == (slot->primal >= 0);
+  }
+  if (!sound) return NF_DAMAGED(r->file, "kernel '%s' has bad slots or no code", signature->name);
+  nf_status status = NF_OK;
+  for (int i = 0; !status && i < kernel->module_count; i++)
+    status = link_module(r, &modules[i], signature, error);
+  return status;
+}
+
+static nf_status link_rows(reader *r, nf_error *error) {
+  nf_pack_file *file = r->file;
+  nf_packed_kernel *kernels = take(r, NF_KERNEL_TABLE, 0, &file->kernel_count);
+  file->kernels = kernels;
+  file->modules = file->rows[NF_MODULE_TABLE];
+  file->module_count = r->tables[NF_MODULE_TABLE].count;
+  nf_status status = kernels ? NF_OK : NF_DAMAGED(file, "%s", "it has no kernels");
+  for (int i = 0; !status && i < file->kernel_count; i++)
+    status = link_kernel(r, &kernels[i], i + 1, error);
+  for (int which = 0; !status && which < NF_TABLE_COUNT; which++)
+    if (r->tables[which].taken != r->tables[which].count)
+      status = NF_DAMAGED(file, "%s %d belongs to nothing", nf_pack_tables[which].name,
+                          r->tables[which].taken + 1);
+  return status;
+}
+
+nf_status nf_pack_read_index(nf_pack_file *file, nf_error *error) {
+  reader r = {file};
+  nf_status status = (file->texts = malloc(file->index_size)) ? NF_OK : NF_NO_MEMORY();
+  for (int which = 0; !status && which < NF_TABLE_COUNT; which++) {
+    status = read_table(&r, (nf_table_index)which, error);
+    file->rows[which] = r.tables[which].items;
+  }
+  if (!status) status = link_rows(&r, error);
+  for (int which = 0; which < NF_TABLE_COUNT; which++) free(r.tables[which].owners);
+  return status;
+}
