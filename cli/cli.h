@@ -20,6 +20,7 @@ typedef struct {
   int threads;
   double seconds, budget;
   bool json, sources;
+  bool default_target; // no --target was given, so `targets` holds "native"
 } options;
 
 int command_gen(const options *given);

@@ -181,7 +181,8 @@ static int run(const command *chosen, int count, char **words) {
     return print_help(stderr, chosen);
   given.operand = words[optind];
   given.files = words + count - given.file_count;
-  if (!given.target_count) given.targets[given.target_count++] = "native";
+  given.default_target = !given.target_count;
+  if (given.default_target) given.targets[given.target_count++] = "native";
   omp_set_num_threads(given.threads);
   return chosen->run(&given);
 }

@@ -66,7 +66,8 @@ static void show(nf_pack *pack, nf_pack_entry *entry) {
 
 static nf_status list_kernels(nf_pack *pack, nf_error *error) {
   nf_error name = {""};
-  for (int i = 0; i < pack->file_count; i++) nf_extend(&name, i ? ":%s" : "%s", pack->files[i].path);
+  for (int i = 0; i < pack->file_count; i++)
+    nf_extend(&name, i ? ":%s" : "%s", pack->files[i].path);
   pack->name = strdup(name.message);
   pack->entries = calloc((size_t)pack->entry_count, sizeof *pack->entries);
   pack->visible = calloc((size_t)pack->entry_count, sizeof(nf_pack_entry *));
@@ -75,8 +76,8 @@ static nf_status list_kernels(nf_pack *pack, nf_error *error) {
   for (const nf_pack_file *file = pack->files; file < pack->files + pack->file_count; file++)
     for (int i = 0; i < file->kernel_count; i++) {
       const nf_packed_kernel *stored = &file->kernels[i];
-      *entry =
-          (nf_pack_entry){{&stored->signature, find_module}, pack, file, stored, pack->module_count};
+      *entry = (nf_pack_entry){
+          {&stored->signature, find_module}, pack, file, stored, pack->module_count};
       pack->module_count += stored->module_count;
       show(pack, entry++);
     }
@@ -181,8 +182,9 @@ static nf_status refuse(nf_pack *pack, const char *name, int named, int fitting,
     return name ? NF_ERROR_NOT_FOUND : NF_ERROR_ARGUMENT;
   }
   nf_describe(error,
-              fitting ? "%s has several kernels '%s': give nf_pack_find the layout and dtypes of one"
-                      : "%s has no kernel '%s' of that layout and those dtypes; it has one",
+              fitting
+                  ? "%s has several kernels '%s': give nf_pack_find the layout and dtypes of one"
+                  : "%s has no kernel '%s' of that layout and those dtypes; it has one",
               pack->name, name);
   const nf_kernel *each;
   for (int i = 0, listed = 0; (each = nf_pack_kernel_at(pack, i)); i++)

@@ -17,12 +17,12 @@ void nf_packed_code_free(nf_packed_code *code) {
 
 // ---- Tables
 
-const char *const nf_dtype_words[] = {"f32", "f16", "bf16", "f8e4m3", "f8e5m2", "int8", "u64", NULL};
+const char *const nf_dtype_words[] = {"f32", "f16", "bf16", "f8e4m3", "f8e5m2", "i8", "u64", NULL};
 const char *const nf_layout_words[] = {"channels_last", "channels_first", NULL};
 const char *const nf_direction_words[] = {"forward", "backward", NULL};
 static const char *const device_words[] = {"cpu", "cuda", NULL};
-static const char *const role_words[] = {
-    "input", "output", "statistic", "output_gradient", "input_gradient", "scalar", NULL};
+static const char *const role_words[] = {"input",          "output", "statistic", "output_gradient",
+                                         "input_gradient", "scalar", NULL};
 
 _Static_assert(sizeof(nf_dtype) == sizeof(int32_t), "enums are read and written as int32_t");
 

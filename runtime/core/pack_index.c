@@ -21,9 +21,10 @@ typedef struct {
 
 // ---- Values
 
-static bool read_text(reader *r, sqlite3_value *value, const nf_column *column, void *field) {
-  if (sqlite3_value_type(value) != SQLITE_TEXT) return false;
-  const char *text = (const char *)sqlite3_value_text(value);
+static bool read_text(reader *r, sqlite3_stmt *query, int at, const nf_column *column,
+                      void *field) {
+  if (sqlite3_column_type(query, at) != SQLITE_TEXT) return false;
+  const char *text = (const char *)sqlite3_column_text(query, at);
   if (!text) return false;
   if (column->kind == NF_COLUMN_WORD) {
     int32_t index = 0;
@@ -38,15 +39,16 @@ static bool read_text(reader *r, sqlite3_value *value, const nf_column *column, 
   return true;
 }
 
-static bool read_value(reader *r, sqlite3_value *value, const nf_column *column, void *field) {
+static bool read_value(reader *r, sqlite3_stmt *query, int at, const nf_column *column,
+                       void *field) {
   if (column->kind == NF_COLUMN_TEXT || column->kind == NF_COLUMN_WORD)
-    return read_text(r, value, column, field);
-  int type = sqlite3_value_type(value);
+    return read_text(r, query, at, column, field);
+  int type = sqlite3_column_type(query, at);
   if (column->kind == NF_COLUMN_FLOAT) {
-    *(float *)field = type == SQLITE_NULL ? NAN : (float)sqlite3_value_double(value);
+    *(float *)field = type == SQLITE_NULL ? NAN : (float)sqlite3_column_double(query, at);
     return type == SQLITE_FLOAT || type == SQLITE_NULL;
   }
-  int64_t number = sqlite3_value_int64(value);
+  int64_t number = sqlite3_column_int64(query, at);
   if (column->kind == NF_COLUMN_INT64)
     *(int64_t *)field = number;
   else
@@ -77,7 +79,7 @@ static nf_status read_row(reader *r, nf_table_index which, sqlite3_stmt *query, 
     return NF_DAMAGED(r->file, "%s %d is missing", table->name, list->count + 1);
   list->owners[list->count++] = table->owner ? sqlite3_column_int64(query, at++) : 0;
   for (const nf_column *column = table->columns; column->name; column++)
-    if (!read_value(r, sqlite3_column_value(query, at++), column, row + column->offset))
+    if (!read_value(r, query, at++, column, row + column->offset))
       return NF_DAMAGED(r->file, "%s %d has a bad %s", table->name, list->count, column->name);
   return NF_OK;
 }
@@ -131,10 +133,11 @@ static nf_status link_module(reader *r, nf_packed_module *module, const nf_signa
                              nf_error *error) {
   int id = (int)(module - r->file->modules) + 1;
   if (module->abi_version > NF_ABI_VERSION)
-    return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
-                     "%s is a newer pack: its modules have ABI version %d, and normforge " NF_VERSION
-                     " loads up to %d. Upgrade normforge, or export it again with this release",
-                     r->file->path, module->abi_version, NF_ABI_VERSION);
+    return NF_REPORT(
+        error, NF_ERROR_UNSUPPORTED,
+        "%s is a newer pack: its modules have ABI version %d, and normforge " NF_VERSION
+        " loads up to %d. Upgrade normforge, or export it again with this release",
+        r->file->path, module->abi_version, NF_ABI_VERSION);
   const nf_variant *variant = &module->offer.variant;
   bool cuda = variant->device == NF_CUDA;
   if (cuda != (strcmp(module->processor, "cuda") == 0) ||

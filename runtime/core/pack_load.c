@@ -155,8 +155,8 @@ static candidate next_best(const nf_pack_search *search, const nf_request *reque
     for (int i = 0; i < entry->stored->module_count; i++) {
       candidate c = {entry, &entry->stored->modules[i], &on->modules[entry->first_module + i]};
       c.merit = nf_merit_of(&c.stored->offer, request, &on->machine);
-      bool below = !previous->state || c.merit < previous->merit ||
-                   (passed && c.merit == previous->merit);
+      bool below =
+          !previous->state || c.merit < previous->merit || (passed && c.merit == previous->merit);
       passed |= c.state == previous->state;
       if (c.merit > best.merit && below && (failed || !c.state->failed) &&
           is_for(c.stored, on->machine.device) &&

@@ -47,7 +47,8 @@ static uint64_t big_endian(const unsigned char *bytes, int count) {
 }
 
 static nf_status cannot_read(const nf_pack_file *file, nf_error *error) {
-  return NF_REPORT(error, errno == ENOENT || errno == ENOTDIR ? NF_ERROR_NOT_FOUND : NF_ERROR_SYSTEM,
+  return NF_REPORT(error,
+                   errno == ENOENT || errno == ENOTDIR ? NF_ERROR_NOT_FOUND : NF_ERROR_SYSTEM,
                    "cannot read the pack %s: %s", file->path,
                    errno ? strerror(errno) : "it shrank while it was read");
 }
