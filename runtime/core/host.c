@@ -1,8 +1,8 @@
 // Facts about the processor, from cpuid on x86-64 and from sysfs.
 //
-// Every plan asks for the features and a cache size, and finding either takes tens of microseconds
-// because cpuid traps in a virtual machine. So each is kept in a write-once memo. Threads that race
-// to fill one store the same value, and no lock is left held across a fork.
+// Every plan asks for the features, the name and a cache size, and finding any takes tens of
+// microseconds because cpuid traps in a virtual machine. So each is kept in a write-once memo.
+// Threads that race to fill one store the same value, and no lock is left held across a fork.
 #include "host.h"
 
 #include <sched.h>
@@ -15,20 +15,33 @@
 #include "files.h"
 #include "quota.h"
 
+enum { NAME_BYTES = 49 }; // cpuid's 48, and a terminator
+
 #ifdef __x86_64__
 #include <cpuid.h>
 
+static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
 static uint32_t find_features(void) {
-  enum { NEEDED = bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C, XMM_AND_YMM = 6 };
-  unsigned eax, ebx, ecx, edx;
-  if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx) || (ecx & NEEDED) != NEEDED) return 0;
+  enum { XMM_AND_YMM = 0x06, MASKS_AND_ZMM = 0xe0, BF16 = 1 << 5 };
+  unsigned eax, ebx, ecx, edx, saved;
+  if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx) ||
+      !has_all(ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C))
+    return 0;
   // The registers that the operating system saves when it switches tasks.
-  __asm__ volatile("xgetbv" : "=a"(eax), "=d"(edx) : "c"(0));
-  if ((eax & XMM_AND_YMM) != XMM_AND_YMM) return 0;
-  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (ebx & bit_AVX2) ? NF_CPU_AVX2 : 0;
+  __asm__ volatile("xgetbv" : "=a"(saved), "=d"(edx) : "c"(0));
+  if (!has_all(saved, XMM_AND_YMM) || !__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) ||
+      !has_all(ebx, bit_AVX2))
+    return 0;
+  if (!has_all(saved, MASKS_AND_ZMM) ||
+      !has_all(ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL))
+    return NF_CPU_AVX2;
+  unsigned last_subleaf = eax;
+  bool bf16 = last_subleaf >= 1 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax & BF16;
+  return NF_CPU_AVX2 | NF_CPU_AVX512 | (bf16 ? NF_CPU_AVX512_BF16 : 0);
 }
 
-void nf_host_name(char *text, size_t size) {
+static void find_name(char *text, size_t size) {
   unsigned words[13] = {0}; // three leaves of text, and a terminator
   for (size_t leaf = 0; leaf < 3; leaf++) {
     unsigned *part = words + 4 * leaf;
@@ -46,10 +59,17 @@ void nf_host_name(char *text, size_t size) {
 
 #else
 
-static uint32_t find_features(void) { return 0; }
+// Linux's calling convention for AArch64 needs NEON, so a process that runs at all has it.
+static uint32_t find_features(void) {
+#if defined(__aarch64__) && defined(__AARCH64EL__)
+  return NF_CPU_NEON;
+#else
+  return 0;
+#endif
+}
 
 // An Arm processor holds no name, only a register that identifies its maker and model.
-void nf_host_name(char *text, size_t size) {
+static void find_name(char *text, size_t size) {
   char model[32];
   if (nf_read_line("/sys/devices/system/cpu/cpu0/regs/identification/midr_el1", model,
                    sizeof model))
@@ -68,6 +88,30 @@ uint32_t nf_host_features(void) {
     atomic_store_explicit(&memo, features, memory_order_relaxed);
   }
   return (uint32_t)features;
+}
+
+const char *nf_features_name(uint32_t features) {
+  if (features & NF_CPU_NEON) return "Arm's NEON";
+  if (features & NF_CPU_AVX2) return "AVX2, FMA and F16C";
+  if (features & NF_CPU_AVX512) return "AVX-512 (F, BW, DQ and VL)";
+  if (features & NF_CPU_AVX512_BF16) return "AVX-512 BF16";
+  return "an instruction set unknown to this release";
+}
+
+void nf_host_name(char *text, size_t size) {
+  static _Atomic char memo[NAME_BYTES];
+  static atomic_bool filled;
+  char name[NAME_BYTES] = {0};
+  if (atomic_load_explicit(&filled, memory_order_acquire)) {
+    for (int i = 0; i < NAME_BYTES; i++)
+      name[i] = atomic_load_explicit(&memo[i], memory_order_relaxed);
+  } else {
+    find_name(name, sizeof name);
+    for (int i = 0; i < NAME_BYTES; i++)
+      atomic_store_explicit(&memo[i], name[i], memory_order_relaxed);
+    atomic_store_explicit(&filled, true, memory_order_release);
+  }
+  snprintf(text, size, "%s", name);
 }
 
 // 0 if there is no such cache or property.

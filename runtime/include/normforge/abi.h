@@ -35,7 +35,13 @@ static inline nf_axis nf_axis_at(nf_layout layout, int depth) {
   return depth == 3 ? NF_POSITION : (nf_axis)(depth + 1);
 }
 
-enum { NF_CPU_AVX2 = 1 }; // with FMA and F16C
+// What a module needs of a processor. Within a family, a better target has a larger sum of these.
+enum {
+  NF_CPU_AVX2 = 1 << 0,   // with FMA and F16C
+  NF_CPU_AVX512 = 1 << 1, // F, BW, DQ and VL
+  NF_CPU_AVX512_BF16 = 1 << 2,
+  NF_CPU_NEON = 1 << 16, // of AArch64
+};
 
 // ---- What a kernel takes
 

@@ -1,5 +1,5 @@
 // The primitives that are written once, on top of an instruction set's own. Each instruction
-// set's header ends by including this one.
+// set's header ends by including this one. One with mask registers has NF_MASKED_FORMS of a few.
 #ifndef NF_DERIVED_H
 #define NF_DERIVED_H
 
@@ -21,7 +21,7 @@ NF_INLINE float v_peak_of(vec a) { return nf_from_bits(i_max_of(v_bits(v_abs(a))
 // Lanes from n on become +0.
 NF_INLINE vec v_first(vec a, int n) { return v_where_else_zero(v_lanes_below(n), a); }
 
-#ifndef NF_HARDWARE_FORMS
+#if !defined(NF_HARDWARE_FORMS) && !defined(NF_MASKED_FORMS)
 // Rounds to bf16 and stays f32.
 NF_INLINE vec v_round_bf16(vec a) {
   ivec odd = i_and(i_shr(v_bits(a), 16), i_splat(1));
@@ -70,6 +70,7 @@ NF_INLINE ivec v_to_i8(vec a) {
   return i_nearest(v_where_else_zero(v_eq(a, a), v_at_most(a, v_splat(127.0f))));
 }
 
+#ifndef NF_MASKED_FORMS
 // Few instruction sets can mask bytes, so parts go through a buffer. `volatile` keeps the
 // copy from becoming a call, which would cost the loop around it its registers.
 NF_INLINE void nf_copy_part(void *to, const void *from, int n) {
@@ -87,6 +88,7 @@ NF_INLINE void i_store_bytes_part(void *p, ivec a, int n) {
   i_store_bytes(bytes, a);
   nf_copy_part(p, bytes, n);
 }
+#endif
 
 NF_INLINE ivec i_load_byte(const void *p) { return i_splat((uint32_t)(*(const int8_t *)p)); }
 

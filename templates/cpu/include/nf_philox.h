@@ -14,7 +14,7 @@
 enum {
   NF_PHILOX_ROUNDS = 10,
   // Each round waits for the one before, so it takes several states to fill the multipliers.
-  NF_PHILOX_STATES = Q_LANES > 1 ? 3 : 1,
+  NF_PHILOX_STATES = Q_LANES > 4 ? 2 : 1 + 2 * (Q_LANES > 1),
   NF_PHILOX_BLOCKS = NF_PHILOX_STATES * Q_LANES,
 };
 
