@@ -9,6 +9,12 @@ else()
   set(standin_file "$<TARGET_FILE:standin>")
 endif()
 
+set(tests_program "$<TARGET_FILE:normforge>")
+set(tests_environment "NORMFORGE_CACHE=${NF_TEST_CACHE}")
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  include(emulation/cross.cmake)
+endif()
+
 # A Criterion program of the C files in one folder, linked with the libraries that follow.
 function(nf_add_suite name folder)
   file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.c")
@@ -17,22 +23,30 @@ function(nf_add_suite name folder)
   endif()
   add_executable(test_${name} ${sources})
   target_compile_definitions(test_${name} PRIVATE NF_SOURCE_DIR="${tests_root}"
-                             NF_PROGRAM="$<TARGET_FILE:normforge>")
-  target_link_libraries(test_${name} PRIVATE ${ARGN} PkgConfig::CRITERION m)
+                             NF_PROGRAM="${tests_program}")
+  target_link_libraries(test_${name} PRIVATE ${ARGN} ${tests_objects} PkgConfig::CRITERION m)
   add_test(NAME ${name} COMMAND test_${name})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "NORMFORGE_CACHE=${NF_TEST_CACHE}" TIMEOUT 1800)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${tests_environment}" TIMEOUT 1800)
 endfunction()
 
-function(nf_add_primitives_suite target)
+function(nf_add_primitives_suite target header)
   nf_add_suite(primitives_${target} primitives)
   target_include_directories(test_primitives_${target} PRIVATE "${PROJECT_SOURCE_DIR}/templates/cpu/include")
-  target_compile_definitions(test_primitives_${target} PRIVATE NF_ISA_HEADER="nf_${target}.h")
+  target_compile_definitions(test_primitives_${target} PRIVATE NF_ISA_HEADER="${header}")
   target_compile_options(test_primitives_${target} PRIVATE ${ARGN})
 endfunction()
 
-nf_add_primitives_suite(scalar)
+nf_add_primitives_suite(scalar nf_scalar.h)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  nf_add_primitives_suite(avx2 -mavx2 -mfma -mf16c)
+  set(avx2_flags -mavx2 -mfma -mf16c)
+  set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  nf_add_primitives_suite(avx2 nf_avx2.h ${avx2_flags})
+  nf_add_primitives_suite(avx512 nf_avx512.h ${avx512_flags})
+  nf_add_primitives_suite(avx512_bf16 nf_avx512.h ${avx512_flags} -mavx512bf16)
+  # The same files for a third and fourth time would only slow clang-tidy down.
+  set_target_properties(test_primitives_avx512 test_primitives_avx512_bf16 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  nf_add_primitives_suite(neon nf_neon.h)
 endif()
 
 add_library(test_support STATIC support/gpu.c)
@@ -52,13 +66,17 @@ nf_add_suite(cli cli test_support)
 nf_add_suite(tune tune test_support normforge_openmp Threads::Threads)
 nf_add_suite(cuda cuda test_support test_census Threads::Threads)
 
+if(avx512_flags)
+  include(emulation/simde.cmake)
+endif()
+
 include(pack/tests.cmake OPTIONAL)
 include(library/tests.cmake OPTIONAL)
 
 add_test(NAME example COMMAND example_add_norm)
-set_tests_properties(example PROPERTIES ENVIRONMENT "NORMFORGE_CACHE=${NF_TEST_CACHE}"
+set_tests_properties(example PROPERTIES ENVIRONMENT "${tests_environment}"
                      PASS_REGULAR_EXPRESSION "^y = 2.000, 14.000, ...\n$")
-add_test(NAME generated COMMAND "${CMAKE_COMMAND}" "-DPROGRAM=$<TARGET_FILE:normforge>" -DSCRATCH=regenerated
+add_test(NAME generated COMMAND "${CMAKE_COMMAND}" "-DPROGRAM=${tests_program}" -DSCRATCH=regenerated
          -P "${PROJECT_SOURCE_DIR}/cmake/generated.cmake")
 
 # generator/libclang.h declares libclang's interface itself, and is held against the real headers.

@@ -9,7 +9,8 @@ compiler=$1
 
 assembly() {
   "$compiler" -std=c11 -O2 -Werror -mavx512{f,bw,dq,vl,bf16} -I../../templates/cpu/include "$@" \
-    -S -o - -xc instructions.h | grep -E $'^(emit_|\t[a-z#])' | sed 's/ *# [@k].*//'
+    -S -o - -xc instructions.h | grep -E $'^(emit_|\t([a-z]|# %))' | tr '\t' ' ' |
+    sed 's/ *# [^%].*//'
 }
 
 builtins=$(assembly)

@@ -7,9 +7,11 @@
 #pragma GCC system_header
 
 #define SIMDE_ENABLE_NATIVE_ALIASES
+// Others use this one without including it.
+#include <simde/x86/avx512/setzero.h>
+
 #include <simde/x86/avx512/add.h>
 #include <simde/x86/avx512/cast.h>
-#include <simde/x86/avx512/cmp.h>
 #include <simde/x86/avx512/cvts.h>
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/insert.h>
@@ -57,13 +59,17 @@ BY_HALVES(cvtps_ph, __m256i, si_half[0], si_quarter, __m512, ps_half, NEAREST_F1
 BY_HALVES(cvtps_pd, __m512d, pd, pd_half, __m256, ps_quarter, _mm256_cvtps_pd)
 BY_HALVES(cvtpd_ps, __m256, ps_half[0], ps_quarter, __m512d, pd_half, _mm256_cvtpd_ps)
 
-// ---- Lane by lane
-
 EMULATED __m512i emulated_cvtepi8_epi32(__m128i a) {
   return (emulated){
       .si_half = {_mm256_cvtepi8_epi32(a), _mm256_cvtepi8_epi32(_mm_srli_si128(a, 8))}}
       .si;
 }
+
+// SIMDe has this one, but GCC turns it into sixteen scalar comparisons, which compile slowly.
+#define COMPARE_HALF(half, how) _mm256_movemask_ps(_mm256_cmp_ps(x.ps_half[half], y.ps_half[half], how))
+#define emulated_cmp(a, b, how) __extension__({ emulated x = {.ps = (a)}, y = {.ps = (b)}; (uint16_t)(COMPARE_HALF(0, how) | COMPARE_HALF(1, how) << 8); })
+
+// ---- Lane by lane
 
 EMULATED __m512i emulated_shuffle_epi32(__m512i a, int picks) {
   emulated in = {.si = a}, out;
@@ -122,6 +128,7 @@ EMULATED void emulated_stream_ps(float *p, __m512 a) {
 }
 
 // A later SIMDe has some of these; the compiler is silent about redefinitions in a system header.
+#define _mm512_cmp_ps_mask emulated_cmp
 #define _mm512_cvtps_epi32 emulated_cvtps_epi32
 #define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_cvtps_ph(a, how) ((how) ? __builtin_trap() : (void)0, emulated_cvtps_ph(a))

@@ -21,7 +21,14 @@
 
 #define TEST_ON(target, suite, name)                                                               \
   Test(suite, name##_##target) { run_on_target(#target, suite##_##name); }
-#define ON_CPUS(suite, name) TEST_ON(scalar, suite, name) TEST_ON(avx2, suite, name)
+#if defined(__x86_64__)
+#define ON_VECTORS(suite, name) TEST_ON(avx2, suite, name) TEST_ON(avx512, suite, name) TEST_ON(avx512_bf16, suite, name)
+#elif defined(__aarch64__)
+#define ON_VECTORS(suite, name) TEST_ON(neon, suite, name)
+#else
+#define ON_VECTORS(suite, name)
+#endif
+#define ON_CPUS(suite, name) TEST_ON(scalar, suite, name) ON_VECTORS(suite, name)
 #define ON_CUDA(suite, name) TEST_ON(cuda, suite, name)
 #define ON_ALL(suite, name) ON_CPUS(suite, name) ON_CUDA(suite, name)
 

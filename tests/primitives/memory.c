@@ -1,5 +1,4 @@
 // Loads and stores touch their own elements and no others, at any element-aligned address.
-#define _DEFAULT_SOURCE // MAP_ANONYMOUS
 #include NF_ISA_HEADER
 
 #include <string.h>

@@ -17,9 +17,18 @@
 
 // Every suite's `.init`.
 static inline void require_instruction_set(void) {
-#ifdef NF_AVX2_H
+#ifdef __AVX2__
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
     cr_skip_test("the processor lacks AVX2 or FMA");
+#endif
+#ifdef __AVX512F__
+  if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq") ||
+      !__builtin_cpu_supports("avx512vl"))
+    cr_skip_test("the processor lacks AVX-512; ./dev test avx512 emulates it");
+#endif
+#ifdef __AVX512BF16__
+  if (!__builtin_cpu_supports("avx512bf16"))
+    cr_skip_test("the processor lacks AVX-512 BF16; ./dev test avx512 emulates it");
 #endif
 }
 

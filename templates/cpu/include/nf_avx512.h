@@ -364,7 +364,8 @@ NF_INLINE void q_store_words(uint16_t *p, qvec a, qvec b, qvec c, qvec d) {
   *(any512 *)(p + 32) = zmm_shuffle(ab, cd, ODD);
 }
 
-#define NF_MASKED_FORMS
+#define NF_OWN_ROUND_BF16
+#define NF_OWN_BYTE_PARTS
 #include "nf_derived.h"
 
 #endif

@@ -1,5 +1,5 @@
 // The primitives that are written once, on top of an instruction set's own. Each instruction
-// set's header ends by including this one. One with mask registers has NF_MASKED_FORMS of a few.
+// set's header ends by including this one. An NF_OWN_* macro says that it has a shorter way.
 #ifndef NF_DERIVED_H
 #define NF_DERIVED_H
 
@@ -21,7 +21,7 @@ NF_INLINE float v_peak_of(vec a) { return nf_from_bits(i_max_of(v_bits(v_abs(a))
 // Lanes from n on become +0.
 NF_INLINE vec v_first(vec a, int n) { return v_where_else_zero(v_lanes_below(n), a); }
 
-#if !defined(NF_HARDWARE_FORMS) && !defined(NF_MASKED_FORMS)
+#if !defined(NF_HARDWARE_FORMS) && !defined(NF_OWN_ROUND_BF16)
 // Rounds to bf16 and stays f32.
 NF_INLINE vec v_round_bf16(vec a) {
   ivec odd = i_and(i_shr(v_bits(a), 16), i_splat(1));
@@ -70,7 +70,7 @@ NF_INLINE ivec v_to_i8(vec a) {
   return i_nearest(v_where_else_zero(v_eq(a, a), v_at_most(a, v_splat(127.0f))));
 }
 
-#ifndef NF_MASKED_FORMS
+#ifndef NF_OWN_BYTE_PARTS
 // Few instruction sets can mask bytes, so parts go through a buffer. `volatile` keeps the
 // copy from becoming a call, which would cost the loop around it its registers.
 NF_INLINE void nf_copy_part(void *to, const void *from, int n) {

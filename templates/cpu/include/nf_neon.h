@@ -172,6 +172,8 @@ NF_INLINE hvec v_to_bf16(vec a) {
   return (neon_upper(v_bits(a)) + neon_carry(a)) | ~neon_lower(v_eq(a, a));
 }
 
+NF_INLINE vec v_round_bf16(vec a) { return v_from_bf16(v_to_bf16(a)); }
+
 // ---- Memory
 
 // An even number of bytes under 16. There are no masked moves, so each bit of the count moves its
@@ -304,6 +306,7 @@ NF_INLINE void q_store_words(uint16_t *p, qvec a, qvec b, qvec c, qvec d) {
   h_store(p + 24, (hvec)vzip2q_u32(ac.val[1], bd.val[1]));
 }
 
+#define NF_OWN_ROUND_BF16
 #include "nf_derived.h"
 
 #endif
