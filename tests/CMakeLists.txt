@@ -25,7 +25,7 @@ function(nf_add_suite name folder)
   target_compile_definitions(test_${name} PRIVATE NF_SOURCE_DIR="${tests_root}"
                              NF_PROGRAM="${tests_program}")
   target_link_libraries(test_${name} PRIVATE ${ARGN} ${tests_objects} PkgConfig::CRITERION m)
-  add_test(NAME ${name} COMMAND test_${name})
+  add_test(NAME ${name} COMMAND test_${name} ${${name}_arguments})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${tests_environment}" TIMEOUT 1800)
 endfunction()
 
@@ -60,6 +60,8 @@ target_link_libraries(test_census PUBLIC normforge_jit)
 nf_add_suite(generator generator normforge_jit)
 nf_add_suite(core core normforge_jit normforge_openmp Threads::Threads)
 nf_add_suite(jit jit normforge_jit normforge_openmp Threads::Threads)
+# avx512_bf16 differs from avx512 in one conversion, which emulation/avx512.sh tests.
+set(kernels_arguments --filter "!(*_avx512_bf16)")
 nf_add_suite(kernels kernels test_support normforge_openmp Threads::Threads)
 nf_add_suite(property property test_support normforge_openmp)
 nf_add_suite(cli cli test_support)

@@ -147,8 +147,7 @@ nf_status nf_build(nf_builder *builder, const nf_build_job *job, nf_image *image
   if (lacking)
     return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
                      "'%s' needs %s, which this processor lacks; use the target \"native\"",
-                     job->name,
-                     nf_features_name(lacking));
+                     job->name, nf_features_name(lacking));
   c_build build = {&builder->compiler, job->flags, image};
   nf_toolchain tools = {nf_build_key(builder, job), compile_c, load_c, &build};
   return nf_build_with(builder, job, &tools, error);

@@ -34,7 +34,8 @@ static nf_status map(nf_region *region, double wanted_bytes, bool at_end, nf_err
   if (mapping != MAP_FAILED)
     *region = (nf_region){mapping, usable + 2 * page,
                           mapping + page + (at_end ? usable - bytes : 0), bytes};
-  if (mapping == MAP_FAILED || mprotect(mapping + page, usable, PROT_READ | PROT_WRITE) != 0)
+  if (mapping == MAP_FAILED ||
+      (usable && mprotect(mapping + page, usable, PROT_READ | PROT_WRITE) != 0))
     return NF_REPORT(error, NF_ERROR_MEMORY, "no memory for a tensor of %.0f MB",
                      wanted_bytes / 1e6);
   memset(mapping + page, 0xff, usable);

@@ -77,6 +77,13 @@ Test(library, gcc_avx2) { expect_no_warnings("gcc", "avx2", AVX2_FLAGS); }
 Test(library, clang_scalar) { expect_no_warnings("clang", "scalar", ""); }
 Test(library, clang_avx2) { expect_no_warnings("clang", "avx2", AVX2_FLAGS); }
 
+#define AVX512_FLAGS "-mavx512f -mavx512bw -mavx512dq -mavx512vl -Werror"
+
+Test(library, gcc_avx512) { expect_no_warnings("gcc", "avx512", AVX512_FLAGS); }
+Test(library, clang_avx512_bf16) {
+  expect_no_warnings("clang", "avx512_bf16", AVX512_FLAGS " -mavx512bf16");
+}
+
 Test(library, tcc_scalar) {
   skip_unless(shell("command -v tcc").status == 0, "tcc is not installed");
   generate_library("scalar");

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "generator/target.h"
 #include "runtime/core/files.h"
 #include "runtime/core/host.h"
 #include "runtime/core/quota.h"
@@ -25,18 +26,59 @@ static const char *processor_line(const char *key) {
 Test(host_facts, features_and_name_agree_with_the_kernel) {
   const char *flags = processor_line("flags");
   bool avx2 = strstr(flags, " avx2 ") && strstr(flags, " fma ") && strstr(flags, " f16c ");
-  for (int call = 0; call < 2; call++) cr_assert_eq(nf_host_features(), avx2 ? NF_CPU_AVX2 : 0);
-  char name[64];
-  nf_host_name(name, sizeof name);
-  cr_assert(name[0] && strstr(processor_line("model name"), name), "%s", name);
+  bool avx512 = avx2 && strstr(flags, " avx512f ") && strstr(flags, " avx512bw ") &&
+                strstr(flags, " avx512dq ") && strstr(flags, " avx512vl ");
+  bool bf16 = avx512 && strstr(flags, " avx512_bf16 ");
+  uint32_t wanted = avx2 * NF_CPU_AVX2 | avx512 * NF_CPU_AVX512 | bf16 * NF_CPU_AVX512_BF16;
+  for (int call = 0; call < 2; call++) {
+    cr_assert_eq(nf_host_features(), wanted);
+    char name[64];
+    nf_host_name(name, sizeof name);
+    cr_assert(name[0] && strstr(processor_line("model name"), name), "%s", name);
+  }
 }
 #endif
+
+#ifdef __aarch64__
+Test(host_facts, arm_has_neon_alone) { cr_assert_eq(nf_host_features(), NF_CPU_NEON); }
+#endif
+
+Test(host_facts, native_is_the_best_target_within_the_features) {
+  const struct {
+    uint32_t features;
+    const char *target;
+  } cases[] = {
+      {0, "scalar"},
+      {NF_CPU_NEON, "neon"},
+      {NF_CPU_AVX2, "avx2"},
+      {NF_CPU_AVX2 | NF_CPU_AVX512, "avx512"},
+      {NF_CPU_AVX2 | NF_CPU_AVX512 | NF_CPU_AVX512_BF16, "avx512_bf16"},
+  };
+  nf_arena *arena = nf_arena_new();
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+    const nf_target *target = nf_target_named(arena, "native", cases[i].features);
+    cr_assert_str_eq(target->name, cases[i].target);
+    cr_assert_eq(target->features, cases[i].features);
+  }
+  nf_arena_free(arena);
+}
+
+Test(host_facts, the_most_basic_missing_feature_is_named) {
+  cr_assert(strstr(nf_features_name(NF_CPU_AVX2 | NF_CPU_AVX512), "AVX2"));
+  cr_assert(strstr(nf_features_name(NF_CPU_AVX512 | NF_CPU_AVX512_BF16), "VL"));
+  cr_assert(strstr(nf_features_name(NF_CPU_AVX512_BF16), "BF16"));
+  cr_assert(strstr(nf_features_name(NF_CPU_NEON), "NEON"));
+  cr_assert(strstr(nf_features_name(1U << 30), "unknown"));
+}
 
 Test(host_facts, the_name_is_cut_to_fit) {
   char name[] = "########";
   nf_host_name(name, 4);
   cr_assert_eq(strlen(name), 3);
   cr_assert_str_eq(name + 4, "####");
+  char whole[64];
+  nf_host_name(whole, sizeof whole);
+  cr_assert_gt(strlen(whole), 3, "the cut must not reach the memo");
 }
 
 Test(host_facts, cache_sizes_are_plausible_and_steady) {

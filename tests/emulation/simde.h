@@ -66,8 +66,13 @@ EMULATED __m512i emulated_cvtepi8_epi32(__m128i a) {
 }
 
 // SIMDe has this one, but GCC turns it into sixteen scalar comparisons, which compile slowly.
-#define COMPARE_HALF(half, how) _mm256_movemask_ps(_mm256_cmp_ps(x.ps_half[half], y.ps_half[half], how))
-#define emulated_cmp(a, b, how) __extension__({ emulated x = {.ps = (a)}, y = {.ps = (b)}; (uint16_t)(COMPARE_HALF(0, how) | COMPARE_HALF(1, how) << 8); })
+#define COMPARE_HALF(half, how)                                                                    \
+  _mm256_movemask_ps(_mm256_cmp_ps(x.ps_half[half], y.ps_half[half], how))
+#define emulated_cmp(a, b, how)                                                                    \
+  __extension__({                                                                                  \
+    emulated x = {.ps = (a)}, y = {.ps = (b)};                                                     \
+    (uint16_t)(COMPARE_HALF(0, how) | COMPARE_HALF(1, how) << 8);                                  \
+  })
 
 // ---- Lane by lane
 

@@ -33,8 +33,9 @@ static struct {
 void run_on_target(const char *target, void (*body)(void)) {
   test.target = target;
   const nf_target *known = nf_spec_target(open_kernel("relu()")->spec);
-  if (known->features & ~nf_host_features()) 
-    cr_skip_test("this processor lacks %s; see docs/targets.md", nf_features_name(known->features & ~nf_host_features()));
+  if (known->features & ~nf_host_features())
+    cr_skip_test("this processor lacks %s; see docs/targets.md",
+                 nf_features_name(known->features & ~nf_host_features()));
   if (known->architecture) setenv("NF_STANDIN_ARCH", text("%d", known->architecture), 1);
   if (known->device == NF_CUDA) test.gpu = need_gpu();
   body();
@@ -96,8 +97,8 @@ static subject *adopt(nf_spec *spec, const char *name, const char *description) 
   return k;
 }
 
-subject *open_scheduled(const char *body, const char *schedule) {
-  nf_jit_options options = {.target = test.target, .schedule = schedule};
+static subject *open_body(const char *target, const char *body, const char *schedule) {
+  nf_jit_options options = {.target = target, .schedule = schedule};
   nf_spec *spec;
   nf_error error;
   if (nf_spec_parse(&spec, text("kernel 'subject' { %s }", body),
@@ -106,7 +107,13 @@ subject *open_scheduled(const char *body, const char *schedule) {
   return adopt(spec, NULL, text("{ %.200s } %s", body, schedule ? schedule : ""));
 }
 
-subject *open_kernel(const char *body) { return open_scheduled(body, NULL); }
+subject *open_scheduled(const char *body, const char *schedule) {
+  return open_body(test.target, body, schedule);
+}
+subject *open_kernel(const char *body) { return open_body(test.target, body, NULL); }
+subject *open_on_target(const char *target, const char *body) {
+  return open_body(target, body, NULL);
+}
 
 subject *open_from_specs(const char *file, const char *name) {
   nf_jit_options options = {.target = test.target};
@@ -232,7 +239,7 @@ static nf_status run_on_cpu(subject *k, const nf_plan *plan, const nf_arg *args,
 }
 
 static void protect(const block *b, int access) {
-  if (mprotect(b->start, b->bytes, access)) cr_assert_fail("mprotect failed");
+  if (b->bytes && mprotect(b->start, b->bytes, access)) cr_assert_fail("mprotect failed");
 }
 
 nf_status try_run(subject *k, nf_direction direction, nf_error *error) {

@@ -22,7 +22,8 @@
 #define TEST_ON(target, suite, name)                                                               \
   Test(suite, name##_##target) { run_on_target(#target, suite##_##name); }
 #if defined(__x86_64__)
-#define ON_VECTORS(suite, name) TEST_ON(avx2, suite, name) TEST_ON(avx512, suite, name) TEST_ON(avx512_bf16, suite, name)
+#define ON_VECTORS(suite, name)                                                                    \
+  TEST_ON(avx2, suite, name) TEST_ON(avx512, suite, name) TEST_ON(avx512_bf16, suite, name)
 #elif defined(__aarch64__)
 #define ON_VECTORS(suite, name) TEST_ON(neon, suite, name)
 #else
@@ -112,6 +113,7 @@ typedef struct {
 // the test ends.
 subject *open_kernel(const char *body);
 subject *open_scheduled(const char *body, const char *schedule);
+subject *open_on_target(const char *target, const char *body);
 subject *open_from_specs(const char *file, const char *name);
 
 // Makes it the general kernel that a library would hold: one module for every width.

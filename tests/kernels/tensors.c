@@ -11,9 +11,10 @@ static size_t page_bytes(void) { return (size_t)sysconf(_SC_PAGESIZE); }
 static block new_block(subject *k, size_t bytes) {
   size_t page = page_bytes();
   bytes = (bytes + page - 1) / page * page;
+  // qemu-user refuses to protect 0 bytes.
   char *mapping =
       mmap(NULL, bytes + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (mapping == MAP_FAILED || mprotect(mapping + page, bytes, PROT_READ | PROT_WRITE))
+  if (mapping == MAP_FAILED || (bytes && mprotect(mapping + page, bytes, PROT_READ | PROT_WRITE)))
     cr_assert_fail("cannot map %zu bytes", bytes);
   if (bytes <= LARGEST_FILLED_BLOCK) memset(mapping + page, 0xff, bytes);
   if (k->block_count == COUNT(k->blocks)) abort();

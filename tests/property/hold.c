@@ -96,7 +96,7 @@ static void protect_all_but_outputs(const nf_trial *trial, nf_direction directio
     if (!trial->regions[slot].mapping || nf_plan_writes(&trial->plans[direction], slot)) continue;
     size_t bytes;
     char *pages = pages_of(&trial->regions[slot], &bytes);
-    if (mprotect(pages, bytes, protection) != 0) cr_assert_fail("mprotect failed");
+    if (bytes && mprotect(pages, bytes, protection) != 0) cr_assert_fail("mprotect failed");
   }
 }
 

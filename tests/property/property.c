@@ -3,7 +3,7 @@
 //
 // NORMFORGE_TEST_SEED is the first seed and NORMFORGE_TEST_COUNT the number of them, for the CPU
 // and for CUDA alike; --filter chooses between the two. NORMFORGE_TEST_TARGET gives every CPU
-// seed that row of `cpu_targets`.
+// seed that target.
 #include <criterion/criterion.h>
 #include <criterion/parameterized.h>
 #include <inttypes.h>
@@ -135,10 +135,7 @@ static target_row draw_target(dice *d, nf_device device) {
   if (device == NF_CUDA) return PICK(d, cuda_targets);
   target_row drawn = PICK(d, cpu_targets);
   const char *only = getenv("NORMFORGE_TEST_TARGET");
-  if (!only || !*only) return drawn;
-  for (int row = 0; row < COUNT(cpu_targets); row++)
-    if (strcmp(cpu_targets[row].name, only) == 0) return cpu_targets[row];
-  cr_assert_fail("NORMFORGE_TEST_TARGET is '%s', which is no row of the targets", only);
+  if (only && *only) drawn.name = only;
   return drawn;
 }
 

@@ -60,7 +60,8 @@ typedef signed char i8x16_signed __attribute__((vector_size(16)));
 #else
 // GCC has only the masked form of most instructions.
 #define ZMM(name, type, ...) __builtin_ia32_##name##_mask(__VA_ARGS__, (type){0}, ZMM_ALL)
-#define ZMM_ROUNDING(name, ...) __builtin_ia32_##name##_mask(__VA_ARGS__, (vec){0}, ZMM_ALL, ZMM_USUAL)
+#define ZMM_ROUNDING(name, ...)                                                                    \
+  __builtin_ia32_##name##_mask(__VA_ARGS__, (vec){0}, ZMM_ALL, ZMM_USUAL)
 #define zmm_min(a, b) ZMM(pminsd512, i32x16, a, b)
 #define zmm_max(a, b) ZMM(pmaxsd512, i32x16, a, b)
 #define zmm_select(m, a, b) __builtin_ia32_movaps512_mask(a, b, m)

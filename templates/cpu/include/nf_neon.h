@@ -230,8 +230,8 @@ NF_INLINE void i_store_bytes(void *p, ivec a) {
 NF_INLINE void nf_stream(void *to, const void *from, int64_t bytes) {
   any128 *out = to;
   const any128 *in = from;
-  _Pragma("GCC unroll 2") for (; bytes >= 32; bytes -= 32, out += 2, in += 2)
-      __asm__("stnp %q1, %q2, %0" : "=Q"(*(char(*)[32])out) : "w"(in[0]), "w"(in[1]));
+  _Pragma("GCC unroll 2") for (; bytes >= 32; bytes -= 32, out += 2, in += 2) __asm__(
+      "stnp %q1, %q2, %0" : "=Q"(*(char(*)[32])out) : "w"(in[0]), "w"(in[1]));
   if (bytes) *out = *in;
 }
 
