@@ -32,7 +32,7 @@ static void must(nf_status status, const nf_error *error) {
 // From the spec's text to the end of a run.
 static double first_call(int index, const char *cache) {
   static float tensors[NF_MAX_SLOTS][768];
-  double start = nf_seconds_now();
+  double start = nf_monotonic_seconds();
   nf_spec *spec;
   nf_plan plan;
   nf_error error;
@@ -47,7 +47,7 @@ static double first_call(int index, const char *cache) {
     if (nf_kernel_signature(kernel)->slots[slot].role != NF_SCALAR) args[slot].out = tensors[slot];
   nf_execution execution = {malloc(nf_plan_workspace(&plan) + 1), nf_plan_workspace(&plan)};
   must(nf_run(&plan, args, &execution, &error), &error);
-  double seconds = nf_seconds_now() - start;
+  double seconds = nf_monotonic_seconds() - start;
   free(execution.workspace);
   nf_spec_close(spec);
   return seconds;

@@ -48,7 +48,12 @@ typedef struct {
 // Calls `visit` for each chosen kernel on each chosen target, even after one has failed.
 int for_each_kernel(const options *given, int (*visit)(const selection *chosen), void *data);
 
-// Calls `visit` with a trial of each shape: the command line's, the spec's, or one made up.
+// Calls `visit` with each shape: the command line's, the spec's, or one made up.
+typedef int shape_visitor(const selection *chosen, const nf_trial_options *size, const char *shape,
+                          void *data);
+int for_each_shape(const selection *chosen, shape_visitor *visit, void *data);
+
+// The same, with a trial of that shape.
 int for_each_trial(const selection *chosen, double drift,
                    int (*visit)(const selection *chosen, nf_trial *trial, const char *shape));
 

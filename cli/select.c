@@ -77,8 +77,7 @@ static nf_shape made_up_shape(const nf_signature *kernel) {
   return (nf_shape){3, {2, positions, channels}};
 }
 
-int for_each_trial(const selection *chosen, double drift,
-                   int (*visit)(const selection *chosen, nf_trial *trial, const char *shape)) {
+int for_each_shape(const selection *chosen, shape_visitor *visit, void *data) {
   const nf_definition *definition = chosen->definition;
   const nf_shape made_up = made_up_shape(&definition->signature), *shapes = &made_up;
   int count = 1, result = SUCCEEDED;
@@ -94,18 +93,35 @@ int for_each_trial(const selection *chosen, double drift,
     nf_trial_options setup = {.threads = chosen->given->threads,
                               .parallel_for = nf_openmp_parallel_for,
                               .seed = 1,
-                              .drift = drift,
                               .device = nf_spec_target(chosen->spec)->device};
     nf_trial_set_shape(&setup, definition->signature.layout, shape);
-    nf_trial *trial;
-    nf_error error;
-    if (nf_trial_open(&trial, chosen->kernel, &setup, &error))
-      result = fail("%s at %s: %s", definition->signature.name, text, error.message);
-    else
-      result |= visit(chosen, trial, text);
-    nf_trial_close(trial);
+    result |= visit(chosen, &setup, text, data);
   }
   return result;
+}
+
+typedef struct {
+  double drift;
+  int (*visit)(const selection *chosen, nf_trial *trial, const char *shape);
+} trial_walk;
+
+static int visit_trial(const selection *chosen, const nf_trial_options *size, const char *shape,
+                       void *data) {
+  const trial_walk *walk = data;
+  nf_trial_options setup = *size;
+  setup.drift = walk->drift;
+  nf_trial *trial;
+  nf_error error;
+  if (nf_trial_open(&trial, chosen->kernel, &setup, &error))
+    return fail("%s at %s: %s", chosen->definition->signature.name, shape, error.message);
+  int result = walk->visit(chosen, trial, shape);
+  nf_trial_close(trial);
+  return result;
+}
+
+int for_each_trial(const selection *chosen, double drift,
+                   int (*visit)(const selection *chosen, nf_trial *trial, const char *shape)) {
+  return for_each_shape(chosen, visit_trial, &(trial_walk){drift, visit});
 }
 
 // ---- Programs

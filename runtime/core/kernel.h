@@ -9,6 +9,7 @@ typedef struct {
   nf_variant variant; // with no flexible slots
   int64_t rows;       // samples * positions
   int threads;        // at least 1; always 1 for a GPU
+  int64_t samples;    // for tuning on first call, which needs the whole shape
 } nf_request;
 
 struct nf_kernel {

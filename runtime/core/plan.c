@@ -211,6 +211,7 @@ nf_status nf_plan_init(nf_plan *plan, nf_kernel *kernel, const nf_problem *probl
   nf_status status = check_extents(kernel->signature, problem, error);
   if (!status) status = read_uses(kernel, problem, uses, &request.variant, error);
   if (status) return status;
+  request.samples = problem->samples;
   request.rows = problem->samples * problem->positions;
   request.threads = problem->threads && problem->device == NF_CPU ? problem->threads : 1;
   if ((status = kernel->find(kernel, &request, &made.module, error))) return status;

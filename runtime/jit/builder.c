@@ -50,7 +50,7 @@ nf_cache_key nf_build_key(const nf_builder *builder, const nf_build_job *job) {
   return key;
 }
 
-static void warn(nf_builder *builder, const nf_error *trouble, const char *consequence) {
+void nf_builder_warn(nf_builder *builder, const nf_error *trouble, const char *consequence) {
   nf_error warning;
   nf_describe(&warning, "%s; %s", trouble->message, consequence);
   if (builder->logs) fprintf(stderr, "normforge: warning: %s\n", warning.message);
@@ -85,8 +85,8 @@ static nf_status compile_and_publish(nf_builder *builder, const nf_build_job *jo
   status = tools->load(tools->data, object, size, true, error);
   if (status == NF_OK &&
       nf_cache_write(&builder->cache, tools->key, object, size, &trouble) != NF_OK)
-    warn(builder, &trouble,
-         "kernels are compiled anew until NORMFORGE_CACHE names a usable folder");
+    nf_builder_warn(builder, &trouble,
+                    "kernels are compiled anew until NORMFORGE_CACHE names a usable folder");
   free(object);
   return status;
 }
@@ -103,7 +103,7 @@ nf_status nf_build_with(nf_builder *builder, const nf_build_job *job, const nf_t
   nf_error trouble;
   nf_status status = load_cached(&builder->cache, tools, &trouble);
   bool hit = status == NF_OK, troubled = !hit && status != NF_ERROR_NOT_FOUND;
-  if (troubled) warn(builder, &trouble, "that counts as a cache miss");
+  if (troubled) nf_builder_warn(builder, &trouble, "that counts as a cache miss");
   if (!hit && !builder->may_compile)
     return refuse_miss(job, troubled ? trouble.message : "", error);
   if (!hit) status = compile_and_publish(builder, job, tools, error);

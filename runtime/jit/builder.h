@@ -27,6 +27,7 @@ typedef struct {
   // If set, `source` is only a recipe for the translation unit, which this writes on a miss.
   nf_status (*expand)(void *data, const char **source, nf_error *error);
   void *data;
+  int32_t *spilled_bytes; // CUDA: if set, receives what the kernels spill from registers
 } nf_build_job;
 
 // Reads the environment, and keeps no string of `options`, which may be null. A missing compiler or
@@ -35,6 +36,9 @@ nf_status nf_builder_init(nf_builder *builder, const nf_jit_options *options, nf
 
 // Images outlive their builder.
 void nf_builder_destroy(nf_builder *builder);
+
+// Logs trouble that costs time but not results, and tells the host of the first.
+void nf_builder_warn(nf_builder *builder, const nf_error *trouble, const char *consequence);
 
 nf_cache_key nf_build_key(const nf_builder *builder, const nf_build_job *job);
 

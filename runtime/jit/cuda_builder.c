@@ -1,6 +1,7 @@
 // See cuda_builder.h.
 #include "cuda_builder.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "cuda_compiler.h"
@@ -32,24 +33,40 @@ nf_status nf_choose_architecture(nf_gpu *gpu, int index, int forced, int *archit
 typedef struct {
   int architecture;
   nf_gpu_module *loaded;
+  int32_t spilled_bytes;
 } cuda_build;
+
+// The cache holds the code and then its spills, which only a compile reports.
+static const char layout[] = "ptx, cubin, spills";
 
 static nf_status compile(void *data, const char *source, size_t source_size, void **object,
                          size_t *size, nf_error *error) {
   (void)source_size;
   nf_cuda_code code;
   nf_status status = nf_cuda_compile(source, ((cuda_build *)data)->architecture, &code, error);
-  *object = code.bytes;
-  *size = code.size;
-  return status;
+  if (status) return status;
+  int32_t spilled = 0;
+  for (int i = 0; i < code.kernel_count; i++)
+    if (code.kernels[i].spill_stores > 0) spilled += code.kernels[i].spill_stores;
+  *size = code.size + sizeof spilled;
+  *object = realloc(code.bytes, *size);
+  if (!*object) {
+    free(code.bytes);
+    return NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
+  }
+  memcpy((char *)*object + code.size, &spilled, sizeof spilled);
+  return NF_OK;
 }
 
 static nf_status load(void *data, const void *object, size_t size, bool fresh, nf_error *error) {
   (void)fresh;
+  cuda_build *build = data;
   nf_cuda_code code;
-  if (!nf_cuda_code_view(&code, object, size))
+  if (size < sizeof build->spilled_bytes ||
+      !nf_cuda_code_view(&code, object, size - sizeof build->spilled_bytes))
     return NF_REPORT(error, NF_ERROR_COMPILE, "the compiled kernel holds no CUBIN");
-  return nf_gpu_load(((cuda_build *)data)->loaded, code.cubin, code.ptx, error);
+  memcpy(&build->spilled_bytes, (const char *)object + code.size, sizeof build->spilled_bytes);
+  return nf_gpu_load(build->loaded, code.cubin, code.ptx, error);
 }
 
 nf_status nf_build_cuda(nf_builder *builder, const nf_build_job *job, int architecture,
@@ -59,11 +76,14 @@ nf_status nf_build_cuda(nf_builder *builder, const nf_build_job *job, int archit
   if (status) return status;
   nf_cuda_options options;
   nf_cuda_options_init(&options, nvrtc, architecture);
-  nf_toolchain tools = {
-      .compile = compile, .load = load, .data = &(cuda_build){architecture, loaded}};
+  cuda_build build = {architecture, loaded};
+  nf_toolchain tools = {.compile = compile, .load = load, .data = &build};
+  nf_cache_key_add(&tools.key, layout, sizeof layout);
   nf_cache_key_add(&tools.key, job->source, job->size);
   nf_cache_key_add(&tools.key, nvrtc->identity, strlen(nvrtc->identity));
   for (int i = 0; i < options.count; i++)
     nf_cache_key_add(&tools.key, options.items[i], strlen(options.items[i]));
-  return nf_build_with(builder, job, &tools, error);
+  status = nf_build_with(builder, job, &tools, error);
+  if (job->spilled_bytes) *job->spilled_bytes = build.spilled_bytes;
+  return status;
 }

@@ -33,6 +33,7 @@ static nf_status prepare(race *r) {
   r->execution.stream = stream;
   if (!result) result = driver->EventCreate(&r->start, NF_CU_EVENT_DEFAULT);
   if (!result) result = driver->EventCreate(&r->end, NF_CU_EVENT_DEFAULT);
+  if (!r->copied_bytes) return status_of(r, result);
   if (!result) result = driver->MemAlloc(&r->from, r->copied_bytes);
   if (!result) result = driver->MemAlloc(&r->to, r->copied_bytes);
   if (!result) result = driver->MemsetD8(r->from, 0x3c, r->copied_bytes);
@@ -111,6 +112,21 @@ nf_status nf_gpu_race(nf_trial *trial, nf_direction direction, double seconds, n
       status = measure(&r, who, &times[who][round]);
   timing->seconds = nf_median(times[KERNEL], ROUNDS);
   timing->copy_seconds = nf_median(times[COPY], ROUNDS);
+  release(&r);
+  nf_gpu_leave(r.gpu, pushed);
+  return status;
+}
+
+nf_status nf_gpu_sample(const nf_trial *trial, const nf_plan *plan, double graph_seconds,
+                        double *seconds, nf_error *error) {
+  race r = {&trial->gpu, plan, .error = error};
+  nf_mirror_call(trial, r.args, &r.execution);
+  bool pushed;
+  nf_status status = nf_gpu_enter(r.gpu, &pushed, error);
+  if (status) return status;
+  status = prepare(&r);
+  if (!status) status = calibrate(&r, KERNEL, graph_seconds);
+  if (!status) status = measure(&r, KERNEL, seconds);
   release(&r);
   nf_gpu_leave(r.gpu, pushed);
   return status;

@@ -9,4 +9,8 @@
 nf_status nf_gpu_race(nf_trial *trial, nf_direction direction, double seconds, nf_timing *timing,
                       nf_error *error);
 
+// The GPU's part of nf_trial_sample.
+nf_status nf_gpu_sample(const nf_trial *trial, const nf_plan *plan, double graph_seconds,
+                        double *seconds, nf_error *error);
+
 #endif

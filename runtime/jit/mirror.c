@@ -15,7 +15,7 @@ nf_status nf_mirror_open(nf_trial *trial, nf_error *error) {
   if (!status) status = nf_gpu_enter(gpu, &pushed, error);
   for (int index = 0; !status && index <= NF_MAX_SLOTS; index++) {
     nf_region *region = region_at(trial, index);
-    if (!region->bytes) continue;
+    if (!region->bytes || region->mirror) continue;
     nf_cu_pointer start;
     status = nf_gpu_status(gpu, gpu->driver->MemAlloc(&start, lead_of(region) + region->bytes),
                            "allocating a tensor", error);
@@ -25,14 +25,17 @@ nf_status nf_mirror_open(nf_trial *trial, nf_error *error) {
   return status;
 }
 
-void nf_mirror_close(nf_trial *trial) {
+void nf_mirror_drop(nf_trial *trial, nf_region *region) {
   bool pushed;
-  if (!trial->gpu.context || nf_gpu_enter(&trial->gpu, &pushed, NULL)) return;
-  for (int index = 0; index <= NF_MAX_SLOTS; index++) {
-    const nf_region *region = region_at(trial, index);
-    if (region->mirror) trial->gpu.driver->MemFree(region->mirror - lead_of(region));
-  }
+  if (!region->mirror || nf_gpu_enter(&trial->gpu, &pushed, NULL)) return;
+  trial->gpu.driver->MemFree(region->mirror - lead_of(region));
+  region->mirror = 0;
   nf_gpu_leave(&trial->gpu, pushed);
+}
+
+void nf_mirror_close(nf_trial *trial) {
+  for (int index = 0; index <= NF_MAX_SLOTS; index++)
+    nf_mirror_drop(trial, region_at(trial, index));
 }
 
 static bool holds(const nf_region *region, const void *pointer) {

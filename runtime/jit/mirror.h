@@ -4,8 +4,10 @@
 
 #include "trial.h"
 
-// Gives each region an allocation that ends where it does, and has its alignment up to 16 bytes.
+// Gives each region that lacks one an allocation that ends where it does, and has its alignment up
+// to 16 bytes.
 nf_status nf_mirror_open(nf_trial *trial, nf_error *error);
+void nf_mirror_drop(nf_trial *trial, nf_region *region);
 void nf_mirror_close(nf_trial *trial);
 
 // The trial's arguments and execution, with each pointer into a region turned to its mirror.

@@ -136,20 +136,40 @@ static int by_key(const void *left, const void *right) {
   return order ? order : strcmp(a->tuning.model, b->tuning.model);
 }
 
+static bool read_record(nf_arena *arena, int folder, const char *name, const char *identity,
+                        nf_record *record) {
+  char text[MAX_BYTES + 1];
+  record_key key;
+  return read_text(folder, name, text) && parse(arena, text, record) &&
+         key_of(&key, identity, record) && strcmp(key.name.text, name) == 0;
+}
+
+static DIR *open_records(nf_arena *arena, const nf_cache *cache, const char *identity) {
+  DIR *listing = open_in_cache(cache, nf_format(arena, NF_RECORDS_FOLDER "/%s", identity));
+  if (listing) nf_defer(arena, close_listing, listing);
+  return listing;
+}
+
+bool nf_read_record(nf_arena *arena, const nf_cache *cache, const char *identity,
+                    nf_record *record) {
+  DIR *listing = open_records(arena, cache, identity);
+  record_key key;
+  nf_record found;
+  if (!listing || !key_of(&key, identity, record) ||
+      !read_record(arena, dirfd(listing), key.name.text, identity, &found))
+    return false;
+  *record = found;
+  return true;
+}
+
 nf_records nf_read_records(nf_arena *arena, const nf_cache *cache, const char *identity) {
   nf_records records = {0};
-  DIR *listing = open_in_cache(cache, nf_format(arena, NF_RECORDS_FOLDER "/%s", identity));
-  if (!listing) return records;
-  nf_defer(arena, close_listing, listing);
-  for (const struct dirent *item; (item = readdir(listing));) {
-    char text[MAX_BYTES + 1];
-    nf_record record;
-    record_key key;
-    if (is_record_name(item->d_name) && read_text(dirfd(listing), item->d_name, text) &&
-        parse(arena, text, &record) && key_of(&key, identity, &record) &&
-        strcmp(key.name.text, item->d_name) == 0)
+  DIR *listing = open_records(arena, cache, identity);
+  nf_record record;
+  for (const struct dirent *item; listing && (item = readdir(listing));)
+    if (is_record_name(item->d_name) &&
+        read_record(arena, dirfd(listing), item->d_name, identity, &record))
       NF_APPEND(arena, records, record);
-  }
   if (records.count) qsort(records.items, (size_t)records.count, sizeof *records.items, by_key);
   return records;
 }
@@ -197,17 +217,20 @@ static void try_lowering(nf_arena *arena, void *data) {
   nf_lower(computation, &schedule);
 }
 
+bool nf_record_is_usable(nf_arena *arena, const nf_definition *kernel, const nf_record *record) {
+  if (!has_variant(&kernel->signature, &record->variant)) return false;
+  nf_arena *scratch = nf_arena_new();
+  bool fits = scratch && nf_protect(scratch, try_lowering, &(fitting){kernel, record});
+  bool starved = !scratch || nf_out_of_memory(scratch);
+  nf_arena_free(scratch);
+  if (starved) nf_fail_memory(arena);
+  return fits;
+}
+
 nf_records nf_usable_records(nf_arena *arena, const nf_cache *cache, const nf_definition *kernel) {
   nf_records all = nf_read_records(arena, cache, nf_identity_of(arena, kernel)), usable = {0};
-  for (int i = 0; i < all.count; i++) {
-    if (!has_variant(&kernel->signature, &all.items[i].variant)) continue;
-    nf_arena *scratch = nf_arena_new();
-    bool fits = scratch && nf_protect(scratch, try_lowering, &(fitting){kernel, &all.items[i]});
-    bool starved = !scratch || nf_out_of_memory(scratch);
-    nf_arena_free(scratch);
-    if (starved) nf_fail_memory(arena);
-    if (fits) NF_APPEND(arena, usable, all.items[i]);
-  }
+  for (int i = 0; i < all.count; i++)
+    if (nf_record_is_usable(arena, kernel, &all.items[i])) NF_APPEND(arena, usable, all.items[i]);
   return usable;
 }
 

@@ -22,8 +22,13 @@ typedef NF_LIST(nf_record) nf_records;
 // cannot be read is left out.
 nf_records nf_read_records(nf_arena *arena, const nf_cache *cache, const char *identity);
 
-// Those of them that this release can build: their target is known, and their variant and schedule
-// suit the kernel.
+// Given a record's key (target, variant and tuning), reads the rest. False if there is none.
+bool nf_read_record(nf_arena *arena, const nf_cache *cache, const char *identity,
+                    nf_record *record);
+
+// Whether this release can build it: its target is known, and its variant and schedule suit the
+// kernel.
+bool nf_record_is_usable(nf_arena *arena, const nf_definition *kernel, const nf_record *record);
 nf_records nf_usable_records(nf_arena *arena, const nf_cache *cache, const nf_definition *kernel);
 
 // Replaces any record with the same key. Readers see the whole of one or of the other.

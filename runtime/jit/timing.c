@@ -3,27 +3,21 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif
 
 #include "gpu_timing.h"
+#include "process.h"
 #include "runtime/core/error.h"
 
 enum { ROUNDS = 15, LINE = 64, PAGE = 4096 };
 
-double nf_seconds_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
 static double time_calls(const nf_contender *contender, int64_t calls) {
-  double start = nf_seconds_now();
+  double start = nf_monotonic_seconds();
   for (int64_t call = 0; call < calls; call++) contender->run(contender->data);
-  return (nf_seconds_now() - start) / (double)calls;
+  return (nf_monotonic_seconds() - start) / (double)calls;
 }
 
 static int ascending(const void *a, const void *b) {
@@ -103,14 +97,17 @@ static void run_kernel(void *data) {
   nf_trial_run(call->trial, call->direction, NULL);
 }
 
+nf_status nf_gpu_check_timeable(const nf_gpu *gpu, nf_error *error) {
+  if (!gpu->simulated) return NF_OK;
+  return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
+                   "the driver is a stand-in that interprets kernels, so there is nothing to time: "
+                   "unset NORMFORGE_LIBCUDA on a machine with a GPU");
+}
+
 nf_status nf_trial_time(nf_trial *trial, nf_direction direction, nf_contender *peers,
                         int peer_count, double seconds, nf_timing *timing, nf_error *error) {
-  if (trial->gpu.simulated)
-    return NF_REPORT(
-        error, NF_ERROR_UNSUPPORTED,
-        "the driver is a stand-in that interprets kernels, so there is nothing to time: "
-        "unset NORMFORGE_LIBCUDA on a machine with a GPU");
-  nf_status status = nf_trial_run(trial, direction, error);
+  nf_status status = nf_gpu_check_timeable(&trial->gpu, error);
+  if (!status) status = nf_trial_run(trial, direction, error);
   if (status) return status;
   timing->bytes = nf_trial_minimum_bytes(trial, direction);
   if (trial->options.device == NF_CUDA)
@@ -141,5 +138,30 @@ nf_status nf_trial_time(nf_trial *trial, nf_direction direction, nf_contender *p
   timing->copy_seconds = INFINITY;
   for (int i = peer_count + 1; i < count; i++)
     timing->copy_seconds = fmin(timing->copy_seconds, contenders[i].seconds);
+  return NF_OK;
+}
+
+// ---- One sample
+
+typedef struct {
+  const nf_trial *trial;
+  const nf_plan *plan;
+} plan_call;
+
+static void run_plan(void *data) {
+  const plan_call *call = data;
+  nf_run(call->plan, call->trial->data.args, &call->trial->execution, NULL);
+}
+
+nf_status nf_trial_sample(const nf_trial *trial, const nf_plan *plan, double *seconds,
+                          nf_error *error) {
+  const double SAMPLE_SECONDS = 1e-3, OUTLASTS_CACHES = 5e-3;
+  if (trial->options.device == NF_CUDA)
+    return nf_gpu_sample(trial, plan, SAMPLE_SECONDS / 2, seconds, error);
+  // The first call pays for what another plan left in the caches, which a long one does not feel.
+  nf_contender contender = {run_plan, &(plan_call){trial, plan}, 0};
+  *seconds = time_calls(&contender, 1);
+  if (*seconds < OUTLASTS_CACHES)
+    *seconds = time_calls(&contender, (int64_t)ceil(SAMPLE_SECONDS / fmax(*seconds, 1e-7)));
   return NF_OK;
 }

@@ -2,9 +2,9 @@
 #ifndef NF_JIT_TIMING_H
 #define NF_JIT_TIMING_H
 
+#include "process.h"
 #include "trial.h"
 
-double nf_seconds_now(void);
 double nf_median(double *values, int count); // sorts them
 
 typedef struct {
@@ -27,5 +27,12 @@ typedef struct {
 // GPU the limit is a device-to-device copy, and peers are not timed.
 nf_status nf_trial_time(nf_trial *trial, nf_direction direction, nf_contender *peers,
                         int peer_count, double seconds, nf_timing *timing, nf_error *error);
+
+// Refuses the tests' stand-in for the driver.
+nf_status nf_gpu_check_timeable(const nf_gpu *gpu, nf_error *error);
+
+// The time of one call, from about a millisecond of them. The trial has run with this plan.
+nf_status nf_trial_sample(const nf_trial *trial, const nf_plan *plan, double *seconds,
+                          nf_error *error);
 
 #endif

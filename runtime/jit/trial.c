@@ -88,6 +88,22 @@ static double random_normal(uint64_t *state) {
   return (sum - 131070) * (1.0 / 37837);
 }
 
+// Gives whether it filled the tensor. The period is prime, so that no two nearby rows are alike.
+static bool fill_by_repeating(nf_trial *trial, int slot, double mean, double deviation,
+                              uint64_t state) {
+  enum { PERIOD = 16381 };
+  const nf_region *region = &trial->regions[slot];
+  nf_dtype dtype = dtype_of(trial, slot);
+  size_t period = PERIOD * (size_t)nf_dtype_bytes(dtype);
+  if (!trial->options.repeats || region->bytes < period) return false;
+  for (int64_t at = 0; at < PERIOD; at++)
+    nf_dtype_write(dtype, region->data, at, mean + deviation * random_normal(&state));
+  for (size_t at = period; at < region->bytes; at += period)
+    memcpy((char *)region->data + at, region->data,
+           region->bytes - at < period ? region->bytes - at : period);
+  return true;
+}
+
 static void fill(nf_trial *trial, int slot, double mean, double deviation, double drift) {
   nf_layout layout = nf_kernel_signature(trial->kernel)->layout;
   int64_t extent[NF_AXIS_COUNT], stride[NF_AXIS_COUNT];
@@ -99,6 +115,7 @@ static void fill(nf_trial *trial, int slot, double mean, double deviation, doubl
   nf_dtype dtype = dtype_of(trial, slot);
   void *data = trial->regions[slot].data;
   uint64_t state = (trial->options.seed * NF_MAX_SLOTS + (uint64_t)slot) * 0xd1342543de82ef95;
+  if (fill_by_repeating(trial, slot, mean, deviation, state)) return;
   for (int64_t a = 0; a < extent[0]; a++) {
     double centre = mean + (a % 3 == 1 ? 0 : drift * tanh(random_normal(&state)));
     for (int64_t b = 0; b < extent[1]; b++)
@@ -151,7 +168,8 @@ static nf_status make_plans(nf_trial *trial, nf_error *error) {
     uses[problem.tensor_count++] =
         (nf_tensor_use){signature->slots[slot].name, flags, options->gap ? &strides[slot] : NULL};
   }
-  for (int direction = NF_FORWARD; direction <= signature->backward; direction++) {
+  int last = options->forward_only ? NF_FORWARD : signature->backward;
+  for (int direction = NF_FORWARD; direction <= last; direction++) {
     problem.direction = (nf_direction)direction;
     nf_status status = nf_plan_init(&trial->plans[direction], trial->kernel, &problem, error);
     if (status) return status;
@@ -159,6 +177,52 @@ static nf_status make_plans(nf_trial *trial, nf_error *error) {
     if (bytes > trial->execution.workspace_bytes) trial->execution.workspace_bytes = bytes;
   }
   return NF_OK;
+}
+
+static nf_status fit_workspace(nf_trial *trial, nf_error *error) {
+  if (trial->workspace.mapping && trial->workspace.bytes >= trial->execution.workspace_bytes)
+    return NF_OK;
+  nf_mirror_drop(trial, &trial->workspace);
+  unmap(&trial->workspace);
+  trial->workspace = (nf_region){0};
+  nf_status status = map(&trial->workspace, (double)trial->execution.workspace_bytes, true, error);
+  trial->execution.workspace = trial->workspace.data;
+  return !status && trial->options.device == NF_CUDA ? nf_mirror_open(trial, error) : status;
+}
+
+nf_status nf_trial_replan(nf_trial *trial, nf_error *error) {
+  nf_status status = make_plans(trial, error);
+  return status ? status : fit_workspace(trial, error);
+}
+
+void nf_trial_reset(nf_trial *trial, nf_direction direction) {
+  memset(trial->workspace.data, 0xff, trial->workspace.bytes);
+  for (int slot = 0; slot < NF_MAX_SLOTS; slot++) {
+    const nf_region *region = &trial->regions[slot];
+    if (!nf_plan_writes(&trial->plans[direction], slot) || !region->data) continue;
+    if (trial->options.accumulate >> slot & 1)
+      fill(trial, slot, NF_TRIAL_BALANCE, 0, 0);
+    else
+      memset(region->data, 0xff, region->bytes);
+  }
+}
+
+static bool needs_tensor(const nf_trial *trial, int slot) {
+  return slot_of(trial, slot)->role != NF_SCALAR && !(trial->options.absent >> slot & 1) &&
+         !(trial->options.forward_only && slot_of(trial, slot)->primal >= 0);
+}
+
+// Refuses before any page is touched: the system would answer by killing the process.
+static nf_status check_room(const nf_trial *trial, nf_error *error) {
+  double bytes = 0;
+  for (int slot = 0; slot < nf_kernel_signature(trial->kernel)->slot_count; slot++)
+    if (needs_tensor(trial, slot))
+      bytes += (double)nf_product(trial->data.extent, slot_of(trial, slot)->axes) *
+               nf_dtype_bytes(dtype_of(trial, slot));
+  if (bytes <= (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE)) return NF_OK;
+  return NF_REPORT(error, NF_ERROR_MEMORY,
+                   "a set of tensors of %.0f MB does not fit in this machine's memory",
+                   bytes / 1e6);
 }
 
 nf_status nf_trial_open(nf_trial **result, nf_kernel *kernel, const nf_trial_options *options,
@@ -173,16 +237,15 @@ nf_status nf_trial_open(nf_trial **result, nf_kernel *kernel, const nf_trial_opt
   nf_kernel_defaults(kernel, trial->data.args);
 
   nf_status status = make_plans(trial, error);
+  if (!status) status = check_room(trial, error);
   for (int slot = 0; !status && slot < signature->slot_count; slot++) {
     if (signature->slots[slot].dtype == NF_U64)
       trial->data.args[slot].u64 = (options->seed + (uint64_t)slot) * 0x9e3779b97f4a7c15;
-    else if (signature->slots[slot].role != NF_SCALAR && !(options->absent >> slot & 1))
+    else if (needs_tensor(trial, slot))
       status = make_tensor(trial, slot, error);
   }
-  if (!status)
-    status = map(&trial->workspace, (double)trial->execution.workspace_bytes, true, error);
-  if (!status && options->device == NF_CUDA) status = nf_mirror_open(trial, error);
-  trial->execution.workspace = trial->workspace.data;
+  if (!status) status = fit_workspace(trial, error);
+  trial->execution.pool = options->pool;
   trial->execution.parallel_for = options->parallel_for;
   if (status) {
     nf_trial_close(trial);

@@ -20,6 +20,9 @@ typedef struct {
   // With NF_CUDA the tensors have mirrors on that GPU, which a run fills and then reads back.
   nf_device device;
   int device_index;
+  void *pool;        // for parallel_for
+  bool forward_only; // no backward plan, and no gradients
+  bool repeats;      // a large tensor repeats its start, which is faster to make. Needs no gap
 } nf_trial_options;
 
 typedef struct {
@@ -47,6 +50,13 @@ typedef struct {
 nf_status nf_trial_open(nf_trial **result, nf_kernel *kernel, const nf_trial_options *options,
                         nf_error *error);
 void nf_trial_close(nf_trial *trial);
+
+// Plans again, for a kernel that now gives other modules. The workspace only grows, so earlier
+// plans still run.
+nf_status nf_trial_replan(nf_trial *trial, nf_error *error);
+
+// Puts the workspace and what a direction writes back as they started.
+void nf_trial_reset(nf_trial *trial, nf_direction direction);
 
 // Backward needs a forward run before it.
 nf_status nf_trial_run(nf_trial *trial, nf_direction direction, nf_error *error);

@@ -19,6 +19,18 @@ typedef struct {
   // Told, once for each spec, of trouble that costs time but not results, such as a full cache.
   void (*warn)(void *data, const char *message);
   void *warn_data;
+
+  // Tuning on first call: the most time that a plan spends on a problem with no tuning record.
+  // 0 leaves it to $NORMFORGE_TUNE, and without that it is off; below 0 it is off regardless.
+  double tune_seconds;
+  // The threads that the plans will run on. Without them only plans of one thread can be tuned.
+  nf_parallel_for *parallel_for;
+  void *pool;
+  // Whether the calling thread is capturing a CUDA graph. A plan knows no stream, so without this
+  // no GPU plan is tuned on first call.
+  bool (*is_capturing)(void *data, int device_index);
+  void *capture_data;
+  void *reserved[8]; // zero
 } nf_jit_options;
 
 typedef struct nf_spec nf_spec;

@@ -1,0 +1,213 @@
+// See find.h. The first request for a variant, row bucket and thread count takes the spec's lock,
+// reads its tuning record and builds the module if that is new. The answer is kept, so a later
+// plan only walks a list.
+#include "find.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "identity.h"
+#include "runtime/core/error.h"
+#include "runtime/core/host.h"
+#include "tuner.h"
+
+typedef struct nf_answer {
+  struct nf_answer *next;
+  nf_request request; // its rows are the bucket's
+  const nf_module *module;
+  atomic_bool withdrawn;
+  bool provisional; // given untuned during stream capture, and good only for then
+} nf_answer;
+
+static bool is_same_variant(const nf_variant *a, const nf_variant *b) {
+  return a->direction == b->direction && a->channels == b->channels && a->absent == b->absent &&
+         a->accumulate == b->accumulate && a->flexible == b->flexible && a->device == b->device &&
+         a->device_index == b->device_index;
+}
+
+// ---- Modules, by variant and schedule
+
+// Takes the draft.
+static nf_status module_for(nf_jit_kernel *kernel, nf_built *draft, const nf_module **module,
+                            nf_error *error) {
+  for (const nf_built *has = kernel->modules; has; has = has->next)
+    if (is_same_variant(&has->variant, &draft->variant) &&
+        memcmp(&has->schedule, &draft->schedule, sizeof has->schedule) == 0) {
+      nf_module_release(draft);
+      *module = has->module;
+      return NF_OK;
+    }
+  nf_status status = nf_module_build(draft, &kernel->spec->builder, error);
+  if (status) {
+    nf_module_release(draft);
+    return status;
+  }
+  draft->next = kernel->modules;
+  kernel->modules = draft;
+  *module = draft->module;
+  return NF_OK;
+}
+
+// ---- Tuned modules
+
+bool nf_record_for(nf_arena *arena, const nf_cache *cache, const nf_built *draft,
+                   const nf_request *request, nf_record *record) {
+  const nf_definition *kernel = draft->computation->kernel;
+  char model[sizeof draft->on_gpu.gpu.name];
+  if (request->variant.device == NF_CPU)
+    nf_host_name(model, sizeof model);
+  else
+    memcpy(model, draft->on_gpu.gpu.name, sizeof model);
+  *record =
+      (nf_record){draft->computation->target->name,
+                  request->variant,
+                  {nf_bucket_of(request->rows), request->threads, nf_format(arena, "%s", model)},
+                  ""};
+  nf_record found = *record;
+  if (!nf_read_record(arena, cache, nf_identity_of(arena, kernel), &found) ||
+      !nf_record_is_usable(arena, kernel, &found))
+    return false;
+  *record = found;
+  return true;
+}
+
+typedef struct {
+  const nf_cache *cache;
+  const nf_built *draft;
+  const nf_request *request;
+  const char *schedule; // null if there is no record
+} record_query;
+
+static void query_record(nf_arena *arena, void *data) {
+  record_query *query = data;
+  nf_record record;
+  if (nf_record_for(arena, query->cache, query->draft, query->request, &record))
+    query->schedule = record.schedule;
+}
+
+static const char *recorded_schedule(const nf_spec *spec, const nf_built *draft,
+                                     const nf_request *request) {
+  record_query query = {&spec->builder.cache, draft, request};
+  return nf_protect(draft->arena, query_record, &query) ? query.schedule : NULL;
+}
+
+static bool is_capturing(const nf_spec *spec, const nf_variant *variant) {
+  return variant->device == NF_CUDA && spec->is_capturing &&
+         spec->is_capturing(spec->capture_data, variant->device_index);
+}
+
+static void tune_on_first_call(nf_jit_kernel *kernel, nf_answer *answer,
+                               const nf_request *request) {
+  nf_spec *spec = kernel->spec;
+  if (spec->tuning.seconds <= 0 || !spec->builder.may_compile || !request->rows ||
+      !request->variant.channels)
+    return;
+  if ((answer->provisional = is_capturing(spec, &request->variant))) return;
+  nf_error trouble;
+  nf_status status =
+      request->variant.device == NF_CUDA && !spec->is_capturing
+          ? NF_REPORT(&trouble, NF_ERROR_ARGUMENT,
+                      "tuning a GPU plan on first call needs nf_jit_options.is_capturing")
+          : nf_run_tuner(kernel, request, &spec->builder, &spec->tuning, NULL, &(nf_tune_result){0},
+                         &trouble);
+  if (status) nf_builder_warn(&spec->builder, &trouble, "the kernel is not tuned");
+}
+
+// Whatever goes wrong here, the default schedule still serves.
+static bool find_tuned(nf_jit_kernel *kernel, nf_answer *answer, const nf_request *request,
+                       const nf_built *usual) {
+  nf_spec *spec = kernel->spec;
+  if (*spec->schedule || request->variant.flexible) return false;
+  const char *schedule = recorded_schedule(spec, usual, request);
+  if (!schedule && spec->tuning.seconds > 0) {
+    tune_on_first_call(kernel, answer, request);
+    schedule = recorded_schedule(spec, usual, request);
+  }
+  if (!schedule || !*schedule) return false;
+  nf_built *draft;
+  nf_error trouble;
+  if (!nf_module_draft(&draft, kernel, request->variant, schedule, &trouble) &&
+      !module_for(kernel, draft, &answer->module, &trouble))
+    return true;
+  nf_builder_warn(&spec->builder, &trouble, "the default schedule replaces the tuned one");
+  return false;
+}
+
+// ---- Answers, by request
+
+// The sources of modules, in order of preference.
+static nf_status choose_module(nf_jit_kernel *kernel, nf_answer *answer, const nf_request *request,
+                               nf_error *error) {
+  nf_built *usual;
+  nf_status status =
+      nf_module_draft(&usual, kernel, request->variant, kernel->spec->schedule, error);
+  if (status) return status;
+  if (!find_tuned(kernel, answer, request, usual))
+    return module_for(kernel, usual, &answer->module, error);
+  nf_module_release(usual);
+  return NF_OK;
+}
+
+// An empty problem is never tuned, so it must not answer for the smallest bucket.
+static int64_t bucket_of(const nf_request *request) {
+  return request->rows ? nf_bucket_of(request->rows) : 0;
+}
+
+static bool answers(const nf_answer *answer, const nf_request *request, int64_t bucket) {
+  return answer->request.rows == bucket && answer->request.threads == request->threads &&
+         is_same_variant(&answer->request.variant, &request->variant);
+}
+
+static const nf_module *look_up(nf_jit_kernel *kernel, const nf_request *request) {
+  int64_t bucket = bucket_of(request);
+  for (const nf_answer *answer = kernel->answers; answer; answer = answer->next)
+    if (answers(answer, request, bucket) && !answer->withdrawn &&
+        (!answer->provisional || is_capturing(kernel->spec, &request->variant)))
+      return answer->module;
+  return NULL;
+}
+
+static nf_status add_answer(nf_jit_kernel *kernel, const nf_request *request,
+                            const nf_module **module, nf_error *error) {
+  nf_answer *answer = calloc(1, sizeof *answer);
+  if (!answer) return NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
+  nf_status status = choose_module(kernel, answer, request, error);
+  if (status) {
+    free(answer);
+    return status;
+  }
+  answer->request = (nf_request){request->variant, bucket_of(request), request->threads};
+  answer->next = kernel->answers;
+  kernel->answers = answer;
+  *module = answer->module;
+  return NF_OK;
+}
+
+nf_status nf_jit_find(nf_kernel *base, const nf_request *request, const nf_module **module,
+                      nf_error *error) {
+  nf_jit_kernel *kernel = (nf_jit_kernel *)base;
+  nf_status status = NF_OK;
+  if ((*module = look_up(kernel, request))) return status;
+  pthread_mutex_lock(&kernel->spec->building);
+  if (!(*module = look_up(kernel, request))) status = add_answer(kernel, request, module, error);
+  pthread_mutex_unlock(&kernel->spec->building);
+  return status;
+}
+
+void nf_jit_reconsider(nf_jit_kernel *kernel, const nf_request *request) {
+  pthread_mutex_lock(&kernel->spec->building);
+  for (nf_answer *answer = kernel->answers; answer; answer = answer->next)
+    if (answers(answer, request, bucket_of(request))) answer->withdrawn = true;
+  pthread_mutex_unlock(&kernel->spec->building);
+}
+
+void nf_jit_release(nf_jit_kernel *kernel) {
+  for (nf_built *built = kernel->modules, *next; built; built = next) {
+    next = built->next;
+    nf_module_release(built);
+  }
+  for (nf_answer *answer = kernel->answers, *next; answer; answer = next) {
+    next = answer->next;
+    free(answer);
+  }
+}

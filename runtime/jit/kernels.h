@@ -1,0 +1,35 @@
+// What a spec and its kernels hold.
+#ifndef NF_JIT_KERNELS_H
+#define NF_JIT_KERNELS_H
+
+#include <normforge/tune.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "jit.h"
+#include "runtime/core/kernel.h"
+
+typedef struct {
+  nf_kernel base;
+  nf_spec *spec;
+  const nf_definition *definition;
+  struct nf_built *modules;            // under the spec's lock
+  _Atomic(struct nf_answer *) answers; // only ever grows, so reading it takes no lock
+} nf_jit_kernel;
+
+// Only `builder` and the kernels' lists change after it is opened.
+struct nf_spec {
+  nf_arena *arena;
+  const char *name, *schedule;
+  const nf_target *target;
+  bool any_device;        // the target was "native"
+  nf_tune_options tuning; // on first call, if its seconds are above 0
+  bool (*is_capturing)(void *data, int device_index);
+  void *capture_data;
+  nf_jit_kernel *kernels;
+  int kernel_count;
+  pthread_mutex_t building; // so that many threads wanting one module build it once
+  nf_builder builder;
+};
+
+#endif

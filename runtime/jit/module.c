@@ -1,0 +1,170 @@
+// See module.h.
+#include "module.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "cuda_builder.h"
+#include "generator/emit.h"
+#include "generator/recipe.h"
+#include "runtime/core/error.h"
+
+nf_status nf_arena_status(const nf_arena *arena, nf_status otherwise, nf_error *error) {
+  if (!arena || nf_out_of_memory(arena)) return NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
+  return NF_REPORT(error, otherwise, "%s", nf_failure(arena));
+}
+
+static nf_schedule schedule_with(const nf_computation *computation, const char *changes) {
+  nf_schedule schedule = nf_default_schedule(computation);
+  nf_schedule_parse(computation->graph->arena, changes, &schedule);
+  return schedule;
+}
+
+// Code for an older architecture also runs on a GPU that has less shared memory than that had.
+static const nf_target *cuda_target(nf_arena *arena, int architecture, const nf_gpu *gpu) {
+  nf_target *target = NF_NEW(arena, nf_target, 1);
+  *target = *nf_target_named(arena, nf_format(arena, "sm_%d", architecture), 0);
+  if (target->shared_bytes > gpu->shared_limit) target->shared_bytes = gpu->shared_limit;
+  return target;
+}
+
+nf_program *nf_spec_lower(const nf_spec *spec, nf_computation *computation) {
+  computation->target = spec->target;
+  if (spec->target->device == NF_CUDA && !spec->target->architecture) {
+    nf_arena *arena = computation->graph->arena;
+    nf_error error;
+    nf_gpu gpu = {0};
+    int architecture;
+    if (nf_choose_architecture(&gpu, 0, 0, &architecture, &error))
+      nf_fail(arena, "%s. A target such as sm_90 needs no GPU", error.message);
+    computation->target = cuda_target(arena, architecture, &gpu);
+  }
+  nf_schedule schedule = schedule_with(computation, spec->schedule);
+  return nf_lower(computation, &schedule);
+}
+
+// ---- Drafts
+
+typedef struct {
+  const nf_jit_kernel *kernel;
+  const char *changes;
+  nf_built *draft;
+  int architecture; // 0: the CPU
+} drafting;
+
+static nf_status choose_target(drafting *d, nf_error *error) {
+  const nf_spec *spec = d->kernel->spec;
+  const nf_variant *variant = &d->draft->variant;
+  if (!spec->any_device && variant->device != spec->target->device)
+    return NF_REPORT(error, NF_ERROR_ARGUMENT,
+                     "the problem's device is %s, but %s was opened for the target \"%s\": change "
+                     "the device, or use the target \"native\", which serves both",
+                     variant->device == NF_CUDA ? "NF_CUDA" : "NF_CPU", spec->name,
+                     spec->target->name);
+  if (variant->device == NF_CPU) return NF_OK;
+  return nf_choose_architecture(&d->draft->on_gpu.gpu, variant->device_index,
+                                spec->target->architecture, &d->architecture, error);
+}
+
+// A CPU module carries its own tables, so a cache hit needs no lowering. A CUDA one does not.
+static void write_recipe(nf_arena *arena, void *data) {
+  const drafting *d = data;
+  nf_built *draft = d->draft;
+  const nf_target *target = d->architecture
+                                ? cuda_target(arena, d->architecture, &draft->on_gpu.gpu)
+                                : d->kernel->spec->target;
+  draft->computation = nf_specialise(arena, d->kernel->definition, draft->variant);
+  draft->computation->target = target;
+  draft->schedule = schedule_with(draft->computation, d->changes);
+  draft->recipe = nf_recipe(draft->computation, &draft->schedule, target);
+  draft->symbol = nf_module_symbol(draft->computation, target);
+  if (!d->architecture) return;
+  draft->program = nf_lower(draft->computation, &draft->schedule);
+  draft->on_gpu.module = *nf_describe_module(draft->program);
+}
+
+nf_status nf_module_draft(nf_built **result, const nf_jit_kernel *kernel, nf_variant variant,
+                          const char *changes, nf_error *error) {
+  nf_built *draft = *result = calloc(1, sizeof *draft);
+  if (!draft) return NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
+  draft->variant = variant;
+  drafting d = {kernel, changes, draft};
+  nf_status status = choose_target(&d, error);
+  if (!status) draft->arena = nf_arena_new();
+  if (!status && !(draft->arena && nf_protect(draft->arena, write_recipe, &d)))
+    status = nf_arena_status(draft->arena, NF_ERROR_SPEC, error);
+  if (status) {
+    nf_module_release(draft);
+    *result = NULL;
+  }
+  return status;
+}
+
+static void write_source(nf_arena *arena, void *data) {
+  nf_built *draft = data;
+  if (!draft->program) draft->program = nf_lower(draft->computation, &draft->schedule);
+  draft->source = nf_expand_includes(arena, nf_emit(draft->program, draft->computation->target),
+                                     &(nf_names){0});
+}
+
+static nf_status expand(void *data, const char **source, nf_error *error) {
+  nf_built *draft = data;
+  if (!draft->source && !nf_protect(draft->arena, write_source, draft))
+    return nf_arena_status(draft->arena, NF_ERROR_SPEC, error);
+  *source = draft->source;
+  return NF_OK;
+}
+
+// The opening comment names the schedule, and CUDA source leaves out the partition.
+nf_status nf_module_fingerprint(nf_built *draft, nf_cache_key *fingerprint, nf_error *error) {
+  const char *source = "";
+  nf_status status = expand(draft, &source, error);
+  if (status) return status;
+  while (strncmp(source, "//", 2) == 0 && strchr(source, '\n')) source = strchr(source, '\n') + 1;
+  *fingerprint = (nf_cache_key){0};
+  nf_cache_key_add(fingerprint, source, strlen(source));
+  nf_cache_key_add(fingerprint, &draft->program->partition, sizeof draft->program->partition);
+  return NF_OK;
+}
+
+static void compare_with_export(nf_arena *arena, void *data) {
+  const nf_built *draft = data;
+  const nf_target *used = draft->computation->target;
+  const nf_target *named = nf_target_named(arena, used->name, used->features);
+  if (named->shared_bytes == used->shared_bytes) return;
+  nf_computation *exported = nf_specialise(arena, draft->computation->kernel, draft->variant);
+  exported->target = named;
+  const char *source = nf_emit(nf_lower(exported, &draft->schedule), named);
+  if (strcmp(source, nf_emit(draft->program, used)) != 0) nf_fail(arena, "the code differs");
+}
+
+bool nf_module_is_exportable(nf_built *draft) {
+  return nf_protect(draft->arena, compare_with_export, draft);
+}
+
+// ---- Building
+
+nf_status nf_module_build(nf_built *draft, nf_builder *builder, nf_error *error) {
+  const nf_target *target = draft->computation->target;
+  nf_build_job job = {draft->symbol, draft->recipe,        strlen(draft->recipe),
+                      target->flags, target->features,     expand,
+                      draft,         &draft->spilled_bytes};
+  if (target->device == NF_CUDA) {
+    nf_status status = nf_build_cuda(builder, &job, target->architecture, &draft->on_gpu, error);
+    if (!status) draft->module = &draft->on_gpu.module;
+    return status;
+  }
+  nf_status status = nf_build(builder, &job, &draft->image, error);
+  if (!status && !(draft->module = nf_image_symbol(&draft->image, draft->symbol)))
+    status = NF_REPORT(error, NF_ERROR_COMPILE, "the compiler's output lacks %s", draft->symbol);
+  nf_arena_free(draft->arena);
+  draft->arena = NULL;
+  return status;
+}
+
+void nf_module_release(nf_built *built) {
+  if (!built) return;
+  nf_image_close(&built->image);
+  nf_arena_free(built->arena);
+  free(built);
+}

@@ -1,0 +1,42 @@
+// Building one module: a variant of a spec's kernel with a given schedule, generated and loaded.
+// Threads may build at once, each with a builder of its own.
+#ifndef NF_JIT_MODULE_H
+#define NF_JIT_MODULE_H
+
+#include "kernels.h"
+#include "runtime/core/launch.h"
+
+typedef struct nf_built {
+  struct nf_built *next; // for its owner
+  nf_variant variant;
+  nf_schedule schedule;
+  const nf_module *module; // within `image` or `on_gpu`; null until it is built
+  int32_t spilled_bytes;
+  nf_image image;
+  nf_gpu_module on_gpu;
+
+  // The draft. A CPU module drops it once built; a CUDA one has its tables there.
+  nf_arena *arena;
+  nf_computation *computation;
+  const nf_program *program;
+  const char *recipe, *symbol, *source;
+} nf_built;
+
+// Settles the target and the schedule, which is the default with `changes`. It compiles nothing.
+nf_status nf_module_draft(nf_built **result, const nf_jit_kernel *kernel, nf_variant variant,
+                          const char *changes, nf_error *error);
+
+// Of a draft: the same for two schedules that give the same code.
+nf_status nf_module_fingerprint(nf_built *draft, nf_cache_key *fingerprint, nf_error *error);
+
+// Of a draft: false if it is cut down for this GPU, and a library for its target would get other
+// code from the same schedule.
+bool nf_module_is_exportable(nf_built *draft);
+
+nf_status nf_module_build(nf_built *draft, nf_builder *builder, nf_error *error);
+void nf_module_release(nf_built *built); // null is allowed
+
+// Reports why a protected call failed. A null arena is out of memory.
+nf_status nf_arena_status(const nf_arena *arena, nf_status otherwise, nf_error *error);
+
+#endif

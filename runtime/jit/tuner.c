@@ -1,0 +1,243 @@
+// See tuner.h. Each winner is recorded as soon as it is confirmed, so however a run ends, it keeps
+// what it found.
+#include "tuner.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "find.h"
+#include "identity.h"
+#include "proof.h"
+#include "runtime/core/error.h"
+#include "search.h"
+#include "timing.h"
+#include "workshop.h"
+
+// What the f64 evaluator is given, for each second of the budget and at most.
+enum { ELEMENTS_PER_SECOND = 8192, MOST_ELEMENTS = 1 << 18 };
+
+typedef struct {
+  nf_built *built;
+  nf_cache_key fingerprint;
+  nf_plan plan;
+} entrant;
+
+typedef struct {
+  const nf_jit_kernel *kernel;
+  const nf_request *request;
+  nf_builder *builder;
+  const nf_tune_options *options;
+  const nf_clock *clock;
+  nf_tune_result *result;
+  nf_error *error;
+  nf_status status; // the first failure, which ends the search
+  double start;
+
+  nf_built *reference; // a draft that is never built: its arena and computation are the tuner's
+  nf_built *forward;   // makes backward's statistics
+  nf_record record;
+  nf_schedule incumbent;
+  nf_workshop workshop;
+  nf_proof proof;
+  nf_search search;
+  entrant entrants[NF_MAX_CANDIDATES];
+} tuner;
+
+// ---- What the search calls
+
+static double now(void *data) {
+  const nf_clock *clock = ((const tuner *)data)->clock;
+  return clock ? clock->now(clock->data) : nf_monotonic_seconds();
+}
+
+static bool goes_on(void *data) {
+  tuner *t = data;
+  const nf_tune_options *options = t->options;
+  if (options->progress && !t->result->stopped)
+    t->result->stopped =
+        !options->progress(options->progress_data, fmin((now(t) - t->start) / options->seconds, 1));
+  return !t->status && !t->result->stopped;
+}
+
+static double sample(void *data, int candidate) {
+  tuner *t = data;
+  const entrant *e = &t->entrants[candidate];
+  if (t->clock) return t->clock->sample(t->clock->data, e->built);
+  double seconds = 1;
+  if (!t->status) t->status = nf_trial_sample(t->proof.full, &e->plan, &seconds, t->error);
+  return fmax(seconds, 1e-9);
+}
+
+// Null unless it gives new code, which a library could hold too.
+static nf_built *draft_candidate(tuner *t, int index) {
+  entrant *e = &t->entrants[index];
+  const char *text = nf_schedule_text(t->reference->arena, &t->search.candidates[index].schedule);
+  if (nf_module_draft(&e->built, t->kernel, t->request->variant, text, NULL) ||
+      nf_module_fingerprint(e->built, &e->fingerprint, NULL) || !nf_module_is_exportable(e->built))
+    return NULL;
+  for (int other = 0; other < index; other++)
+    if (memcmp(&t->entrants[other].fingerprint, &e->fingerprint, sizeof e->fingerprint) == 0)
+      return NULL;
+  return e->built;
+}
+
+static void verify(tuner *t, int index) {
+  entrant *e = &t->entrants[index];
+  nf_candidate *candidate = &t->search.candidates[index];
+  bool spills = e->built->spilled_bytes > 0;
+  if (!spills) t->status = nf_proof_check(&t->proof, e->built->module, &candidate->ready, t->error);
+  candidate->dropped = !candidate->ready;
+  t->result->spilled += spills;
+  t->result->wrong += !spills && !t->status && !candidate->ready;
+  e->plan = t->proof.full->plans[t->proof.direction];
+}
+
+static void prepare(void *data, int first, int count, double deadline) {
+  tuner *t = data;
+  nf_built *drafts[NF_BATCH];
+  int drafted = 0;
+  for (int i = first; i < first + count; i++)
+    if ((drafts[drafted] = draft_candidate(t, i)))
+      drafted++;
+    else
+      t->search.candidates[i].dropped = true;
+  t->workshop.deadline = deadline;
+  if (drafted) nf_build_all(&t->workshop, drafts, drafted);
+  for (int i = first; i < first + count && goes_on(t) && now(t) < t->search.deadline; i++)
+    if (t->entrants[i].built && t->entrants[i].built->module) verify(t, i);
+}
+
+static void describe(const tuner *t, const nf_candidate *winner) {
+  nf_tune_result *result = t->result;
+  snprintf(result->schedule, sizeof result->schedule, "%s",
+           nf_schedule_changes(t->reference->arena, &winner->schedule,
+                               &t->search.candidates[0].schedule));
+  result->default_seconds = winner->default_seconds;
+  result->seconds = winner->default_seconds * winner->ratio;
+  result->noise = *result->schedule ? winner->bound - winner->ratio : 0;
+}
+
+// A record names every choice, so that it means the same when a default changes.
+static void record(void *data) {
+  tuner *t = data;
+  nf_arena *arena = t->reference->arena;
+  const nf_search *search = &t->search;
+  if (t->status) return;
+  describe(t, search->winner_index ? &search->winner : &search->candidates[0]);
+  t->record.schedule =
+      search->winner_index ? nf_schedule_text(arena, &search->winner.schedule) : "";
+  t->record.default_seconds = t->result->default_seconds;
+  t->record.seconds = t->result->seconds;
+  t->record.kernel = t->kernel->base.signature->name;
+  t->status = nf_write_record(&t->builder->cache, nf_identity_of(arena, t->kernel->definition),
+                              &t->record, t->error);
+  t->result->recorded |= !t->status;
+}
+
+// ---- A run
+
+static void run_search(nf_arena *arena, void *data) {
+  tuner *t = data;
+  nf_search *search = &t->search;
+  nf_record_for(arena, &t->builder->cache, t->reference, t->request, &t->record);
+  t->incumbent = t->reference->schedule;
+  nf_schedule_parse(arena, t->record.schedule, &t->incumbent);
+  *search = (nf_search){.computation = t->reference->computation,
+                        .incumbent = &t->incumbent,
+                        .deadline = t->start + t->options->seconds,
+                        .data = t,
+                        .now = now,
+                        .goes_on = goes_on,
+                        .prepare = prepare,
+                        .sample = sample,
+                        .crown = record};
+  nf_search_run(search);
+  for (int i = 1; i < search->count; i++) t->result->timed += search->candidates[i].rounds > 0;
+  if (search->winner_index) return;
+  describe(t, &search->candidates[0]);
+  if (search->concluded) record(t);
+}
+
+static nf_status build_forward(tuner *t) {
+  const nf_signature *signature = t->kernel->base.signature;
+  nf_variant variant = t->request->variant;
+  variant.direction = NF_FORWARD;
+  variant.accumulate = 0;
+  for (int slot = 0; slot < signature->slot_count; slot++)
+    if (signature->slots[slot].primal >= 0) variant.absent &= ~(UINT64_C(1) << slot);
+  nf_status status = nf_module_draft(&t->forward, t->kernel, variant, "", t->error);
+  return status ? status : nf_module_build(t->forward, t->builder, t->error);
+}
+
+static nf_status set_up(tuner *t) {
+  entrant *usual = &t->entrants[0];
+  nf_direction direction = t->request->variant.direction;
+  nf_status status = nf_module_draft(&usual->built, t->kernel, t->request->variant, "", t->error);
+  if (!status) status = nf_module_fingerprint(usual->built, &usual->fingerprint, t->error);
+  if (!status) status = nf_module_build(usual->built, t->builder, t->error);
+  t->workshop = (nf_workshop){t->builder, 0, now(t) - t->start, t, now, goes_on};
+  if (!status && direction == NF_BACKWARD) status = build_forward(t);
+  if (status || !goes_on(t) || now(t) >= t->start + t->options->seconds) return status;
+  const nf_module *modules[2] = {t->forward ? t->forward->module : NULL};
+  modules[direction] = usual->built->module;
+  int64_t elements = (int64_t)fmin(t->options->seconds * ELEMENTS_PER_SECOND, MOST_ELEMENTS);
+  status = nf_proof_open(&t->proof, t->kernel, t->request, modules, t->options, elements, t->error);
+  if (!status) usual->plan = t->proof.full->plans[direction];
+  return status;
+}
+
+static nf_status tune(tuner *t) {
+  nf_status status = set_up(t);
+  if (!status && t->proof.full && !nf_protect(t->reference->arena, run_search, t))
+    status = nf_arena_status(t->reference->arena, NF_ERROR_SPEC, t->error);
+  nf_proof_close(&t->proof);
+  nf_module_release(t->forward);
+  for (int i = 0; i < NF_MAX_CANDIDATES; i++) nf_module_release(t->entrants[i].built);
+  return status ? status : t->status;
+}
+
+// Allocating and waiting would end a capture on another thread, unless this one's mode is relaxed.
+static nf_status tune_on_gpu(tuner *t) {
+  const nf_gpu *gpu = &t->reference->on_gpu.gpu;
+  nf_cu_enum mode = NF_CU_STREAM_CAPTURE_MODE_RELAXED;
+  nf_status status = t->clock ? NF_OK : nf_gpu_check_timeable(gpu, t->error);
+  if (!status)
+    status = nf_gpu_status(gpu, gpu->driver->ThreadExchangeStreamCaptureMode(&mode),
+                           "relaxing stream capture", t->error);
+  if (status) return status;
+  status = tune(t);
+  gpu->driver->ThreadExchangeStreamCaptureMode(&mode);
+  return status;
+}
+
+nf_status nf_run_tuner(const nf_jit_kernel *kernel, const nf_request *request, nf_builder *builder,
+                       const nf_tune_options *options, const nf_clock *clock,
+                       nf_tune_result *result, nf_error *error) {
+  if (request->threads > 1 && !options->parallel_for)
+    return NF_REPORT(error, NF_ERROR_ARGUMENT,
+                     "tuning for %d threads needs a parallel_for in the options", request->threads);
+  if (!builder->may_compile)
+    return NF_REPORT(error, NF_ERROR_NOT_FOUND, "tuning compiles, which NORMFORGE_JIT=0 forbids");
+  nf_error trouble;
+  if (nf_cache_check(&builder->cache, &trouble))
+    return NF_REPORT(error, NF_ERROR_SYSTEM,
+                     "tuning needs a folder for its records, which NORMFORGE_CACHE can name: %s",
+                     trouble.message);
+  tuner *t = calloc(1, sizeof *t);
+  if (!t) return NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
+  t->kernel = kernel;
+  t->request = request;
+  t->builder = builder;
+  t->options = options;
+  t->clock = clock;
+  t->result = result;
+  t->error = error;
+  t->start = now(t);
+  nf_status status = nf_module_draft(&t->reference, kernel, request->variant, "", error);
+  if (!status) status = request->variant.device == NF_CUDA ? tune_on_gpu(t) : tune(t);
+  nf_module_release(t->reference);
+  free(t);
+  return status;
+}
