@@ -135,7 +135,7 @@ static bool find_tuned(nf_jit_kernel *kernel, nf_answer *answer, const nf_reques
 
 // ---- Answers, by request
 
-// The sources of modules, in order of preference.
+// The one place that decides where a module comes from. The spec's lock is held.
 static nf_status choose_module(nf_jit_kernel *kernel, nf_answer *answer, const nf_request *request,
                                nf_error *error) {
   nf_built *usual;
