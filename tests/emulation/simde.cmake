@@ -13,10 +13,9 @@ add_custom_command(
   COMMAND "${CMAKE_COMMAND}" -E make_directory "${emulation}"
   COMMAND "${CMAKE_COMMAND}" -E copy simde.h intrinsics.h simde-cc.sh "${emulation}"
   COMMAND "${CMAKE_COMMAND}" -E touch "${emulation}/simde-cc.sh"
-  # Precompiling saves a third of each compile. It needs the flags of runtime/jit/compiler.c.
-  COMMAND "${CMAKE_COMMAND}" -E rm -f "${emulation}/simde.h.gch"
-  COMMAND "${emulation}/simde-cc.sh" -std=c11 -ffp-contract=off -fno-math-errno -fPIC -mavx512f
-          -xc-header /dev/null -o "${emulation}/simde.h.gch"
+  # Clang takes this for simde.h. It needs the flags of runtime/jit/compiler.c and simde-cc.sh.
+  COMMAND clang -std=c11 -O1 -ffp-contract=off -fno-math-errno -fPIC ${avx2_flags} -w
+          -xc-header "${emulation}/simde.h" -o "${emulation}/simde.h.pch"
   DEPENDS "${sources}/simde.h" "${sources}/intrinsics.h" "${sources}/simde-cc.sh"
   WORKING_DIRECTORY "${sources}" VERBATIM)
 add_custom_target(simde DEPENDS "${emulation}/simde-cc.sh")
@@ -28,9 +27,9 @@ function(nf_add_simde_primitives target)
   set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/templates/cpu/include")
   target_compile_definitions(${name} PRIVATE NF_ISA_HEADER="nf_avx512.h" ${ARGN})
-  # As in simde-cc.sh.
+  # Without AVX-512, GCC 12 passes a 64-byte vector at an alignment that the callee does not expect.
   target_compile_options(${name} PRIVATE -O1 -g0 ${avx2_flags} -Wno-psabi -Wa,-muse-unaligned-vector-move
-                         "-include${sources}/simde.h")
+                         "-include${sources}/simde.h" "-include${sources}/intrinsics.h")
   target_link_libraries(${name} PRIVATE PkgConfig::CRITERION m)
   add_dependencies(simde ${name})
 endfunction()

@@ -1,6 +1,5 @@
-// Lets nf_avx512.h run on a processor without AVX-512: the compiler is made to include this first.
-// SIMDe supplies the intrinsics. Those that its release 0.7.4 lacks are written here, from the
-// operations in Intel's manual.
+// Lets nf_avx512.h run on a processor without AVX-512: the compiler is made to include this first,
+// and then intrinsics.h. SIMDe supplies the intrinsics, but for those that its release 0.7.4 lacks.
 #ifndef TESTS_EMULATION_SIMDE_H
 #define TESTS_EMULATION_SIMDE_H
 
@@ -153,7 +152,5 @@ EMULATED void emulated_stream_ps(float *p, __m512 a) {
 #define _mm256_mask_storeu_epi16 emulated_store_epi16
 #define _mm512_mask_storeu_ps emulated_store_ps
 #define _mm512_mask_storeu_pd emulated_store_pd
-
-#include "intrinsics.h"
 
 #endif
