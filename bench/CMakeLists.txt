@@ -1,6 +1,9 @@
 add_executable(bench_latency latency.c)
 target_link_libraries(bench_latency PRIVATE normforge_jit)
 
+add_executable(bench_pack pack.c)
+target_link_libraries(bench_pack PRIVATE normforge_jit)
+
 add_executable(bench_gpu gpu.c)
 target_link_libraries(bench_gpu PRIVATE normforge_jit m)
 

@@ -30,10 +30,11 @@ void nf_extend_with_dtypes(nf_error *text, const nf_signature *kernel) {
 }
 
 void nf_extend_with_kernels(nf_error *text, const nf_pack *pack) {
+  const char *previous = NULL;
   for (int i = 0; i < pack->visible_count; i++) {
-    const char *name = pack->visible[i]->base.signature->name;
-    if (!i || strcmp(name, pack->visible[i - 1]->base.signature->name) != 0)
-      nf_extend(text, "%s%s", i ? ", " : "", name);
+    const char *name = pack->entries[pack->visible[i]].base.signature->name;
+    if (!previous || strcmp(name, previous) != 0) nf_extend(text, "%s%s", i ? ", " : "", name);
+    previous = name;
   }
 }
 
@@ -53,15 +54,16 @@ static nf_status find_module(nf_kernel *kernel, const nf_request *request, const
 // The same kernel in several files has the modules of them all. Of different kernels that look
 // alike, the first hides the rest.
 static void show(nf_pack *pack, nf_pack_entry *entry) {
-  for (int i = 0; i < pack->visible_count && pack->visible[i]->file != entry->file; i++) {
-    nf_pack_entry *earlier = pack->visible[i];
+  for (int i = 0; i < pack->visible_count; i++) {
+    nf_pack_entry *earlier = &pack->entries[pack->visible[i]];
+    if (earlier->file == entry->file) break;
     if (!nf_kernels_look_alike(earlier->base.signature, entry->base.signature)) continue;
     if (nf_kernel_difference(earlier->stored, entry->stored)) return;
     while (earlier->twin) earlier = earlier->twin;
     earlier->twin = entry;
     return;
   }
-  pack->visible[pack->visible_count++] = entry;
+  pack->visible[pack->visible_count++] = (int)(entry - pack->entries);
 }
 
 static nf_status list_kernels(nf_pack *pack, nf_error *error) {
@@ -70,7 +72,7 @@ static nf_status list_kernels(nf_pack *pack, nf_error *error) {
     nf_extend(&name, i ? ":%s" : "%s", pack->files[i].path);
   pack->name = strdup(name.message);
   pack->entries = calloc((size_t)pack->entry_count, sizeof *pack->entries);
-  pack->visible = calloc((size_t)pack->entry_count, sizeof(nf_pack_entry *));
+  pack->visible = calloc((size_t)pack->entry_count, sizeof *pack->visible);
   if (!pack->name || !pack->entries || !pack->visible) return NF_NO_MEMORY();
   nf_pack_entry *entry = pack->entries;
   for (const nf_pack_file *file = pack->files; file < pack->files + pack->file_count; file++)
@@ -150,7 +152,9 @@ void nf_pack_close(nf_pack *pack) {
 // ---- Finding kernels
 
 nf_kernel *nf_pack_kernel_at(nf_pack *pack, int index) {
-  return pack && index >= 0 && index < pack->visible_count ? &pack->visible[index]->base : NULL;
+  return pack && index >= 0 && index < pack->visible_count
+             ? &pack->entries[pack->visible[index]].base
+             : NULL;
 }
 
 typedef struct {

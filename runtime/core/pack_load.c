@@ -73,6 +73,16 @@ void nf_pack_unload(nf_pack *pack) {
   }
 }
 
+const nf_packed_module *nf_pack_origin(const nf_pack *pack, const nf_module *module) {
+  for (const device *each = pack->devices; each; each = each->next)
+    for (const nf_pack_entry *entry = pack->entries; entry < pack->entries + pack->entry_count;
+         entry++)
+      for (int i = 0; i < entry->stored->module_count; i++)
+        if (each->modules[entry->first_module + i].module == module)
+          return &entry->stored->modules[i];
+  return NULL;
+}
+
 // ---- Loading
 
 static bool is_as_indexed(const nf_module *module, const candidate *c) {
@@ -145,7 +155,7 @@ static bool is_for(const nf_packed_module *module, nf_device kind) {
          (kind == NF_CUDA || strcmp(module->processor, nf_host_processor) == 0);
 }
 
-// The best of those that rank below `previous`, which has no state at the start. Those that have
+// The best of those that rank below `previous`, whose merit is 0 at the start. Those that have
 // failed before count only with `failed`. The merit is 0 when none is left.
 static candidate next_best(const nf_pack_search *search, const nf_request *request, device *on,
                            const candidate *previous, bool failed) {
@@ -156,7 +166,7 @@ static candidate next_best(const nf_pack_search *search, const nf_request *reque
       candidate c = {entry, &entry->stored->modules[i], &on->modules[entry->first_module + i]};
       c.merit = nf_merit_of(&c.stored->offer, request, &on->machine);
       bool below =
-          !previous->state || c.merit < previous->merit || (passed && c.merit == previous->merit);
+          !previous->merit || c.merit < previous->merit || (passed && c.merit == previous->merit);
       passed |= c.state == previous->state;
       if (c.merit > best.merit && below && (failed || !c.state->failed) &&
           is_for(c.stored, on->machine.device) &&

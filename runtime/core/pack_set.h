@@ -23,7 +23,7 @@ struct nf_pack {
   char *name; // for messages
   nf_pack_file *files;
   nf_pack_entry *entries;
-  nf_pack_entry **visible; // those that no earlier file has one like
+  int *visible; // the entries that no earlier file has one like
   int file_count, entry_count, visible_count, module_count;
 
   _Atomic(struct nf_pack_device *) devices; // only ever grows, so reading it takes no lock
@@ -53,6 +53,9 @@ nf_status nf_pack_best(const nf_pack_search *search, const nf_request *request,
 
 // Loads one module, for GPU 0 if it is CUDA's. NF_ERROR_UNSUPPORTED: this machine cannot run it.
 nf_status nf_pack_try(const nf_pack_entry *entry, const nf_packed_module *module, nf_error *error);
+
+// What the index says of a module that a plan got; null if it came from elsewhere.
+const nf_packed_module *nf_pack_origin(const nf_pack *pack, const nf_module *module);
 
 void nf_pack_unload(nf_pack *pack);
 

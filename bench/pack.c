@@ -1,0 +1,137 @@
+// What a pack costs a new process: opening one of 100 kernels, planning one and running it.
+#include <normforge/pack.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "runtime/core/files.h"
+#include "runtime/core/pack_file.h"
+#include "runtime/jit/export.h"
+#include "runtime/jit/pack_writer.h"
+#include "runtime/jit/timing.h"
+
+enum { KERNELS = 100, REPEATS = 21, WIDTH = 768, PLANS = 10000 };
+
+static const struct {
+  const char *name, *spec, *targets[2];
+} cases[] = {
+    {"forward, one target",
+     "kernel 'k' { channels = 768, bias, residual, layer_norm }",
+     {"native"}},
+    {"backward too, two targets",
+     "kernel 'k' { channels = 768, backward = true, bias, residual, layer_norm }",
+     {"native", "scalar"}},
+};
+
+static nf_error error;
+
+static void must(nf_status status) {
+  if (status == NF_OK) return;
+  fprintf(stderr, "%s\n", error.message);
+  exit(1);
+}
+
+// Compiling 100 kernels would take minutes, so one is stored under 100 names, each with a copy of
+// the code.
+static void multiply(const nf_pack_file *one, const char *path) {
+  static nf_packed_kernel kernels[KERNELS];
+  static char names[KERNELS][8];
+  int modules = one->module_count;
+  nf_pack_item *items = calloc((size_t)modules * KERNELS, sizeof *items);
+  nf_packed_code *codes = calloc((size_t)modules, sizeof *codes);
+  if (!items || !codes) exit(1);
+  for (int m = 0; m < modules; m++)
+    must(nf_pack_file_code(one, &one->modules[m], &codes[m], &error));
+  for (int k = 0; k < KERNELS; k++) {
+    snprintf(names[k], sizeof names[k], "k%d", k);
+    kernels[k] = one->kernels[0];
+    kernels[k].signature.name = names[k];
+    for (int m = 0; m < modules; m++)
+      items[k * modules + m] = (nf_pack_item){path, &kernels[k], one->modules[m], codes[m]};
+  }
+  must(nf_write_pack(path, items, modules * KERNELS, &error));
+  for (int m = 0; m < modules; m++) nf_packed_code_free(&codes[m]);
+  free(codes);
+  free(items);
+}
+
+static void make_pack(size_t index) {
+  FILE *spec = fopen("one.lua", "w");
+  if (!spec || fputs(cases[index].spec, spec) < 0 || fclose(spec) != 0) exit(1);
+  nf_export_options options = {(const char *[]){"one.lua"}, .spec_count = 1,
+                               .targets = cases[index].targets,
+                               .target_count = cases[index].targets[1] ? 2 : 1};
+  must(nf_export_pack("one.pack", &options, &error));
+  nf_pack_file file;
+  must(nf_pack_file_open(&file, "one.pack", true, &error));
+  multiply(&file, "all.pack");
+  nf_pack_file_close(&file);
+  must(nf_pack_file_open(&file, "all.pack", false, &error));
+  printf("%-28s %8d %6.1f", cases[index].name, file.module_count, (double)file.size / 1e6);
+  nf_pack_file_close(&file);
+}
+
+enum { OPENED, RAN, PLANNED_AGAIN, TIMES };
+
+// What the new process does. It writes its times to its standard output.
+static int measure(void) {
+  static float tensors[NF_MAX_SLOTS][WIDTH];
+  double times[TIMES], start = nf_seconds_now();
+  nf_pack *pack;
+  nf_kernel *kernel;
+  nf_plan plan;
+  nf_problem problem = {NF_FORWARD, 1, 1, WIDTH};
+  must(nf_pack_open(&pack, "all.pack", &error));
+  times[OPENED] = nf_seconds_now() - start;
+  must(nf_pack_kernel(pack, "k99", &kernel, &error));
+  must(nf_plan_init(&plan, kernel, &problem, &error));
+  nf_arg args[NF_MAX_SLOTS];
+  nf_kernel_defaults(kernel, args);
+  for (int slot = 0; slot < nf_kernel_signature(kernel)->slot_count; slot++)
+    if (nf_kernel_signature(kernel)->slots[slot].role != NF_SCALAR) args[slot].out = tensors[slot];
+  nf_execution execution = {malloc(nf_plan_workspace(&plan) + 1), nf_plan_workspace(&plan)};
+  must(nf_run(&plan, args, &execution, &error));
+  times[RAN] = nf_seconds_now() - start;
+  for (int i = 0; i < PLANS; i++) must(nf_plan_init(&plan, kernel, &problem, &error));
+  times[PLANNED_AGAIN] = (nf_seconds_now() - start - times[RAN]) / PLANS;
+  free(execution.workspace);
+  nf_pack_close(pack);
+  return write(STDOUT_FILENO, times, sizeof times) != sizeof times;
+}
+
+static void in_new_process(double times[TIMES]) {
+  int channel[2];
+  fflush(stdout);
+  if (pipe(channel) != 0) exit(1);
+  if (fork() == 0) {
+    dup2(channel[1], STDOUT_FILENO);
+    execl("/proc/self/exe", "bench_pack", "measure", (char *)NULL);
+    _exit(1);
+  }
+  close(channel[1]);
+  if (read(channel[0], times, TIMES * sizeof *times) != TIMES * sizeof *times) exit(1);
+  close(channel[0]);
+  wait(NULL);
+}
+
+int main(int count, char **words) {
+  if (count > 1 && strcmp(words[1], "measure") == 0) return measure();
+  char folder[] = "/tmp/normforge-pack-XXXXXX";
+  if (!mkdtemp(folder) || chdir(folder) != 0) return perror(folder), 1;
+  printf("%-28s %8s %6s %9s %13s %16s\n", "a pack of 100 kernels", "modules", "MB", "open, ms",
+         "and run, ms", "later plans, ns");
+  for (size_t index = 0; index < sizeof cases / sizeof *cases; index++) {
+    double times[TIMES], series[TIMES][REPEATS];
+    make_pack(index);
+    for (int i = 0; i < REPEATS; i++) {
+      in_new_process(times);
+      for (int which = 0; which < TIMES; which++) series[which][i] = times[which];
+    }
+    printf(" %9.2f %13.2f %16.0f\n", nf_median(series[OPENED], REPEATS) * 1e3,
+           nf_median(series[RAN], REPEATS) * 1e3, nf_median(series[PLANNED_AGAIN], REPEATS) * 1e9);
+  }
+  nf_remove_tree(folder);
+  return 0;
+}

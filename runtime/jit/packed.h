@@ -1,0 +1,28 @@
+// A spec's modules out of packs. Kernels are matched by what they compute, whatever their names.
+#ifndef NF_JIT_PACKED_H
+#define NF_JIT_PACKED_H
+
+#include "generator/spec.h"
+#include "generator/target.h"
+#include "runtime/core/pack_set.h"
+
+// The least that a caller will settle for.
+typedef enum {
+  NF_PACKED_TUNED,
+  NF_PACKED_SPECIALISED, // as good as what the JIT would compile untuned
+  NF_PACKED_GENERAL,
+} nf_packed_grade;
+
+typedef struct {
+  nf_pack *pack;
+  const nf_definition *kernel;
+  const nf_target *target; // of the spec
+  bool any_target;         // the spec's is only the best that this processor has
+} nf_packed_source;
+
+// NF_ERROR_NOT_FOUND or NF_ERROR_UNSUPPORTED: there is none, and the message says what there is.
+// NF_ERROR_ARGUMENT: the pack is damaged, or the request names no device.
+nf_status nf_packed_module_for(const nf_packed_source *source, const nf_request *request,
+                               nf_packed_grade grade, const nf_module **module, nf_error *error);
+
+#endif
