@@ -9,13 +9,14 @@
 #include "runtime/core/files.h"
 #include "runtime/core/pack_file.h"
 #include "runtime/jit/export.h"
+#include "runtime/jit/nvrtc.h"
 #include "runtime/jit/pack_writer.h"
 #include "runtime/jit/timing.h"
 
-enum { KERNELS = 100, REPEATS = 21, WIDTH = 768, PLANS = 10000 };
+enum { KERNELS = 100, REPEATS = 21, WIDTH = 768, PLANS = 10000, MAX_TARGETS = 5 };
 
 static const struct {
-  const char *name, *spec, *targets[2];
+  const char *name, *spec, *targets[MAX_TARGETS];
 } cases[] = {
     {"forward, one target",
      "kernel 'k' { channels = 768, bias, residual, layer_norm }",
@@ -23,6 +24,9 @@ static const struct {
     {"backward too, two targets",
      "kernel 'k' { channels = 768, backward = true, bias, residual, layer_norm }",
      {"native", "scalar"}},
+    {"and three CUDA targets",
+     "kernel 'k' { channels = 768, backward = true, bias, residual, layer_norm }",
+     {"native", "scalar", "sm_80", "sm_89", "sm_90"}},
 };
 
 static nf_error error;
@@ -61,8 +65,9 @@ static void make_pack(size_t index) {
   FILE *spec = fopen("one.lua", "w");
   if (!spec || fputs(cases[index].spec, spec) < 0 || fclose(spec) != 0) exit(1);
   nf_export_options options = {(const char *[]){"one.lua"}, .spec_count = 1,
-                               .targets = cases[index].targets,
-                               .target_count = cases[index].targets[1] ? 2 : 1};
+                               .targets = cases[index].targets};
+  while (options.target_count < MAX_TARGETS && options.targets[options.target_count])
+    options.target_count++;
   must(nf_export_pack("one.pack", &options, &error));
   nf_pack_file file;
   must(nf_pack_file_open(&file, "one.pack", true, &error));
@@ -124,6 +129,7 @@ int main(int count, char **words) {
          "and run, ms", "later plans, ns");
   for (size_t index = 0; index < sizeof cases / sizeof *cases; index++) {
     double times[TIMES], series[TIMES][REPEATS];
+    if (cases[index].targets[2] && nf_nvrtc_open(&(const nf_nvrtc *){0}, 0, NULL)) continue;
     make_pack(index);
     for (int i = 0; i < REPEATS; i++) {
       in_new_process(times);

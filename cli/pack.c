@@ -168,7 +168,7 @@ static int verify(const options *given) {
 
 static int report_written(const options *given, nf_status status, nf_error *error) {
   nf_pack_file file;
-  if (status || nf_pack_file_open(&file, given->output, false, error))
+  if (status || nf_pack_file_open(&file, given->output, true, error))
     return fail("%s", error->message);
   print_summary(&file);
   nf_pack_file_close(&file);

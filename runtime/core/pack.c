@@ -75,11 +75,12 @@ static nf_status list_kernels(nf_pack *pack, nf_error *error) {
   pack->visible = calloc((size_t)pack->entry_count, sizeof *pack->visible);
   if (!pack->name || !pack->entries || !pack->visible) return NF_NO_MEMORY();
   nf_pack_entry *entry = pack->entries;
-  for (const nf_pack_file *file = pack->files; file < pack->files + pack->file_count; file++)
+  for (nf_pack_file *file = pack->files; file < pack->files + pack->file_count; file++)
     for (int i = 0; i < file->kernel_count; i++) {
       const nf_packed_kernel *stored = &file->kernels[i];
       *entry = (nf_pack_entry){
           {&stored->signature, find_module}, pack, file, stored, pack->module_count};
+      entry->listed = file->whole;
       pack->module_count += stored->module_count;
       show(pack, entry++);
     }

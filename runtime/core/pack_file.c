@@ -15,8 +15,7 @@ nf_status nf_pack_file_open(nf_pack_file *file, const char *path, bool whole, nf
 
 void nf_pack_file_close(nf_pack_file *file) {
   nf_pack_store_close(file);
-  for (int which = 0; which < NF_TABLE_COUNT; which++) free(file->rows[which]);
-  free(file->texts);
+  nf_pack_free_index(file);
   free(file->path);
   *file = (nf_pack_file){0};
 }

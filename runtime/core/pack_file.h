@@ -6,27 +6,34 @@
 #include "pack_format.h"
 
 // A file up to this size is read and checked whole when it is opened. Of a larger one only the
-// index is, and each module's code when it is read.
+// index is checked then, and only the kernels' signatures are read.
 enum { NF_SMALL_PACK = 4 << 20 };
 
 typedef struct {
   char *path;
   size_t size, index_size;
+  bool whole; // if not, a kernel's modules are zeros until nf_pack_read_modules
   const nf_packed_kernel *kernels;
-  const nf_packed_module *modules; // of all its kernels
+  nf_packed_module *modules; // of all its kernels
   int kernel_count, module_count;
 
   struct nf_pack_store *store;
   struct sqlite3 *database;
-  void *rows[NF_TABLE_COUNT];
-  char *texts;
+  struct nf_pack_rows *rows; // a list of all that were read
+  char *texts;               // which take no more room here than in the index
+  size_t text_size;
 } nf_pack_file;
 
 // With `whole`, every byte is checked whatever the size. On failure there is nothing to close.
 nf_status nf_pack_file_open(nf_pack_file *file, const char *path, bool whole, nf_error *error);
 void nf_pack_file_close(nf_pack_file *file);
 
-// Gives only code that matches its checksums. Calls on one file must not overlap.
+// ---- Calls on one file must not overlap.
+
+// Once for each kernel of a file that is not `whole`.
+nf_status nf_pack_read_modules(nf_pack_file *file, const nf_packed_kernel *kernel, nf_error *error);
+
+// Gives only code that matches its checksums.
 nf_status nf_pack_file_code(const nf_pack_file *file, const nf_packed_module *module,
                             nf_packed_code *code, nf_error *error);
 
@@ -41,6 +48,7 @@ void nf_pack_store_close(nf_pack_file *file);
 
 // Reads and validates the tables.
 nf_status nf_pack_read_index(nf_pack_file *file, nf_error *error);
+void nf_pack_free_index(nf_pack_file *file);
 
 // The report of an SQLite call that failed.
 nf_status nf_pack_failure(const nf_pack_file *file, int result, nf_error *error);

@@ -53,6 +53,8 @@ static const nf_column kernel_columns[] = {
     FLAG("backward", signature.backward),
     INTEGER("channels", signature.channels, 0, INT64_MAX),
     INTEGER("group_count", signature.groups, 1, INT64_MAX),
+    INTEGER("module_count", module_count, 1, MAX_COUNT),
+    INTEGER("abi_version", abi_version, 1, INT32_MAX),
     {0},
 };
 #undef ROW

@@ -23,7 +23,8 @@ typedef struct {
   nf_signature signature;
   const char *identity; // see jit/identity.h
   const nf_packed_module *modules;
-  int module_count;
+  int32_t module_count;
+  int32_t abi_version; // the newest among its modules
 } nf_packed_kernel;
 
 // A module's code, which the index only refers to.

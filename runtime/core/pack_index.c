@@ -1,4 +1,5 @@
 // Reads a pack's tables into structs, holding each value to its range and each row to its owner.
+#include <inttypes.h>
 #include <math.h>
 #include <sqlite3.h>
 #include <stdio.h>
@@ -7,7 +8,8 @@
 
 #include "pack_file.h"
 
-typedef struct {
+typedef struct nf_pack_rows {
+  struct nf_pack_rows *next;
   char *items;
   int64_t *owners;
   int count, room, taken;
@@ -15,8 +17,8 @@ typedef struct {
 
 typedef struct {
   nf_pack_file *file;
-  rows tables[NF_TABLE_COUNT];
-  size_t text_size; // a text takes no more room here than in the index
+  rows *tables[NF_TABLE_COUNT];
+  int first_module, last_module; // the ids to read; 0 for all
 } reader;
 
 // ---- Values
@@ -33,9 +35,9 @@ static bool read_text(reader *r, sqlite3_stmt *query, int at, const nf_column *c
     return column->words[index] != NULL;
   }
   size_t size = strlen(text) + 1;
-  if (size > r->file->index_size - r->text_size) return false;
-  *(const char **)field = memcpy(r->file->texts + r->text_size, text, size);
-  r->text_size += size;
+  if (size > r->file->index_size - r->file->text_size) return false;
+  *(const char **)field = memcpy(r->file->texts + r->file->text_size, text, size);
+  r->file->text_size += size;
   return true;
 }
 
@@ -71,24 +73,35 @@ static bool make_room(rows *list, size_t row_size) {
 
 static nf_status read_row(reader *r, nf_table_index which, sqlite3_stmt *query, nf_error *error) {
   const nf_table *table = &nf_pack_tables[which];
-  rows *list = &r->tables[which];
+  rows *list = r->tables[which];
   if (!make_room(list, table->row_size)) return NF_NO_MEMORY();
   char *row = memset(list->items + (size_t)list->count * table->row_size, 0, table->row_size);
-  int at = 0;
-  if (sqlite3_column_int64(query, at++) != list->count + 1)
-    return NF_DAMAGED(r->file, "%s %d is missing", table->name, list->count + 1);
+  int at = 0,
+      id = list->count + (which == NF_MODULE_TABLE && r->first_module ? r->first_module : 1);
+  int64_t found = sqlite3_column_int64(query, at++);
+  if (found != id && (which == NF_KERNEL_TABLE || which == NF_MODULE_TABLE))
+    return NF_DAMAGED(r->file, "%s %d is missing", table->name, id);
   list->owners[list->count++] = table->owner ? sqlite3_column_int64(query, at++) : 0;
   for (const nf_column *column = table->columns; column->name; column++)
     if (!read_value(r, query, at++, column, row + column->offset))
-      return NF_DAMAGED(r->file, "%s %d has a bad %s", table->name, list->count, column->name);
+      return NF_DAMAGED(r->file, "%s %" PRId64 " has a bad %s", table->name, found, column->name);
   return NF_OK;
 }
 
 static nf_status read_table(reader *r, nf_table_index which, nf_error *error) {
   const nf_table *table = &nf_pack_tables[which];
-  char columns[NF_COLUMN_LIST_SIZE], text[NF_COLUMN_LIST_SIZE + 64];
+  rows *list = r->tables[which] = calloc(1, sizeof *list);
+  if (!list) return NF_NO_MEMORY();
+  list->next = r->file->rows;
+  r->file->rows = list;
+  char columns[NF_COLUMN_LIST_SIZE], range[80] = "ORDER BY", text[2 * NF_COLUMN_LIST_SIZE];
   nf_list_columns(table, columns);
-  snprintf(text, sizeof text, "SELECT id, %s FROM %s ORDER BY id", columns, table->name);
+  if (r->first_module)
+    snprintf(range, sizeof range,
+             which == NF_MODULE_TABLE ? "WHERE id BETWEEN %d AND %d ORDER BY"
+                                      : "WHERE module BETWEEN %d AND %d ORDER BY module,",
+             r->first_module, r->last_module);
+  snprintf(text, sizeof text, "SELECT id, %s FROM %s %s id", columns, table->name, range);
   sqlite3_stmt *query;
   int result = sqlite3_prepare_v2(r->file->database, text, -1, &query, NULL);
   if (result) return nf_pack_failure(r->file, result, error);
@@ -103,7 +116,7 @@ static nf_status read_table(reader *r, nf_table_index which, nf_error *error) {
 // ---- Owners. Rows come in the order of their owners.
 
 static void *take(reader *r, nf_table_index which, int64_t owner, int32_t *count) {
-  rows *list = &r->tables[which];
+  rows *list = r->tables[which];
   int first = list->taken;
   while (list->taken < list->count && list->owners[list->taken] == owner) list->taken++;
   *count = list->taken - first;
@@ -129,67 +142,118 @@ static bool link_launch(reader *r, nf_packed_module *module, const nf_signature 
          are_slots(kernel, tables->reads | tables->writes);
 }
 
-static nf_status link_module(reader *r, nf_packed_module *module, const nf_signature *kernel,
-                             nf_error *error) {
-  int id = (int)(module - r->file->modules) + 1;
-  if (module->abi_version > NF_ABI_VERSION)
+static bool link_module(reader *r, nf_packed_module *module, const nf_packed_kernel *owner,
+                        int id) {
+  const nf_signature *kernel = &owner->signature;
+  const nf_variant *variant = &module->offer.variant;
+  bool cuda = variant->device == NF_CUDA;
+  return module->abi_version <= owner->abi_version &&
+         cuda == (strcmp(module->processor, "cuda") == 0) &&
+         cuda == (module->offer.architecture > 0) && (int)variant->direction <= kernel->backward &&
+         are_slots(kernel, variant->absent | variant->accumulate | variant->flexible) &&
+         (!cuda || link_launch(r, module, kernel, id));
+}
+
+static nf_status check_all_taken(const reader *r, nf_error *error) {
+  for (int which = 0; which < NF_TABLE_COUNT; which++)
+    if (r->tables[which] && r->tables[which]->taken != r->tables[which]->count)
+      return NF_DAMAGED(r->file, "a %s belongs to nothing", nf_pack_tables[which].name);
+  return NF_OK;
+}
+
+// ---- Modules
+
+static nf_status read_modules(reader *r, const nf_packed_kernel *kernel, int kernel_count,
+                              nf_error *error) {
+  nf_pack_file *file = r->file;
+  nf_status status = NF_OK;
+  for (int which = NF_MODULE_TABLE; !status && which < NF_TABLE_COUNT; which++)
+    status = read_table(r, (nf_table_index)which, error);
+  if (status) return status;
+  for (; kernel_count--; kernel++) {
+    int32_t count, first = (int32_t)(kernel->modules - file->modules);
+    nf_packed_module *modules = take(r, NF_MODULE_TABLE, kernel - file->kernels + 1, &count);
+    if (count != kernel->module_count)
+      return NF_DAMAGED(file, "kernel '%s' has %d of its %d modules", kernel->signature.name, count,
+                        kernel->module_count);
+    for (int i = 0; i < count; i++) {
+      file->modules[first + i] = modules[i];
+      if (!link_module(r, &file->modules[first + i], kernel, first + i + 1))
+        return NF_DAMAGED(file, "module %d does not fit kernel '%s'", first + i + 1,
+                          kernel->signature.name);
+    }
+  }
+  return check_all_taken(r, error);
+}
+
+nf_status nf_pack_read_modules(nf_pack_file *file, const nf_packed_kernel *kernel,
+                               nf_error *error) {
+  int first = (int)(kernel->modules - file->modules) + 1;
+  reader r = {file, .first_module = first, .last_module = first + kernel->module_count - 1};
+  size_t text_size = file->text_size;
+  nf_status status = read_modules(&r, kernel, 1, error);
+  if (status) file->text_size = text_size;
+  return status;
+}
+
+// ---- Kernels
+
+static nf_status link_kernel(reader *r, nf_packed_kernel *kernel, int id, nf_error *error) {
+  nf_pack_file *file = r->file;
+  if (kernel->abi_version > NF_ABI_VERSION)
     return NF_REPORT(
         error, NF_ERROR_UNSUPPORTED,
         "%s is a newer pack: its modules have ABI version %d, and normforge " NF_VERSION
         " loads up to %d. Upgrade normforge, or export it again with this release",
-        r->file->path, module->abi_version, NF_ABI_VERSION);
-  const nf_variant *variant = &module->offer.variant;
-  bool cuda = variant->device == NF_CUDA;
-  if (cuda != (strcmp(module->processor, "cuda") == 0) ||
-      cuda != (module->offer.architecture > 0) || (int)variant->direction > kernel->backward ||
-      !are_slots(kernel, variant->absent | variant->accumulate | variant->flexible) ||
-      (cuda && !link_launch(r, module, kernel, id)))
-    return NF_DAMAGED(r->file, "module %d does not fit kernel '%s'", id, kernel->name);
-  return NF_OK;
-}
-
-static nf_status link_kernel(reader *r, nf_packed_kernel *kernel, int id, nf_error *error) {
+        file->path, kernel->abi_version, NF_ABI_VERSION);
   nf_signature *signature = &kernel->signature;
   signature->slots = take(r, NF_SLOT_TABLE, id, &signature->slot_count);
-  nf_packed_module *modules = take(r, NF_MODULE_TABLE, id, &kernel->module_count);
-  kernel->modules = modules;
-  bool sound = modules && signature->slots && signature->slot_count <= NF_MAX_SLOTS;
+  bool sound = signature->slots && signature->slot_count <= NF_MAX_SLOTS;
   for (int i = 0; sound && i < signature->slot_count; i++) {
     const nf_slot *slot = &signature->slots[i];
     bool gradient = slot->role == NF_INPUT_GRADIENT || slot->role == NF_OUTPUT_GRADIENT;
     sound = slot->primal < signature->slot_count && gradient == (slot->primal >= 0);
   }
-  if (!sound) return NF_DAMAGED(r->file, "kernel '%s' has bad slots or no code", signature->name);
-  nf_status status = NF_OK;
-  for (int i = 0; !status && i < kernel->module_count; i++)
-    status = link_module(r, &modules[i], signature, error);
-  return status;
+  if (!sound) return NF_DAMAGED(file, "kernel '%s' has bad slots", signature->name);
+  if (__builtin_add_overflow(file->module_count, kernel->module_count, &file->module_count) ||
+      (size_t)file->module_count > file->index_size / NF_CHECKSUM_SIZE)
+    return NF_DAMAGED(file, "%s", "it counts more modules than its index has room for");
+  return NF_OK;
 }
 
-static nf_status link_rows(reader *r, nf_error *error) {
+static nf_status link_kernels(reader *r, nf_error *error) {
   nf_pack_file *file = r->file;
   nf_packed_kernel *kernels = take(r, NF_KERNEL_TABLE, 0, &file->kernel_count);
   file->kernels = kernels;
-  file->modules = file->rows[NF_MODULE_TABLE];
-  file->module_count = r->tables[NF_MODULE_TABLE].count;
-  nf_status status = kernels ? NF_OK : NF_DAMAGED(file, "%s", "it has no kernels");
+  nf_status status = NF_OK;
   for (int i = 0; !status && i < file->kernel_count; i++)
     status = link_kernel(r, &kernels[i], i + 1, error);
-  for (int which = 0; !status && which < NF_TABLE_COUNT; which++)
-    if (r->tables[which].taken != r->tables[which].count)
-      status = NF_DAMAGED(file, "%s %d belongs to nothing", nf_pack_tables[which].name,
-                          r->tables[which].taken + 1);
-  return status;
+  if (status) return status;
+  if (!file->module_count) return NF_DAMAGED(file, "%s", "it has no kernels");
+  if (!(file->modules = calloc((size_t)file->module_count, sizeof *file->modules)))
+    return NF_NO_MEMORY();
+  for (int i = 0, first = 0; i < file->kernel_count; first += kernels[i++].module_count)
+    kernels[i].modules = file->modules + first;
+  return check_all_taken(r, error);
 }
 
 nf_status nf_pack_read_index(nf_pack_file *file, nf_error *error) {
   reader r = {file};
   nf_status status = (file->texts = malloc(file->index_size)) ? NF_OK : NF_NO_MEMORY();
-  for (int which = 0; !status && which < NF_TABLE_COUNT; which++) {
-    status = read_table(&r, (nf_table_index)which, error);
-    file->rows[which] = r.tables[which].items;
-  }
-  if (!status) status = link_rows(&r, error);
-  for (int which = 0; which < NF_TABLE_COUNT; which++) free(r.tables[which].owners);
+  if (!status) status = read_table(&r, NF_KERNEL_TABLE, error);
+  if (!status) status = read_table(&r, NF_SLOT_TABLE, error);
+  if (!status) status = link_kernels(&r, error);
+  if (!status && file->whole) status = read_modules(&r, file->kernels, file->kernel_count, error);
   return status;
+}
+
+void nf_pack_free_index(nf_pack_file *file) {
+  for (rows *list = file->rows, *next; list; list = next) {
+    next = list->next;
+    free(list->items);
+    free(list->owners);
+    free(list);
+  }
+  free(file->modules);
+  free(file->texts);
 }

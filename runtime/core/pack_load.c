@@ -150,6 +150,19 @@ static nf_status load(const candidate *c, const device *on, bool *damaged, nf_er
 
 // ---- Choosing
 
+static nf_status list_modules(nf_pack_entry *entry, nf_error *error) {
+  nf_pack *pack = entry->pack;
+  pthread_mutex_lock(&pack->loading);
+  nf_error reason = pack->damage;
+  nf_status status = entry->listed     ? NF_OK
+                     : *reason.message ? NF_ERROR_ARGUMENT
+                                       : nf_pack_read_modules(entry->file, entry->stored, &reason);
+  if (status == NF_ERROR_ARGUMENT) pack->damage = reason;
+  entry->listed = !status;
+  pthread_mutex_unlock(&pack->loading);
+  return status ? NF_REPORT(error, status, "%s", reason.message) : NF_OK;
+}
+
 static bool is_for(const nf_packed_module *module, nf_device kind) {
   return module->offer.variant.device == kind &&
          (kind == NF_CUDA || strcmp(module->processor, nf_host_processor) == 0);
@@ -163,11 +176,12 @@ static candidate next_best(const nf_pack_search *search, const nf_request *reque
   bool passed = false;
   for (const nf_pack_entry *entry = search->first; entry; entry = search->next(search, entry))
     for (int i = 0; i < entry->stored->module_count; i++) {
-      candidate c = {entry, &entry->stored->modules[i], &on->modules[entry->first_module + i]};
+      module_state *state = on->modules + entry->first_module + i;
+      candidate c = {entry, &entry->stored->modules[i], state};
       c.merit = nf_merit_of(&c.stored->offer, request, &on->machine);
       bool below =
           !previous->merit || c.merit < previous->merit || (passed && c.merit == previous->merit);
-      passed |= c.state == previous->state;
+      passed |= previous->merit && state == previous->state;
       if (c.merit > best.merit && below && (failed || !c.state->failed) &&
           is_for(c.stored, on->machine.device) &&
           (!search->allows || search->allows(search, c.stored)))
@@ -219,9 +233,15 @@ static bool has_code_for(const nf_pack_search *search, nf_device kind) {
 
 nf_status nf_pack_best(const nf_pack_search *search, const nf_request *request,
                        const nf_module **module, nf_error *error) {
+  nf_pack *pack = search->first->pack;
+  for (const nf_pack_entry *entry = search->first; entry; entry = search->next(search, entry)) {
+    nf_status status =
+        entry->listed ? NF_OK : list_modules(&pack->entries[entry - pack->entries], error);
+    if (status) return status;
+  }
   if (!has_code_for(search, request->variant.device)) return refuse(search, request, NULL, error);
   device *on;
-  nf_status status = device_for(search->first->pack, request, &on, error);
+  nf_status status = device_for(pack, request, &on, error);
   if (status) return status;
   for (int failed = 0; failed < 2 && !status; failed++)
     for (candidate c = {0}; (c = next_best(search, request, on, &c, failed)).merit;) {

@@ -13,10 +13,11 @@
 typedef struct nf_pack_entry {
   nf_kernel base;
   nf_pack *pack;
-  const nf_pack_file *file;
+  nf_pack_file *file;
   const nf_packed_kernel *stored;
   int first_module;           // among those of all the files
   struct nf_pack_entry *twin; // the same kernel in a later file
+  atomic_bool listed;         // its modules have been read from the index
 } nf_pack_entry;
 
 struct nf_pack {
@@ -51,7 +52,8 @@ typedef struct nf_pack_search {
 nf_status nf_pack_best(const nf_pack_search *search, const nf_request *request,
                        const nf_module **module, nf_error *error);
 
-// Loads one module, for GPU 0 if it is CUDA's. NF_ERROR_UNSUPPORTED: this machine cannot run it.
+// Loads one module of a whole file, for GPU 0 if it is CUDA's. NF_ERROR_UNSUPPORTED: this machine
+// cannot run it.
 nf_status nf_pack_try(const nf_pack_entry *entry, const nf_packed_module *module, nf_error *error);
 
 // What the index says of a module that a plan got; null if it came from elsewhere.

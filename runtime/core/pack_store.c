@@ -108,7 +108,8 @@ static nf_status read_sealed(nf_pack_file *file, bool whole, nf_error *error) {
   nf_status status = check_header(file, start, error);
   if (status) return status;
   file->index_size = big_endian(((nf_seal *)(start + NF_SEAL_START))->index_size, 8);
-  s->held_size = whole || s->size <= NF_SMALL_PACK ? s->size : file->index_size;
+  file->whole = whole || s->size <= NF_SMALL_PACK;
+  s->held_size = file->whole ? s->size : file->index_size;
   if (!(s->held = malloc(s->held_size))) return NF_NO_MEMORY();
   memcpy(s->held, start, sizeof start);
   if (!read_at(s->descriptor, s->held + sizeof start, s->held_size - sizeof start, sizeof start))

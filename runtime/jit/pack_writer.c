@@ -109,6 +109,8 @@ static void create_table(writer *w, nf_table_index which) {
   nf_list_columns(table, columns);
   snprintf(text, sizeof text, "CREATE TABLE %s (id INTEGER PRIMARY KEY, %s)", table->name, columns);
   execute(w, text);
+  snprintf(text, sizeof text, "CREATE INDEX %s_by_module ON %s (module)", table->name, table->name);
+  if (which > NF_MODULE_TABLE) execute(w, text);
   char *end = text + snprintf(text, sizeof text, "INSERT INTO %s VALUES (NULL, ?", table->name);
   for (const char *comma = columns; (comma = strchr(comma, ',')); comma++) end = stpcpy(end, ", ?");
   stpcpy(end, ")");
@@ -159,15 +161,25 @@ static bool is_repeat(const nf_pack_item *items, int index) {
   return index && compare_uses(&items[index - 1], &items[index]) == 0;
 }
 
+// Of the kernel whose items start there.
+static int64_t insert_kernel(writer *w, const nf_pack_item *items, int count) {
+  nf_packed_kernel row = {items->kernel->signature, items->kernel->identity};
+  for (int i = 0; i < count && compare_kernels(items->kernel, items[i].kernel) == 0; i++) {
+    row.module_count += !is_repeat(items, i);
+    if (items[i].module.abi_version > row.abi_version)
+      row.abi_version = items[i].module.abi_version;
+  }
+  int64_t id = insert(w, NF_KERNEL_TABLE, 0, &row, 1);
+  insert(w, NF_SLOT_TABLE, id, row.signature.slots, row.signature.slot_count);
+  return id;
+}
+
 static void insert_index(writer *w, const nf_pack_item *items, int count) {
   int64_t kernel = 0;
   for (int i = 0; i < count; i++) {
-    const nf_signature *signature = &items[i].kernel->signature;
     if (is_repeat(items, i)) continue;
-    if (!i || compare_kernels(items[i - 1].kernel, items[i].kernel)) {
-      kernel = insert(w, NF_KERNEL_TABLE, 0, items[i].kernel, 1);
-      insert(w, NF_SLOT_TABLE, kernel, signature->slots, signature->slot_count);
-    }
+    if (!i || compare_kernels(items[i - 1].kernel, items[i].kernel))
+      kernel = insert_kernel(w, items + i, count - i);
     int64_t module = insert(w, NF_MODULE_TABLE, kernel, &items[i].module, 1);
     const nf_module *tables = items[i].module.tables;
     if (!tables) continue;
@@ -261,7 +273,7 @@ static nf_status save(const char *path, const void *bytes, size_t size, nf_error
   nf_pack_file written;
   if (!nf_close_written(file, nf_write_all(file, 0, bytes, size) && fsync(file) == 0))
     status = cannot_write(path, strerror(errno), error);
-  else if (!(status = nf_pack_file_open(&written, aside, false, error)))
+  else if (!(status = nf_pack_file_open(&written, aside, true, error)))
     nf_pack_file_close(&written);
   if (!status && rename(aside, real) != 0) status = cannot_write(path, strerror(errno), error);
   if (status) unlink(aside);

@@ -34,6 +34,17 @@ Test(cuda, modules_run_without_nvrtc) {
   expect_part(result.err, "sm_75). Export it with a --target that does; it holds sm_80 (cuda)");
 }
 
+// A large pack's tables are read a kernel at a time.
+Test(cuda, a_large_pack_has_the_same_tables) {
+  enter_with_pack();
+  export_pack("b", TWICE, "--target sm_80");
+  expect_exit(0, "mv a.pack norm.pack; mv a.lua norm.lua");
+  make_large_pack("large.pack");
+  expect_exit(0,
+              "$NF pack merge large.pack norm.pack b.pack -o all.pack; NORMFORGE_NVRTC=./absent.so "
+              "NORMFORGE_PACK=all.pack $NF check norm.lua --target cuda --shape 3x64 --shape 3x50");
+}
+
 Test(cuda, export_is_reproducible) {
   enter_with_pack();
   write_text("b.lua", TWICE);

@@ -68,7 +68,7 @@ Test(damage, foreign_and_newer_files) {
   expect_refusal("edited.pack", NF_ERROR_ARGUMENT, "was altered");
   edit_pack("a.pack", "PRAGMA user_version = 2", false);
   expect_refusal("edited.pack", NF_ERROR_UNSUPPORTED, "newer pack: it has format version 2");
-  edit_pack("a.pack", "UPDATE module SET abi_version = 99", true);
+  edit_pack("a.pack", "UPDATE kernel SET abi_version = 99", true);
   expect_refusal("edited.pack", NF_ERROR_UNSUPPORTED,
                  "newer pack: its modules have ABI version 99");
 }
@@ -82,11 +82,13 @@ Test(damage, tables_are_validated_even_under_a_good_seal) {
       {"UPDATE slot SET dtype = 'f4'", "slot 1 has a bad dtype"},
       {"UPDATE slot SET value = 'one'", "slot 1 has a bad value"},
       {"UPDATE slot SET role = 'input_gradient'", "bad slots"},
-      {"UPDATE slot SET kernel = 7 WHERE id = 2", "slot 2 belongs to nothing"},
+      {"INSERT INTO buffer VALUES (1, 7, 0, 4, 0, 1)", "a buffer belongs to nothing"},
       {"UPDATE module SET absent = 1 << 40", "module 1 does not fit"},
       {"UPDATE module SET direction = 'backward'", "module 1 does not fit"},
       {"UPDATE module SET device = 'cuda', processor = 'cuda', architecture = 80", "does not fit"},
-      {"DELETE FROM module", "no code"},
+      {"DELETE FROM module", "has 0 of its 1 modules"},
+      {"UPDATE kernel SET module_count = 9000000", "more modules"},
+      {"UPDATE module SET abi_version = 2", "does not fit"},
       {"DELETE FROM kernel", "no kernels"},
       {"DROP TABLE phase", "no such table"},
       {"ALTER TABLE slot RENAME TO old; CREATE VIEW slot AS SELECT * FROM old", "view"},
