@@ -7,8 +7,8 @@
 
 enum { BAR_WIDTH = 20 };
 
-static void print_row(const selection *chosen, const char *shape, nf_direction direction,
-                      nf_timing timing, bool first) {
+static void print_row(const selection *chosen, const char *shape, const char *target,
+                      nf_direction direction, nf_timing timing, bool first) {
   if (first) {
     printf("%-26s %-16s %-6s %-8s %11s %7s  share of the copy limit", "kernel", "shape", "target",
            "pass", "time (us)", "GB/s");
@@ -17,22 +17,21 @@ static void print_row(const selection *chosen, const char *shape, nf_direction d
     putchar('\n');
   }
   double share = timing.copy_seconds / timing.seconds;
-  printf("%-26s %-16s %-6s %-8s %11.*f %7.1f  ", chosen->definition->signature.name, shape,
-         chosen->target, direction_name(direction),
-         timing.seconds < 1e-5 ? 2 : timing.seconds < 1e-3, timing.seconds * 1e6,
-         timing.bytes / timing.seconds * 1e-9);
+  printf("%-26s %-16s %-6s %-8s %11.*f %7.1f  ", chosen->definition->signature.name, shape, target,
+         direction_name(direction), timing.seconds < 1e-5 ? 2 : timing.seconds < 1e-3,
+         timing.seconds * 1e6, timing.bytes / timing.seconds * 1e-9);
   for (int cell = 0; cell < BAR_WIDTH; cell++)
     fputs(cell < lround(share * BAR_WIDTH) ? "█" : "░", stdout);
   printf(" %3.0f%%\n", share * 100);
 }
 
 // Names are identifiers, so nothing needs escaping.
-static void print_object(const selection *chosen, const char *shape, nf_direction direction,
-                         nf_timing timing, bool first) {
+static void print_object(const selection *chosen, const char *shape, const char *target,
+                         nf_direction direction, nf_timing timing, bool first) {
   printf("%s\n  {\"kernel\": \"%s\", \"shape\": \"%s\", \"target\": \"%s\", \"pass\": \"%s\", "
          "\"threads\": %d, "
          "\"bytes\": %.0f, \"seconds\": %.6g, \"copy_seconds\": %.6g}",
-         first ? "[" : ",", chosen->definition->signature.name, shape, chosen->target,
+         first ? "[" : ",", chosen->definition->signature.name, shape, target,
          direction_name(direction), chosen->given->threads, timing.bytes, timing.seconds,
          timing.copy_seconds);
 }
@@ -45,8 +44,8 @@ static int bench_trial(const selection *chosen, nf_trial *trial, const char *sha
     nf_error error;
     if (nf_trial_time(trial, direction, NULL, 0, chosen->given->seconds, &timing, &error))
       return fail("%s at %s: %s", chosen->definition->signature.name, shape, error.message);
-    (chosen->given->json ? print_object : print_row)(chosen, shape, direction, timing,
-                                                     (*rows)++ == 0);
+    (chosen->given->json ? print_object : print_row)(
+        chosen, shape, target_of(chosen, trial, direction), direction, timing, (*rows)++ == 0);
     fflush(stdout);
   }
   return SUCCEEDED;

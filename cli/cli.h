@@ -43,7 +43,11 @@ typedef struct {
   const nf_definition *definition;
   const char *target;
   void *data;
+  nf_pack *pack; // of --pack, or null
 } selection;
+
+// The target of the code that a trial runs, which a pack chooses for itself.
+const char *target_of(const selection *chosen, const nf_trial *trial, nf_direction direction);
 
 // Calls `visit` for each chosen kernel on each chosen target, even after one has failed.
 int for_each_kernel(const options *given, int (*visit)(const selection *chosen), void *data);

@@ -5,6 +5,8 @@
 #include <stdio.h>
 
 #include "cli.h"
+#include "runtime/core/pack_set.h"
+#include "runtime/core/plan.h"
 
 int fail(const char *format, ...) {
   fflush(stdout);
@@ -18,6 +20,11 @@ int fail(const char *format, ...) {
 
 const char *direction_name(nf_direction direction) {
   return direction == NF_FORWARD ? "forward" : "backward";
+}
+
+const char *target_of(const selection *chosen, const nf_trial *trial, nf_direction direction) {
+  if (!chosen->pack) return chosen->target;
+  return nf_pack_origin(chosen->pack, nf_planned_of(&trial->plans[direction])->module)->target;
 }
 
 static void warn(void *warned, const char *message) {
@@ -44,6 +51,12 @@ static int visit_kernels(selection *chosen, int (*visit)(const selection *chosen
 }
 
 int for_each_kernel(const options *given, int (*visit)(const selection *chosen), void *data) {
+  if (given->pack && given->schedule)
+    return fail("--schedule cannot change the code of a --pack"), MISUSED;
+  nf_pack *pack = NULL;
+  nf_error error;
+  if (given->pack && nf_pack_open_whole(&pack, given->pack, &error))
+    return fail("%s", error.message);
   nf_spec *specs[MAX_REPEATS] = {0};
   bool warned = false;
   int opened = 0, result = SUCCEEDED;
@@ -52,18 +65,21 @@ int for_each_kernel(const options *given, int (*visit)(const selection *chosen),
                           .schedule = given->schedule,
                           .warn = warn,
                           .warn_data = &warned};
-    nf_error error;
-    if (nf_spec_open(&specs[opened], given->operand, &jit, &error)) {
+    if (nf_spec_open_on(&specs[opened], given->operand, pack, &jit, &error)) {
       result = fail("%s", error.message);
       break;
     }
   }
   for (int i = 0; i < opened; i++) {
-    selection chosen = {
-        .given = given, .spec = specs[i], .target = nf_spec_target(specs[i])->name, .data = data};
+    selection chosen = {.given = given,
+                        .spec = specs[i],
+                        .target = nf_spec_target(specs[i])->name,
+                        .data = data,
+                        .pack = pack};
     if (opened == given->target_count) result |= visit_kernels(&chosen, visit);
     nf_spec_close(specs[i]);
   }
+  nf_pack_close(pack);
   return result;
 }
 

@@ -23,6 +23,7 @@ void nf_extend(nf_error *text, const char *format, ...) {
 // Those of x, and of the spec's other tensors where they differ from it.
 void nf_extend_with_dtypes(nf_error *text, const nf_signature *kernel) {
   const nf_slot *x = kernel->slots;
+  if (!x) return;
   nf_extend(text, "%s, %s %s", nf_layout_words[kernel->layout], x->name, nf_dtype_words[x->dtype]);
   for (const nf_slot *slot = x; slot < x + kernel->slot_count; slot++)
     if ((slot->role == NF_INPUT || slot->role == NF_OUTPUT) && slot->dtype != x->dtype)

@@ -13,6 +13,7 @@
 #include "cuda_compiler.h"
 #include "generator/emit.h"
 #include "identity.h"
+#include "module.h"
 #include "pack_writer.h"
 #include "runtime/core/host.h"
 #include "runtime/core/pack_set.h"
@@ -108,11 +109,6 @@ static void ship_next_kernel(nf_arena *arena, void *data) {
   if (e->shipped == e->kernels.count) e->items = NF_NEW(arena, nf_pack_item, e->jobs.count);
 }
 
-static nf_status failure_of(const nf_arena *arena, nf_error *error) {
-  if (!arena || nf_out_of_memory(arena)) return NF_NO_MEMORY();
-  return NF_REPORT(error, NF_ERROR_SPEC, "%s", nf_failure(arena));
-}
-
 // ---- Compiling one
 
 typedef struct {
@@ -202,7 +198,7 @@ static void *work_through(void *data) {
     builder.warn = index ? NULL : e->builder.warn; // trouble with the cache is the same for all
     nf_status status = arena && nf_protect(arena, expand_source, j)
                            ? build_expanded(j, &builder, &error)
-                           : failure_of(arena, &error);
+                           : nf_arena_status(arena, NF_ERROR_SPEC, &error);
     nf_arena_free(arena);
     if (status && atomic_compare_exchange_strong(&e->status, &(nf_status){NF_OK}, status))
       nf_describe(&e->error, "%s for %s: %s", j->item.kernel->signature.name,
@@ -248,7 +244,8 @@ nf_status nf_export_pack(const char *path, const nf_export_options *options, nf_
   bool listed = arena && nf_protect(arena, choose_kernels, &e);
   while (listed && e.shipped < e.kernels.count) listed = nf_protect(arena, ship_next_kernel, &e);
   // Kernels that clash are refused before the long part.
-  status = listed ? nf_arrange_pack(items_of(&e), e.jobs.count, error) : failure_of(arena, error);
+  status = listed ? nf_arrange_pack(items_of(&e), e.jobs.count, error)
+                  : nf_arena_status(arena, NF_ERROR_SPEC, error);
   if (!status) status = compile_all(&e, error);
   if (!status) status = nf_write_pack(path, items_of(&e), e.jobs.count, error);
   for (int i = 0; i < e.jobs.count; i++) nf_packed_code_free(&e.jobs.items[i].item.code);

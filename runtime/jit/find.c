@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "identity.h"
+#include "packed.h"
 #include "runtime/core/error.h"
 #include "runtime/core/host.h"
 #include "tuner.h"
@@ -133,19 +134,59 @@ static bool find_tuned(nf_jit_kernel *kernel, nf_answer *answer, const nf_reques
   return false;
 }
 
+// ---- Packed modules
+
+// A spec that is given a schedule wants that one, so it has no use for packs.
+static nf_status find_packed(const nf_jit_kernel *kernel, const nf_request *request,
+                             nf_packed_grade grade, const nf_module **module, nf_error *error) {
+  const nf_spec *spec = kernel->spec;
+  if (!spec->packs || *spec->schedule) return NF_ERROR_NOT_FOUND;
+  nf_packed_source source = {spec->packs, kernel->definition, spec->target, spec->any_device};
+  return nf_packed_module_for(&source, request, grade, module, error);
+}
+
+// Damage to a pack is never passed over.
+static bool settles(nf_status packed) { return packed == NF_OK || packed == NF_ERROR_ARGUMENT; }
+
+// `error` says why no module could be built.
+static nf_status fall_back(nf_jit_kernel *kernel, nf_answer *answer, const nf_request *request,
+                           nf_status status, nf_error *error) {
+  if (status != NF_ERROR_NOT_FOUND && status != NF_ERROR_COMPILE && status != NF_ERROR_UNSUPPORTED)
+    return status;
+  nf_error unbuilt = *error, unpacked = {""};
+  if (find_packed(kernel, request, NF_PACKED_GENERAL, &answer->module, &unpacked))
+    return *unpacked.message
+               ? NF_REPORT(error, status, "%.500s; and %s", unpacked.message, unbuilt.message)
+               : status;
+  if (kernel->spec->builder.may_compile)
+    nf_builder_warn(&kernel->spec->builder, &unbuilt, "a pack's code serves, and may be slower");
+  return NF_OK;
+}
+
 // ---- Answers, by request
 
-// The one place that decides where a module comes from. The spec's lock is held.
+// The sources of modules, in order of preference. `error` is not null.
 static nf_status choose_module(nf_jit_kernel *kernel, nf_answer *answer, const nf_request *request,
                                nf_error *error) {
-  nf_built *usual;
-  nf_status status =
+  if (kernel->spec->confined)
+    return find_packed(kernel, request, NF_PACKED_GENERAL, &answer->module, error);
+  nf_status status = find_packed(kernel, request, NF_PACKED_TUNED, &answer->module, error);
+  if (settles(status)) return status;
+  nf_built *usual = NULL;
+  nf_status drafted =
       nf_module_draft(&usual, kernel, request->variant, kernel->spec->schedule, error);
-  if (status) return status;
-  if (!find_tuned(kernel, answer, request, usual))
-    return module_for(kernel, usual, &answer->module, error);
-  nf_module_release(usual);
-  return NF_OK;
+  if (!drafted && find_tuned(kernel, answer, request, usual)) {
+    nf_module_release(usual);
+    return NF_OK;
+  }
+  nf_error reason;
+  status = find_packed(kernel, request, NF_PACKED_SPECIALISED, &answer->module, &reason);
+  if (settles(status)) {
+    if (!drafted) nf_module_release(usual);
+    return status ? NF_REPORT(error, status, "%s", reason.message) : NF_OK;
+  }
+  status = drafted ? drafted : module_for(kernel, usual, &answer->module, error);
+  return fall_back(kernel, answer, request, status, error);
 }
 
 // An empty problem is never tuned, so it must not answer for the smallest bucket.
@@ -171,10 +212,11 @@ static nf_status add_answer(nf_jit_kernel *kernel, const nf_request *request,
                             const nf_module **module, nf_error *error) {
   nf_answer *answer = calloc(1, sizeof *answer);
   if (!answer) return NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
-  nf_status status = choose_module(kernel, answer, request, error);
+  nf_error reason = {""};
+  nf_status status = choose_module(kernel, answer, request, &reason);
   if (status) {
     free(answer);
-    return status;
+    return NF_REPORT(error, status, "%s", reason.message);
   }
   answer->request = (nf_request){request->variant, bucket_of(request), request->threads};
   answer->next = kernel->answers;

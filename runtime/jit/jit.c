@@ -12,6 +12,7 @@
 #include "runtime/core/error.h"
 #include "runtime/core/files.h"
 #include "runtime/core/host.h"
+#include "runtime/core/pack_set.h"
 
 const nf_definition *nf_definition_of(const nf_kernel *kernel) {
   return ((const nf_jit_kernel *)kernel)->definition;
@@ -72,7 +73,7 @@ static void read_spec(nf_arena *arena, void *data) {
         (nf_jit_kernel){{&each->signature, nf_jit_find}, spec, each};
 }
 
-static nf_status open_spec(nf_spec **result, const char *text, const char *name,
+static nf_status open_spec(nf_spec **result, const char *text, const char *name, nf_pack *only,
                            const nf_jit_options *options, nf_error *error) {
   if (!result || !name)
     return NF_REPORT(error, NF_ERROR_ARGUMENT, "a spec needs a name and a place for its handle");
@@ -87,28 +88,39 @@ static nf_status open_spec(nf_spec **result, const char *text, const char *name,
   pthread_mutex_init(&spec->building, NULL);
   opening o = {spec, text, name, options ? *options : (nf_jit_options){0}, NF_ERROR_ARGUMENT};
   spec->arena = nf_arena_new();
-  if (spec->arena && nf_protect(spec->arena, read_spec, &o)) {
+  spec->packs = only;
+  spec->confined = only != NULL;
+  const char *lists[] = {nf_setting("NORMFORGE_PACK"), o.options.packs};
+  if (!spec->arena || !nf_protect(spec->arena, read_spec, &o))
+    status = nf_arena_status(spec->arena, o.blame, error);
+  else if (!only)
+    status = nf_pack_open_lists(&spec->packs, lists, 2, error);
+  if (status)
+    nf_spec_close(spec);
+  else
     *result = spec;
-    return NF_OK;
-  }
-  status = nf_arena_status(spec->arena, o.blame, error);
-  nf_spec_close(spec);
   return status;
+}
+
+nf_status nf_spec_open_on(nf_spec **spec, const char *path, nf_pack *pack,
+                          const nf_jit_options *options, nf_error *error) {
+  return open_spec(spec, NULL, path, pack, options, error);
 }
 
 nf_status nf_spec_open(nf_spec **spec, const char *path, const nf_jit_options *options,
                        nf_error *error) {
-  return open_spec(spec, NULL, path, options, error);
+  return open_spec(spec, NULL, path, NULL, options, error);
 }
 
 nf_status nf_spec_parse(nf_spec **spec, const char *text, const char *name,
                         const nf_jit_options *options, nf_error *error) {
-  return open_spec(spec, text ? text : "", name ? name : "spec", options, error);
+  return open_spec(spec, text ? text : "", name ? name : "spec", NULL, options, error);
 }
 
 void nf_spec_close(nf_spec *spec) {
   if (!spec) return;
   for (int i = 0; i < spec->kernel_count; i++) nf_jit_release(&spec->kernels[i]);
+  if (!spec->confined) nf_pack_close(spec->packs);
   nf_builder_destroy(&spec->builder);
   pthread_mutex_destroy(&spec->building);
   nf_arena_free(spec->arena);

@@ -3,6 +3,7 @@
 #define NF_JIT_JIT_H
 
 #include <normforge/jit.h>
+#include <normforge/pack.h>
 
 #include "builder.h"
 #include "generator/computation.h"
@@ -15,6 +16,10 @@ const nf_definition *nf_definition_of(const nf_kernel *kernel);
 // For "native", the CPU's. For "cuda", a target of that name, whose architecture is 0.
 const nf_target *nf_spec_target(const nf_spec *spec);
 const nf_builder *nf_spec_builder(const nf_spec *spec);
+
+// Like nf_spec_open, but all code comes from `pack`, which must outlive the spec. Null is no limit.
+nf_status nf_spec_open_on(nf_spec **spec, const char *path, nf_pack *pack,
+                          const nf_jit_options *options, nf_error *error);
 
 // The program that the spec's options give for a computation, whose target it sets. "cuda" is
 // taken as GPU 0.

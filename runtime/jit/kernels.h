@@ -2,6 +2,7 @@
 #ifndef NF_JIT_KERNELS_H
 #define NF_JIT_KERNELS_H
 
+#include <normforge/pack.h>
 #include <normforge/tune.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -26,6 +27,8 @@ struct nf_spec {
   nf_tune_options tuning; // on first call, if its seconds are above 0
   bool (*is_capturing)(void *data, int device_index);
   void *capture_data;
+  nf_pack *packs; // or null
+  bool confined;  // to the packs
   nf_jit_kernel *kernels;
   int kernel_count;
   pthread_mutex_t building; // so that many threads wanting one module build it once

@@ -38,14 +38,18 @@ static const nf_pack_entry *next_match(const nf_pack_search *base, const nf_pack
   return next || !namesake ? next : match_from(s, start, false);
 }
 
+static bool takes_any_target(const nf_packed_source *source, nf_device device) {
+  const nf_target *target = source->target;
+  return source->any_target ||
+         (device == NF_CUDA && target->device == NF_CUDA && !target->architecture);
+}
+
 static bool allows(const nf_pack_search *base, const nf_packed_module *module) {
   const search *s = (const search *)base;
   const nf_target *target = s->source->target;
   const nf_variant *variant = &module->offer.variant;
   bool same_target = strcmp(module->target, target->name) == 0;
-  bool any_gpu = target->device == NF_CUDA && !target->architecture;
-  if (!s->source->any_target && !same_target && !(any_gpu && variant->device == NF_CUDA))
-    return false;
+  if (!same_target && !takes_any_target(s->source, variant->device)) return false;
   if (s->grade == NF_PACKED_GENERAL) return true;
   return variant->channels && !variant->flexible &&
          (same_target || strcmp(module->target, "scalar") != 0) &&
@@ -76,7 +80,7 @@ static void identify(nf_arena *arena, void *data) {
 nf_status nf_packed_module_for(const nf_packed_source *source, const nf_request *request,
                                nf_packed_grade grade, const nf_module **module, nf_error *error) {
   const nf_signature *kernel = &source->kernel->signature;
-  bool any = source->any_target && grade == NF_PACKED_GENERAL;
+  bool any = takes_any_target(source, request->variant.device) && grade == NF_PACKED_GENERAL;
   search s = {{NULL, next_match, any ? NULL : allows, kernel->name}, source, grade, {*kernel}};
   nf_arena *arena = nf_arena_new();
   nf_status status = arena && nf_protect(arena, identify, &s) ? NF_OK : NF_NO_MEMORY();

@@ -30,6 +30,9 @@ typedef struct {
   // no GPU plan is tuned on first call.
   bool (*is_capturing)(void *data, int device_index);
   void *capture_data;
+
+  // Packs to take code from after those of $NORMFORGE_PACK, with colons between.
+  const char *packs;
   void *reserved[8]; // zero
 } nf_jit_options;
 

@@ -1,0 +1,86 @@
+// A spec's kernels out of packs.
+#include "fixture.h"
+#include "runtime/jit/jit.h"
+
+static nf_spec *spec;
+static nf_jit_options options = {.cache = "own"};
+static nf_error warning;
+
+static void leave(void) {
+  nf_spec_close(spec);
+  leave_folder();
+}
+
+TestSuite(specs, .init = enter_folder, .fini = leave);
+
+static void note(void *data, const char *message) { nf_describe(data, "%s", message); }
+
+static nf_kernel *open_spec(const char *text) {
+  nf_spec_close(spec);
+  options.warn = note;
+  options.warn_data = &warning;
+  SUCCEEDS(nf_spec_parse(&spec, text, NULL, &options, &error));
+  return nf_spec_kernel_at(spec, 0);
+}
+
+static int64_t builds(void) {
+  return nf_spec_builder(spec)->compiles + nf_spec_builder(spec)->hits;
+}
+
+Test(specs, specialised_code_is_used_and_general_code_is_bettered) {
+  export_pack("a", NORM, "");
+  setenv("NORMFORGE_PACK", "a.pack", 1);
+  nf_kernel *kernel = open_spec("kernel 'renamed' { backward = true, rms_norm() }");
+  expect_norm(kernel, 64, true);
+  cr_expect_eq(builds(), 0);
+  expect_norm(kernel, 40, true);
+  cr_expect_eq(builds(), 1);
+  cr_expect_str_empty(warning.message);
+}
+
+Test(specs, general_code_serves_when_nothing_may_be_compiled) {
+  export_pack("a", NORM, "");
+  export_pack("b", TWICE, "");
+  setenv("NORMFORGE_PACK", "a.pack", 1);
+  options.packs = "b.pack";
+  options.compiler = "absent";
+  for (int allowed = 0; allowed < 2; allowed++) {
+    setenv("NORMFORGE_JIT", allowed ? "1" : "0", 1);
+    nf_kernel *kernel = open_spec(NORM);
+    expect_norm(kernel, 40, true);
+    expect_norm(kernel, 64, false);
+    cr_expect_eq(factor_of(open_spec(TWICE)), 2);
+    cr_expect_eq(count_of(warning.message, "'absent' was not found"), allowed, "%s",
+                 warning.message);
+    FAILS(plan_rows(&(nf_plan){0}, open_spec(THRICE), 1, 8, 1),
+          allowed ? NF_ERROR_COMPILE : NF_ERROR_NOT_FOUND,
+          "kernel 'k' of b.pack and that of the spec differ in what they compute");
+  }
+}
+
+Test(specs, the_specs_own_choices_hold) {
+  export_pack("a", NORM, "");
+  setenv("NORMFORGE_PACK", "a.pack", 1);
+  setenv("NORMFORGE_JIT", "0", 1);
+  nf_plan plan;
+  nf_arg args[NF_MAX_SLOTS];
+  nf_kernel *kernel = open_spec("kernel 'norm' { backward = true, rms_norm { eps = 0.5 } }");
+  SUCCEEDS(plan_rows(&plan, kernel, 1, 64, 1));
+  nf_kernel_defaults(kernel, args);
+  cr_expect_eq(args[nf_kernel_slot(kernel, "eps")].f32, 0.5);
+  FAILS(plan_rows(&plan, open_spec("kernel 'norm' { rms_norm() }"), 1, 64, 1), NF_ERROR_NOT_FOUND,
+        "having a backward pass");
+  options.schedule = "stream=never";
+  FAILS(plan_rows(&plan, open_spec(NORM), 1, 64, 1), NF_ERROR_NOT_FOUND, "not in the cache");
+  if (strcmp(nf_spec_target(spec)->name, "scalar") == 0) return;
+  options = (nf_jit_options){.target = "scalar", .cache = "own"};
+  FAILS(plan_rows(&plan, open_spec(NORM), 1, 64, 1), NF_ERROR_NOT_FOUND,
+        "with the target asked for");
+}
+
+Test(specs, a_bad_pack_stops_a_spec_from_opening) {
+  write_text("a.pack", "not a pack");
+  setenv("NORMFORGE_PACK", "a.pack", 1);
+  FAILS(nf_spec_parse(&spec, TWICE, NULL, NULL, &error), NF_ERROR_ARGUMENT,
+        "a.pack is not a normforge pack");
+}
