@@ -11,6 +11,7 @@
 #include "runtime/jit/export.h"
 #include "runtime/jit/nvrtc.h"
 #include "runtime/jit/pack_writer.h"
+#include "runtime/jit/process.h"
 #include "runtime/jit/timing.h"
 
 enum { KERNELS = 100, REPEATS = 21, WIDTH = 768, PLANS = 10000, MAX_TARGETS = 5 };
@@ -83,13 +84,13 @@ enum { OPENED, RAN, PLANNED_AGAIN, TIMES };
 // What the new process does. It writes its times to its standard output.
 static int measure(void) {
   static float tensors[NF_MAX_SLOTS][WIDTH];
-  double times[TIMES], start = nf_seconds_now();
+  double times[TIMES], start = nf_monotonic_seconds();
   nf_pack *pack;
   nf_kernel *kernel;
   nf_plan plan;
   nf_problem problem = {NF_FORWARD, 1, 1, WIDTH};
   must(nf_pack_open(&pack, "all.pack", &error));
-  times[OPENED] = nf_seconds_now() - start;
+  times[OPENED] = nf_monotonic_seconds() - start;
   must(nf_pack_kernel(pack, "k99", &kernel, &error));
   must(nf_plan_init(&plan, kernel, &problem, &error));
   nf_arg args[NF_MAX_SLOTS];
@@ -98,9 +99,9 @@ static int measure(void) {
     if (nf_kernel_signature(kernel)->slots[slot].role != NF_SCALAR) args[slot].out = tensors[slot];
   nf_execution execution = {malloc(nf_plan_workspace(&plan) + 1), nf_plan_workspace(&plan)};
   must(nf_run(&plan, args, &execution, &error));
-  times[RAN] = nf_seconds_now() - start;
+  times[RAN] = nf_monotonic_seconds() - start;
   for (int i = 0; i < PLANS; i++) must(nf_plan_init(&plan, kernel, &problem, &error));
-  times[PLANNED_AGAIN] = (nf_seconds_now() - start - times[RAN]) / PLANS;
+  times[PLANNED_AGAIN] = (nf_monotonic_seconds() - start - times[RAN]) / PLANS;
   free(execution.workspace);
   nf_pack_close(pack);
   return write(STDOUT_FILENO, times, sizeof times) != sizeof times;
