@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
-project(normforge LANGUAGES C)
+file(STRINGS runtime/include/normforge/normforge.h version REGEX "^#define NF_VERSION ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
+project(normforge VERSION ${version} LANGUAGES C)
 
 option(NF_WERROR "Treat warnings as errors" OFF)
 option(NF_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
@@ -47,18 +49,28 @@ function(nf_add_library name folder)
   target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}/runtime/include")
 endfunction()
 
+# Writes TABLE.c, which holds the text of some files: see cmake/embed.cmake.
+function(nf_embed table files fingerprinted)
+  add_custom_command(
+    OUTPUT ${table}.c
+    COMMAND "${CMAKE_COMMAND}" -DOUTPUT=${table}.c -DTABLE=${table} "-DFILES=${files}"
+            "-DSOURCES=${fingerprinted}" -P "${PROJECT_SOURCE_DIR}/cmake/embed.cmake"
+    DEPENDS ${files} ${fingerprinted} cmake/embed.cmake
+    VERBATIM)
+endfunction()
+
+# What only `normforge build` needs goes into the program, and stays out of the fingerprint.
+file(GLOB library_files CONFIGURE_DEPENDS templates/library/*.in runtime/core/*.[ch]
+     runtime/include/normforge/*.h)
+nf_embed(nf_library_files "${library_files}" "")
+
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS generator/lua/*.lua templates/*.in templates/*.h)
+list(REMOVE_ITEM embedded ${library_files})
 list(APPEND embedded "${PROJECT_SOURCE_DIR}/runtime/include/normforge/abi.h")
 file(GLOB fingerprinted CONFIGURE_DEPENDS generator/*.c generator/*.h)
-add_custom_command(
-  OUTPUT embedded.c
-  COMMAND "${CMAKE_COMMAND}" -DOUTPUT=embedded.c "-DFILES=${embedded}" "-DSOURCES=${fingerprinted}"
-          -P "${PROJECT_SOURCE_DIR}/cmake/embed.cmake"
-  DEPENDS ${embedded} ${fingerprinted} cmake/embed.cmake
-  COMMENT "Embedding the Lua modules, templates and headers"
-  VERBATIM)
+nf_embed(nf_embedded_files "${embedded}" "${fingerprinted}")
 
-nf_add_library(normforge_generator generator embedded.c)
+nf_add_library(normforge_generator generator nf_embedded_files.c)
 target_link_libraries(normforge_generator PRIVATE PkgConfig::LUA m ${CMAKE_DL_LIBS})
 
 nf_add_library(normforge_core runtime/core)
@@ -72,11 +84,16 @@ nf_add_library(normforge_openmp runtime/openmp)
 target_link_libraries(normforge_openmp PUBLIC OpenMP::OpenMP_C PRIVATE Threads::Threads)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
-add_executable(normforge ${cli_sources})
-target_link_libraries(normforge PRIVATE normforge_jit normforge_openmp m)
+add_executable(normforge ${cli_sources} nf_library_files.c)
+target_link_libraries(normforge PRIVATE normforge_jit normforge_openmp PkgConfig::LUA m)
 
-add_executable(example_add_norm examples/add_norm.c)
-target_link_libraries(example_add_norm PRIVATE normforge_jit normforge_openmp)
+# A project that takes this one through add_subdirectory gets what find_package would give it.
+foreach(part core jit openmp)
+  add_library(normforge::${part} ALIAS normforge_${part})
+endforeach()
+add_executable(normforge::normforge ALIAS normforge)
+include(cmake/normforge-kernels.cmake)
+include(cmake/install.cmake)
 
 pkg_check_modules(CRITERION IMPORTED_TARGET criterion)
 option(NF_TESTS "Build the tests, which need Criterion" ${CRITERION_FOUND})

@@ -1,7 +1,197 @@
-// normforge build.
+// normforge build: chooses a library's kernels, targets and modules, and writes the result.
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
 #include "cli.h"
+#include "library.h"
+#include "runtime/core/files.h"
+#include "runtime/core/host.h"
+#include "runtime/jit/cuda_builder.h"
+
+typedef struct {
+  const options *given;
+  library made;
+  NF_LIST(const nf_target *) targets;
+  nf_names read; // the specs and their C files
+  output out;
+} build;
+
+static bool has_name(const char *const *names, int count, const char *name) {
+  for (int i = 0; i < count; i++)
+    if (strcmp(names[i], name) == 0) return true;
+  return false;
+}
+
+// ---- What it holds
+
+static const char *name_of_spec(nf_arena *arena, const char *path) {
+  char *name = nf_format(arena, "%s", basename(path)), *ending = strrchr(name, '.');
+  if (ending) *ending = '\0';
+  for (char *at = name; (at = strpbrk(at, "-. "));) *at = '_';
+  return name;
+}
+
+static void add_target(build *b, const nf_target *target) {
+  for (int i = 0; i < b->targets.count; i++)
+    if (strcmp(b->targets.items[i]->name, target->name) == 0) return;
+  NF_APPEND(b->made.arena, b->targets, target);
+}
+
+// "cpu" takes the targets of every processor family. The compiler makes nothing of the others'.
+static void add_targets_named(build *b, const char *name) {
+  nf_arena *arena = b->made.arena;
+  if (strcasecmp(name, "cpu") == 0) {
+    for (const nf_target *target = nf_targets; target->name; target++) add_target(b, target);
+    return;
+  }
+  if (strcasecmp(name, "cuda") == 0) {
+    nf_error error;
+    int architecture;
+    if (nf_choose_architecture(&(nf_gpu){0}, 0, 0, &architecture, &error))
+      nf_fail(arena, "%s. A target such as sm_90 needs no GPU", error.message);
+    name = nf_format(arena, "sm_%d", architecture);
+  }
+  add_target(b, nf_target_named(arena, name, nf_host_features()));
+}
+
+static void note_read(build *b, const char *name) {
+  char path[PATH_MAX];
+  if (!nf_absolute_path(path, name)) nf_fail(b->made.arena, "the path of %s is too long", name);
+  if (!has_name(b->read.items, b->read.count, path))
+    NF_APPEND(b->made.arena, b->read, nf_format(b->made.arena, "%s", path));
+}
+
+static void read_spec(build *b, const char *path, nf_names *known) {
+  const options *given = b->given;
+  nf_arena *arena = b->made.arena;
+  const nf_definition *first = nf_read_spec_file(arena, path);
+  note_read(b, path);
+  for (const nf_path *file = first->c_files; file; file = file->next) note_read(b, file->text);
+  for (const nf_definition *each = first; each; each = each->next) {
+    NF_APPEND(arena, *known, each->signature.name);
+    if (!given->kernel_count || has_name(given->kernels, given->kernel_count, each->signature.name))
+      NF_APPEND(arena, b->made.kernels, ((library_kernel){each, path}));
+  }
+}
+
+static void read_specs(build *b) {
+  const options *given = b->given;
+  nf_arena *arena = b->made.arena;
+  nf_names known = {0};
+  read_spec(b, given->operand, &known);
+  for (int i = 0; i < given->file_count; i++) read_spec(b, given->files[i], &known);
+  for (int i = 0; i < given->kernel_count; i++) {
+    if (has_name(known.items, known.count, given->kernels[i])) continue;
+    const char *list = "";
+    for (int j = 0; j < known.count; j++)
+      list = nf_format(arena, "%s%s%s", list, j ? ", " : "", known.items[j]);
+    nf_fail(arena, "there is no kernel '%s'; the specs have %s", given->kernels[i], list);
+  }
+}
+
+static void blame_kernel(void *data, const char *cause, char *message, size_t size) {
+  const library_kernel *kernel = data;
+  snprintf(message, size, "%s:%d: %s", kernel->spec, kernel->definition->line, cause);
+}
+
+static void add_modules(const build *b, library_kernel *kernel) {
+  nf_arena *arena = b->made.arena;
+  nf_cache cache;
+  nf_cache_init(&cache, NULL);
+  nf_set_locator(arena, blame_kernel, kernel);
+  for (int i = 0; i < b->targets.count; i++) {
+    nf_order order = {kernel->definition, b->targets.items[i], b->given->shapes,
+                      b->given->shape_count, &cache};
+    nf_shipment shipment = nf_ship(arena, &order);
+    for (int j = 0; j < shipment.count; j++)
+      NF_APPEND(arena, kernel->modules, ((library_module){shipment.items[j]}));
+  }
+  nf_set_locator(arena, NULL, NULL);
+}
+
+// ---- What is written
+
+static const char *escaped_for_make(nf_arena *arena, const char *path) {
+  char *text = NF_NEW(arena, char, 2 * strlen(path) + 1);
+  for (char *to = text; *path; *to++ = *path++)
+    if (strchr(" #$", *path)) *to++ = *path == '$' ? '$' : '\\';
+  return text;
+}
+
+// Each file also gets an empty rule, so that Make goes on when one has been removed.
+static void add_depfile(build *b) {
+  nf_arena *arena = b->made.arena;
+  const char *needs = "", *rules = "";
+  for (int i = 0; i < b->read.count; i++) {
+    const char *path = escaped_for_make(arena, b->read.items[i]);
+    needs = nf_format(arena, "%s \\\n  %s", needs, path);
+    rules = nf_format(arena, "%s\n%s:\n", rules, path);
+  }
+  const char *text = nf_format(arena, "%s/%s.h:%s\n%s", escaped_for_make(arena, b->given->output),
+                               b->made.name, needs, rules);
+  add_output(&b->out, b->given->depfile, text, strlen(text), false);
+}
+
+// The C files that an earlier run listed and this one does not write, which *.c would still match.
+static nf_names stale_sources(const build *b) {
+  nf_arena *arena = b->made.arena;
+  const char *folder = b->given->output;
+  nf_names stale = {0};
+  nf_lines list;
+  if (!nf_lines_open(&list, nf_format(arena, "%s/%s.flags", folder, b->made.name))) return stale;
+  for (char name[NAME_MAX + 1]; nf_lines_next(&list, name, sizeof name);) {
+    name[strcspn(name, " /")] = '\0';
+    const char *ending = strrchr(name, '.');
+    bool keep = !ending || strcmp(ending, ".c") != 0;
+    for (int i = 0; i < b->made.sources.count; i++)
+      keep |= strcmp(b->made.sources.items[i].name, name) == 0;
+    if (!keep) NF_APPEND(arena, stale, nf_format(arena, "%s/%s", folder, name));
+  }
+  nf_lines_close(&list);
+  return stale;
+}
+
+static void write_library(build *b) {
+  const options *given = b->given;
+  for (int i = 0; i < b->made.sources.count; i++) {
+    const library_source *source = &b->made.sources.items[i];
+    if (given->sources || source->public)
+      add_text(&b->out, given->output, source->name, source->text);
+  }
+  if (!given->sources) compile_library(&b->made, &b->out, given->output);
+  if (given->depfile) add_depfile(b);
+  nf_names stale = given->sources ? stale_sources(b) : (nf_names){0};
+  write_output(&b->out);
+  for (int i = 0; i < stale.count; i++) unlink(stale.items[i]);
+}
+
+static void make_library(nf_arena *arena, void *data) {
+  build *b = data;
+  const options *given = b->given;
+  b->made.name = given->name ? given->name : name_of_spec(arena, given->operand);
+  for (int i = 0; i < given->target_count; i++)
+    add_targets_named(b, given->default_target ? "cpu" : given->targets[i]);
+  read_specs(b);
+  for (int i = 0; i < b->made.kernels.count; i++) add_modules(b, &b->made.kernels.items[i]);
+  compile_cuda_modules(&b->made);
+  write_library_sources(&b->made);
+  write_library(b);
+}
 
 int command_build(const options *given) {
-  (void)given;
-  return fail("build is not written yet");
+  if (!given->output) return fail("build needs a folder: normforge build SPEC -o DIR"), MISUSED;
+  nf_arena *arena = nf_arena_new();
+  if (!arena) return fail("out of memory");
+  build b = {given, {arena}, .out = {arena}};
+  int result = SUCCEEDED;
+  if (!nf_protect(arena, make_library, &b)) {
+    result = fail("%s", nf_failure(arena));
+    discard_output(&b.out);
+  }
+  for (int i = 0; result == SUCCEEDED && i < b.out.files.count; i++)
+    puts(b.out.files.items[i].path);
+  nf_arena_free(arena);
+  return result;
 }

@@ -1,5 +1,5 @@
-# Writes OUTPUT, a C file that defines nf_embedded_files from FILES. A file is known by its name, or
-# as normforge/NAME if it is a public header. The fingerprint covers SOURCES as well.
+# Writes OUTPUT, a C file that defines the array TABLE from FILES. A file is known by its name, or as
+# normforge/NAME if it is a public header. With SOURCES, it also defines a fingerprint of both lists.
 set(arrays "")
 set(table "")
 set(index 0)
@@ -14,11 +14,13 @@ foreach(path IN LISTS FILES)
   string(APPEND table "  {\"${name}\", (const char *)file${index}, sizeof file${index} - 1},\n")
   math(EXPR index "${index} + 1")
 endforeach()
-set(fingerprint "")
-foreach(path IN LISTS FILES SOURCES)
-  file(SHA256 "${path}" hash)
-  string(SHA256 fingerprint "${fingerprint}${hash}")
-endforeach()
 file(WRITE "${OUTPUT}" "#include \"generator/embedded.h\"\n\n${arrays}\n"
-                       "const char nf_generator_fingerprint[] = \"${fingerprint}\";\n"
-                       "const nf_file nf_embedded_files[] = {\n${table}  {0},\n};\n")
+                       "const nf_file ${TABLE}[] = {\n${table}  {0},\n};\n")
+if(SOURCES)
+  set(fingerprint "")
+  foreach(path IN LISTS FILES SOURCES)
+    file(SHA256 "${path}" hash)
+    string(SHA256 fingerprint "${fingerprint}${hash}")
+  endforeach()
+  file(APPEND "${OUTPUT}" "const char nf_generator_fingerprint[] = \"${fingerprint}\";\n")
+endif()

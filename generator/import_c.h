@@ -4,11 +4,17 @@
 
 #include "graph.h"
 
+typedef struct nf_path {
+  const char *text;
+  const struct nf_path *next;
+} nf_path;
+
 // What the imports of one spec share, until the protected call ends. Each file is parsed once.
 typedef struct {
   double milliseconds; // of processor time that clang may still take; each parse lowers it
   struct nf_c_file *files;
   int steps;
+  const nf_path *read; // the files, and all that they include. These last as long as the arena
 } nf_c_importer;
 
 // The value of function `name` of the C file at `path`, for the given arguments. Fails with the

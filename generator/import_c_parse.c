@@ -73,7 +73,9 @@ static const char *objection_to(const char *path) {
 static void check_inclusion(void *file, nf_cx_location *stack, unsigned depth, void *data) {
   nf_c_reader *reader = data;
   const char *path = nf_c_keep(reader, reader->clang->getFileName(file));
-  if (depth == 0 || strcmp(path, PRELUDE_PATH) == 0 || !objection_to(path)) return;
+  if (strcmp(path, PRELUDE_PATH) == 0) return;
+  nf_c_note_file(reader, path);
+  if (depth == 0 || !objection_to(path)) return;
   nf_c_give_up(reader, nf_c_place_of(reader, stack[0]),
                "an included file must be a regular .c or .h file of at most 1 MiB");
 }
@@ -189,6 +191,11 @@ static const nf_c_function *read_file(nf_c_importer *importer, nf_arena *arena, 
   if (!answer->complete)
     nf_c_fail(arena, whole_file, "clang crashed on this file, or ran out of time or memory");
   importer->milliseconds -= answer->milliseconds;
+  for (const nf_path *each = answer->read; each; each = each->next) {
+    nf_path *copy = NF_NEW(arena, nf_path, 1);
+    *copy = (nf_path){nf_format(arena, "%s", each->text), importer->read};
+    importer->read = copy;
+  }
   return answer->functions;
 }
 

@@ -57,6 +57,12 @@ const char *nf_c_keep(nf_c_reader *reader, nf_cx_string string) {
   return memcpy(allocate(reader, size), text, size);
 }
 
+void nf_c_note_file(nf_c_reader *reader, const char *path) {
+  nf_path *noted = allocate(reader, sizeof *noted);
+  *noted = (nf_path){path, reader->answer->read};
+  reader->answer->read = noted;
+}
+
 nf_c_place nf_c_place_of(nf_c_reader *reader, nf_cx_location location) {
   nf_c_place place = {0};
   void *file = NULL;

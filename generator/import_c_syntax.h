@@ -81,6 +81,7 @@ __attribute__((format(printf, 3, 4))) _Noreturn void nf_c_fail(nf_arena *arena, 
 typedef struct {
   bool complete;
   const nf_c_function *functions;
+  const nf_path *read;
   double milliseconds; // of processor time
   const char *failure;
   nf_c_place place;
@@ -96,6 +97,7 @@ typedef struct {
 } nf_c_reader;
 
 _Noreturn void nf_c_give_up(nf_c_reader *reader, nf_c_place place, const char *failure);
+void nf_c_note_file(nf_c_reader *reader, const char *path);
 const char *nf_c_keep(nf_c_reader *reader, nf_cx_string string);
 nf_c_place nf_c_place_of(nf_c_reader *reader, nf_cx_location location);
 

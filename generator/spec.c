@@ -202,6 +202,8 @@ nf_definition *nf_read_spec(nf_arena *arena, const char *text, size_t size, cons
   nf_set_locator(arena, NULL, NULL);
   if (!spec->tracer.first)
     nf_fail(arena, "%s:1: the spec defines no kernel; write kernel \"name\" { ... }", path);
+  for (nf_definition *each = spec->tracer.first; each; each = each->next)
+    each->c_files = spec->tracer.importer.read;
   return spec->tracer.first;
 }
 

@@ -3,6 +3,7 @@
 #define NF_GENERATOR_SPEC_H
 
 #include "graph.h"
+#include "import_c.h"
 
 // docs/spec.md states these.
 enum { NF_MAX_SPEC_BYTES = 1 << 20, NF_MAX_KERNELS = 1000, NF_MAX_VALUES = 500, NF_MAX_RANK = 8 };
@@ -25,6 +26,7 @@ typedef struct nf_definition {
   bool invariant;
   nf_shape *shapes;
   int shape_count;
+  const nf_path *c_files; // all that its spec read, includes too; some may be there twice
 
   nf_graph *graph;
   nf_node *norm; // or null

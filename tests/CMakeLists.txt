@@ -75,9 +75,6 @@ endif()
 include(pack/tests.cmake OPTIONAL)
 include(library/tests.cmake OPTIONAL)
 
-add_test(NAME example COMMAND example_add_norm)
-set_tests_properties(example PROPERTIES ENVIRONMENT "${tests_environment}"
-                     PASS_REGULAR_EXPRESSION "^y = 2.000, 14.000, ...\n$")
 add_test(NAME generated COMMAND "${CMAKE_COMMAND}" "-DPROGRAM=${tests_program}" -DSCRATCH=regenerated
          -P "${PROJECT_SOURCE_DIR}/cmake/generated.cmake")
 

@@ -2,6 +2,7 @@
 #include "files.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -45,12 +46,39 @@ const char *nf_temporary_root(int index) {
   return (size_t)index < sizeof usual / sizeof *usual ? usual[index] : NULL;
 }
 
+bool nf_lines_open(nf_lines *lines, const char *path) {
+  lines->file = open(path, O_RDONLY | O_CLOEXEC);
+  lines->at = lines->end = 0;
+  return lines->file >= 0;
+}
+
+static bool refill(nf_lines *lines) {
+  ssize_t count = TEMP_FAILURE_RETRY(read(lines->file, lines->buffer, sizeof lines->buffer));
+  lines->at = 0;
+  lines->end = count > 0 ? (size_t)count : 0;
+  return count > 0;
+}
+
+bool nf_lines_next(nf_lines *lines, char *line, size_t size) {
+  size_t length = 0;
+  bool found = false;
+  while (lines->at < lines->end || refill(lines)) {
+    found = true;
+    char next = lines->buffer[lines->at++];
+    if (next == '\n') break;
+    if (length + 1 < size) line[length++] = next;
+  }
+  if (found) line[length] = '\0';
+  return found;
+}
+
+void nf_lines_close(nf_lines *lines) { close(lines->file); }
+
 bool nf_read_line(const char *path, char *line, size_t size) {
-  FILE *file = fopen(path, "re");
-  if (!file) return false;
-  bool found = fgets(line, (int)size, file) != NULL;
-  fclose(file);
-  if (found) line[strcspn(line, "\n")] = '\0';
+  nf_lines lines;
+  if (!nf_lines_open(&lines, path)) return false;
+  bool found = nf_lines_next(&lines, line, size);
+  nf_lines_close(&lines);
   return found;
 }
 

@@ -19,6 +19,19 @@ const char *nf_setting(const char *name);
 // The folders to try for temporary files, best first; null past the last.
 const char *nf_temporary_root(int index);
 
+// A text file, read without the memory that stdio would allocate.
+typedef struct {
+  int file;
+  size_t at, end;
+  char buffer[1024];
+} nf_lines;
+
+bool nf_lines_open(nf_lines *lines, const char *path);
+void nf_lines_close(nf_lines *lines);
+
+// Gives a line without its newline, cut to fit. False at the end.
+bool nf_lines_next(nf_lines *lines, char *line, size_t size);
+
 // The first line of a file in /proc or /sys, without its newline.
 bool nf_read_line(const char *path, char *line, size_t size);
 

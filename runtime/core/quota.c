@@ -2,7 +2,6 @@
 // /proc/self/mountinfo says where, and from which group down, each hierarchy can be seen.
 #include "quota.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,9 +15,9 @@ typedef struct {
 
 static int smaller(int a, int b) { return a < b ? a : b; }
 
-static FILE *open_table(const char *root, const char *name) {
+static bool open_table(nf_lines *table, const char *root, const char *name) {
   char path[PATH_MAX];
-  return nf_format_path(path, "%s/proc/self/%s", root, name) ? fopen(path, "re") : NULL;
+  return nf_format_path(path, "%s/proc/self/%s", root, name) && nf_lines_open(table, path);
 }
 
 static bool lists_cpu(char *commas) {
@@ -50,7 +49,7 @@ static bool parse_mount(char *line, cgroup_mount *mount) {
   rest += 3;
   char *front[5], *back[3];
   for (int i = 0; i < 5; i++) front[i] = strsep(&line, " ");
-  for (int i = 0; i < 3; i++) back[i] = strsep(&rest, " \n");
+  for (int i = 0; i < 3; i++) back[i] = strsep(&rest, " ");
   if (!front[4] || !back[2]) return false;
   *mount = (cgroup_mount){strcmp(back[0], "cgroup2") == 0, unescape(front[3]), unescape(front[4])};
   return mount->unified || (strcmp(back[0], "cgroup") == 0 && lists_cpu(back[2]));
@@ -58,18 +57,18 @@ static bool parse_mount(char *line, cgroup_mount *mount) {
 
 // A line is "id:controllers:group"; v2's lists no controllers.
 static bool find_group(const char *root, bool unified, char group[PATH_MAX]) {
-  FILE *table = open_table(root, "cgroup");
-  if (!table) return false;
+  nf_lines table;
+  if (!open_table(&table, root, "cgroup")) return false;
   char line[PATH_MAX];
   bool found = false;
-  while (!found && fgets(line, sizeof line, table)) {
+  while (!found && nf_lines_next(&table, line, sizeof line)) {
     char *rest = line;
     strsep(&rest, ":");
     char *controllers = strsep(&rest, ":");
     if (rest && (unified ? !*controllers : lists_cpu(controllers)))
-      found = nf_format_path(group, "%s", strsep(&rest, "\n"));
+      found = nf_format_path(group, "%s", rest);
   }
-  fclose(table);
+  nf_lines_close(&table);
   return found;
 }
 
@@ -115,16 +114,14 @@ static int hierarchy_threads(const char *root, const cgroup_mount *mount) {
 }
 
 int nf_quota_threads(const char *root) {
-  FILE *table = open_table(root, "mountinfo");
-  if (!table) return INT_MAX;
+  nf_lines table;
+  if (!open_table(&table, root, "mountinfo")) return INT_MAX;
   int threads = INT_MAX;
-  char *line = NULL;
-  size_t room = 0;
-  while (getline(&line, &room, table) > 0) {
+  char line[3 * PATH_MAX]; // a cgroup's two paths and its options; other mounts may be cut short
+  while (nf_lines_next(&table, line, sizeof line)) {
     cgroup_mount mount;
     if (parse_mount(line, &mount)) threads = smaller(threads, hierarchy_threads(root, &mount));
   }
-  free(line);
-  fclose(table);
+  nf_lines_close(&table);
   return threads;
 }

@@ -9,7 +9,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "process.h"
 #include "runtime/core/error.h"
 #include "runtime/core/files.h"
 
@@ -113,6 +112,13 @@ static nf_status report_run(const nf_compiler *compiler, const nf_process *run, 
 }
 
 // ---- Running it
+
+nf_status nf_compiler_run(const nf_compiler *compiler, const char *const *arguments,
+                          const char *folder, nf_process *run, nf_error *error) {
+  if (!compiler->path[0]) return report_missing(compiler, error);
+  nf_process_run(run, arguments, folder, compiler->time_limit);
+  return succeeded(run) ? NF_OK : report_run(compiler, run, error);
+}
 
 nf_status nf_compiler_version(const nf_compiler *compiler, char *text, size_t size,
                               nf_error *error) {

@@ -5,6 +5,8 @@
 #include <limits.h>
 #include <normforge/normforge.h>
 
+#include "process.h"
+
 typedef struct {
   char requested[PATH_MAX]; // the name that the user chose; empty if none
   char path[PATH_MAX];      // absolute; empty if no compiler was found
@@ -21,6 +23,11 @@ void nf_compiler_find(nf_compiler *compiler, const char *name);
 
 // Text that changes when the compiler does. Empty if there is none. Starts no process.
 void nf_compiler_identity(const nf_compiler *compiler, char *text, size_t size);
+
+// Runs it with `arguments`, which start with its path and end with null. `folder` is for its
+// temporary files.
+nf_status nf_compiler_run(const nf_compiler *compiler, const char *const *arguments,
+                          const char *folder, nf_process *run, nf_error *error);
 
 // The first line of --version. Without a compiler, the error says how to get one.
 nf_status nf_compiler_version(const nf_compiler *compiler, char *text, size_t size,

@@ -1,4 +1,5 @@
 // A residual sum and an RMSNorm in one kernel, compiled on first use and run on all cores.
+#include <math.h>
 #include <normforge/jit.h>
 #include <normforge/openmp.h>
 #include <stdio.h>
@@ -6,7 +7,7 @@
 
 enum { ROWS = 64, CHANNELS = 1024 };
 
-static float x[ROWS][CHANNELS], residual[ROWS][CHANNELS], gamma[CHANNELS], y[ROWS][CHANNELS];
+static float x[ROWS][CHANNELS], residual[ROWS][CHANNELS], weight[CHANNELS], y[ROWS][CHANNELS];
 
 static nf_status add_norm(nf_spec *spec, nf_error *error) {
   // Once: find the kernel and plan it.
@@ -22,7 +23,7 @@ static nf_status add_norm(nf_spec *spec, nf_error *error) {
   nf_kernel_defaults(kernel, args);
   args[nf_kernel_slot(kernel, "x")].in = x;
   args[nf_kernel_slot(kernel, "residual")].in = residual;
-  args[nf_kernel_slot(kernel, "gamma")].in = gamma;
+  args[nf_kernel_slot(kernel, "gamma")].in = weight;
   args[nf_kernel_slot(kernel, "y")].out = y;
   size_t bytes = nf_plan_workspace(&plan);
   nf_execution execution = {bytes ? malloc(bytes) : NULL, bytes, nf_openmp_parallel_for};
@@ -35,7 +36,7 @@ static nf_status add_norm(nf_spec *spec, nf_error *error) {
 
 int main(void) {
   for (int channel = 0; channel < CHANNELS; channel++) {
-    gamma[channel] = 10;
+    weight[channel] = 10;
     for (int row = 0; row < ROWS; row++) {
       x[row][channel] = channel % 2 ? 5 : -1;
       residual[row][channel] = 2;
@@ -53,6 +54,7 @@ int main(void) {
     return EXIT_FAILURE;
   }
   // The sums are 1, 7, 1, 7, ..., whose root mean square is 5.
-  printf("y = %.3f, %.3f, ...\n", y[ROWS - 1][0], y[ROWS - 1][1]);
-  return EXIT_SUCCESS;
+  const float *last = y[ROWS - 1];
+  printf("y = %.3f, %.3f, ...\n", last[0], last[1]);
+  return fabsf(last[0] - 2) < 1e-4f && fabsf(last[1] - 14) < 1e-4f ? EXIT_SUCCESS : EXIT_FAILURE;
 }

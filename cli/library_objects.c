@@ -1,0 +1,181 @@
+// Runs the compilers for a library, on all processors: NVRTC for its CUDA modules, and then the C
+// compiler, the linker and ar, in a temporary folder.
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "generator/emit.h"
+#include "library.h"
+#include "runtime/core/files.h"
+#include "runtime/jit/compiler.h"
+
+typedef nf_status job_runner(void *jobs, int index, nf_error *error);
+
+// Starts no job after one has failed. A job may not use the arena.
+static void run_jobs(nf_arena *arena, job_runner *run, void *jobs, int count) {
+  atomic_bool failed = false;
+  nf_error first;
+#pragma omp parallel for schedule(dynamic)
+  for (int i = 0; i < count; i++) {
+    nf_error error;
+    if (!failed && run(jobs, i, &error) && !atomic_exchange(&failed, true)) first = error;
+  }
+  if (failed) nf_fail(arena, "%s", first.message);
+}
+
+// ---- CUDA
+
+typedef struct {
+  library_module *module;
+  const char *source;
+} cuda_job;
+
+static nf_status run_cuda_job(void *jobs, int index, nf_error *error) {
+  const cuda_job *job = (const cuda_job *)jobs + index;
+  return nf_cuda_compile(job->source, job->module->shipped.target->architecture, &job->module->code,
+                         error);
+}
+
+static void free_code(void *module) { free(((library_module *)module)->code.bytes); }
+
+void compile_cuda_modules(library *made) {
+  nf_arena *arena = made->arena;
+  NF_LIST(cuda_job) jobs = {0};
+  for (int i = 0; i < made->kernels.count; i++)
+    for (int j = 0; j < made->kernels.items[i].modules.count; j++) {
+      library_module *module = &made->kernels.items[i].modules.items[j];
+      if (module->shipped.target->device != NF_CUDA) continue;
+      const char *source = nf_expand_includes(arena, module->shipped.source, &(nf_names){0});
+      nf_defer(arena, free_code, module);
+      NF_APPEND(arena, jobs, ((cuda_job){module, source}));
+    }
+  run_jobs(arena, run_cuda_job, jobs.items, jobs.count);
+}
+
+// ---- C
+
+typedef struct {
+  nf_arena *arena;
+  nf_compiler compiler;
+  const char *folder;
+  NF_LIST(const char *const *) commands;
+} workshop;
+
+static void add_words(nf_arena *arena, nf_names *command, const char *words) {
+  for (char *rest = nf_format(arena, "%s", words ? words : ""); rest;) {
+    const char *word = strsep(&rest, " \t\n");
+    if (*word) NF_APPEND(arena, *command, word);
+  }
+}
+
+// The user's flags come first, so that ours prevail. `paths` are not split, and end with null.
+static const char *const *compiler_command(workshop *shop, const char *words,
+                                           const char *const *paths) {
+  nf_names command = {0};
+  NF_APPEND(shop->arena, command, shop->compiler.path);
+  add_words(shop->arena, &command, nf_setting("NORMFORGE_CFLAGS"));
+  add_words(shop->arena, &command, words);
+  do NF_APPEND(shop->arena, command, *paths);
+  while (*paths++);
+  return command.items;
+}
+
+static nf_status run_c_job(void *data, int index, nf_error *error) {
+  const workshop *shop = data;
+  nf_process run;
+  return nf_compiler_run(&shop->compiler, shop->commands.items[index], shop->folder, &run, error);
+}
+
+static const char *run_compiler(workshop *shop, const char *words, const char *const *paths) {
+  nf_process run;
+  nf_error error;
+  if (nf_compiler_run(&shop->compiler, compiler_command(shop, words, paths), shop->folder, &run,
+                      &error))
+    nf_fail(shop->arena, "%s", error.message);
+  return nf_format(shop->arena, "%.*s", (int)strcspn(run.output, "\n"), run.output);
+}
+
+static void remove_folder(void *folder) { nf_remove_tree(folder); }
+
+static const char *make_folder(nf_arena *arena) {
+  for (int i = 0; nf_temporary_root(i); i++) {
+    char *folder = nf_format(arena, "%s/normforge-XXXXXX", nf_temporary_root(i));
+    if (!mkdtemp(folder)) continue;
+    nf_defer(arena, remove_folder, folder);
+    return folder;
+  }
+  nf_fail(arena, "no temporary folder will do for compiling: set TMPDIR to a writable one");
+}
+
+static const char *escaped_for_list(nf_arena *arena, const char *path) {
+  char *text = NF_NEW(arena, char, 2 * strlen(path) + 1);
+  for (char *to = text; *path; *to++ = *path++)
+    if (strchr(" \t\n'\"\\", *path)) *to++ = '\\';
+  return text;
+}
+
+// Gives the argument that stands for the objects, which may be too many for a command line.
+static const char *compile_sources(workshop *shop, const library *made) {
+  nf_arena *arena = shop->arena;
+  output scratch = {arena};
+  const char *objects = "";
+  for (int i = 0; i < made->sources.count; i++) {
+    const library_source *source = &made->sources.items[i];
+    add_text(&scratch, shop->folder, source->name, source->text);
+    if (!source->flags) continue;
+    const char *path = nf_format(arena, "%s/%s", shop->folder, source->name);
+    const char *object = nf_format(arena, "%s.o", path);
+    const char *words = nf_format(arena, "-std=c11 -O2 -fPIC -fno-lto -pipe %s -c", source->flags);
+    NF_APPEND(arena, shop->commands,
+              compiler_command(shop, words, (const char *[]){path, "-o", object, NULL}));
+    objects = nf_format(arena, "%s%s\n", objects, escaped_for_list(arena, object));
+  }
+  add_text(&scratch, shop->folder, "objects", objects);
+  write_output(&scratch);
+  run_jobs(arena, run_c_job, shop, shop->commands.count);
+  return nf_format(arena, "@%s/objects", shop->folder);
+}
+
+// A cross compiler knows which ar goes with it.
+static void make_archive(workshop *shop, const char *archive, const char *object) {
+  const char *name = nf_setting("NORMFORGE_AR");
+  if (!name) name = run_compiler(shop, "-print-prog-name=ar", (const char *[]){NULL});
+  nf_compiler ar;
+  nf_compiler_find(&ar, *name ? name : "ar");
+  nf_process run;
+  nf_process_run(&run, (const char *[]){ar.path, "rcsD", archive, object, NULL}, shop->folder,
+                 ar.time_limit);
+  if (run.end != NF_PROCESS_EXITED || run.code != 0)
+    nf_fail(shop->arena, "the archiver '%s' %s. Set NORMFORGE_AR to a working ar.\n%s",
+            ar.requested, ar.path[0] ? "failed" : "was not found", run.output);
+}
+
+static void collect(output *out, const char *folder, const char *path, bool executable) {
+  size_t size = 0;
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  void *bytes = file < 0 ? NULL : nf_read_all(file, &size);
+  int reason = errno;
+  if (file >= 0) close(file);
+  if (!bytes) nf_fail(out->arena, "cannot read %s: %s", path, strerror(reason));
+  nf_defer(out->arena, free, bytes);
+  add_output(out, nf_format(out->arena, "%s/%s", folder, basename(path)), bytes, size, executable);
+}
+
+// The archive holds one object, which normforge_add_kernels takes out and links as its own.
+void compile_library(const library *made, output *out, const char *folder) {
+  nf_arena *arena = made->arena;
+  workshop shop = {arena, .folder = make_folder(arena)};
+  nf_compiler_find(&shop.compiler, NULL);
+  const char *whole = nf_format(arena, "%s/%s.o", shop.folder, made->name);
+  const char *archive = nf_format(arena, "%s/lib%s.a", shop.folder, made->name);
+  const char *shared = nf_format(arena, "%s/lib%s.so", shop.folder, made->name);
+  run_compiler(&shop, "-r -nostdlib -Wl,--build-id=none",
+               (const char *[]){compile_sources(&shop, made), "-o", whole, NULL});
+  make_archive(&shop, archive, whole);
+  run_compiler(&shop, nf_format(arena, "-shared -Wl,-soname,lib%s.so,--as-needed", made->name),
+               (const char *[]){whole, "-o", shared, "-lm", "-ldl", "-lpthread", NULL});
+  collect(out, folder, archive, false);
+  collect(out, folder, shared, true);
+}

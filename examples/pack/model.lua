@@ -1,0 +1,1 @@
+kernel "add_norm" { residual(), rms_norm() }

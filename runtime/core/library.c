@@ -1,0 +1,204 @@
+// See library.h. Nothing here allocates, and only the first use of a module on a GPU takes a lock.
+#include "library.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "error.h"
+
+// ---- The machine
+
+typedef struct {
+  atomic_bool claimed, known;
+  nf_machine machine;
+} machine_memo;
+
+// Naming a processor takes many times as long as planning, so it is done once. A thread that loses
+// the race to fill the memo uses its own answer.
+static nf_status recall_machine(nf_machine *machine, const nf_request *request, nf_error *error) {
+  static machine_memo memos[1 + NF_LIBRARY_GPUS];
+  int gpu = request->variant.device_index;
+  bool on_gpu = request->variant.device == NF_CUDA;
+  if (on_gpu && (gpu < 0 || gpu >= NF_LIBRARY_GPUS))
+    return NF_REPORT(error, NF_ERROR_ARGUMENT,
+                     "a library serves GPUs 0 to %d, not %d: check device_index, or renumber them "
+                     "with CUDA_VISIBLE_DEVICES",
+                     NF_LIBRARY_GPUS - 1, gpu);
+  machine_memo *memo = &memos[on_gpu ? 1 + gpu : 0];
+  if (memo->known) {
+    *machine = memo->machine;
+    return NF_OK;
+  }
+  nf_status status = nf_machine_for(machine, request, error);
+  if (!status && !atomic_exchange(&memo->claimed, true)) {
+    memo->machine = *machine;
+    memo->known = true;
+  }
+  return status;
+}
+
+// ---- Choosing a module
+
+enum { LOAD_UNTRIED, LOAD_DONE, LOAD_REFUSED };
+
+// `may_skip` leaves out what this GPU has refused, such as code for one with more shared memory.
+static const nf_library_module *best_module(const nf_library_kernel *kernel,
+                                            const nf_request *request, const nf_machine *machine,
+                                            bool may_skip) {
+  const nf_library_module *best = NULL;
+  int64_t highest = 0;
+  for (const nf_library_module *each = kernel->modules; each->module; each++) {
+    int64_t merit = nf_merit_of(&each->offer, request, machine);
+    if (merit <= highest ||
+        (may_skip && each->code && each->code->loads[machine->gpu.index].state == LOAD_REFUSED))
+      continue;
+    best = each;
+    highest = merit;
+  }
+  return best;
+}
+
+static nf_status load_once(const nf_library_module *chosen, const nf_gpu *gpu,
+                           const nf_module **module, nf_error *error) {
+  static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
+  nf_library_load *place = &chosen->code->loads[gpu->index];
+  *module = &place->loaded.module;
+  if (place->state == LOAD_DONE) return NF_OK;
+  nf_status status = NF_OK;
+  pthread_mutex_lock(&loading);
+  if (place->state != LOAD_DONE) {
+    place->loaded = (nf_gpu_module){.module = *chosen->module, .gpu = *gpu};
+    place->loaded.module.variant.device_index = gpu->index;
+    status = nf_gpu_load(&place->loaded, chosen->code->cubin, chosen->code->ptx, error);
+    if (!status || status == NF_ERROR_UNSUPPORTED) place->state = status ? LOAD_REFUSED : LOAD_DONE;
+  }
+  pthread_mutex_unlock(&loading);
+  return status;
+}
+
+// The modules of one target are adjacent.
+static nf_status report_targets(const nf_library_kernel *kernel, const char *lacking,
+                                const char *remedy, nf_error *error) {
+  char held[256] = "";
+  for (const nf_library_module *each = kernel->modules; each->module; each++)
+    if (each == kernel->modules || strcmp(each->target, each[-1].target) != 0)
+      snprintf(held + strlen(held), sizeof held - strlen(held), "%s%s", *held ? ", " : "",
+               each->target);
+  return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
+                   "kernel '%s' was built for %s, and has no code for %s: build its library with "
+                   "--target %s",
+                   kernel->base.signature->name, *held ? held : "another processor family", lacking,
+                   remedy);
+}
+
+static nf_status report_no_module(const nf_library_kernel *kernel, const nf_machine *machine,
+                                  nf_error *error) {
+  char remedy[16] = "cpu";
+  if (machine->device == NF_CUDA)
+    snprintf(remedy, sizeof remedy, "sm_%d", machine->gpu.architecture);
+  return report_targets(kernel, machine->model, remedy, error);
+}
+
+static bool serves_gpus(const nf_library_kernel *kernel) {
+  const nf_library_module *each = kernel->modules;
+  while (each->module && !each->code) each++;
+  return each->module != NULL;
+}
+
+nf_status nf_library_find(nf_kernel *base, const nf_request *request, const nf_module **module,
+                          nf_error *error) {
+  const nf_library_kernel *kernel = (const nf_library_kernel *)base;
+  if (request->variant.device == NF_CUDA && !serves_gpus(kernel))
+    return report_targets(kernel, "a GPU", "sm_80, or the GPU's own", error);
+  nf_machine machine;
+  nf_status status = recall_machine(&machine, request, error);
+  if (status) return status;
+  for (const nf_library_module *best; (best = best_module(kernel, request, &machine, true));) {
+    *module = best->module;
+    if (!best->code) return NF_OK;
+    status = load_once(best, &machine.gpu, module, error);
+    if (status != NF_ERROR_UNSUPPORTED) return status;
+  }
+  // If the GPU has refused them all, trying once more gives the reason.
+  const nf_library_module *refused = best_module(kernel, request, &machine, false);
+  return refused && refused->code ? load_once(refused, &machine.gpu, module, error)
+                                  : report_no_module(kernel, &machine, error);
+}
+
+// ---- The typed functions
+
+// The optional tensors that are null. An input whose gradient is wanted was there in forward, even
+// if the caller has not kept it.
+static uint64_t null_slots(const nf_signature *kernel, const nf_arg *args) {
+  uint64_t nulls = 0, differentiated = 0;
+  for (int index = 0; index < kernel->slot_count; index++) {
+    const nf_slot *slot = &kernel->slots[index];
+    if (slot->optional && !args[index].in) nulls |= UINT64_C(1) << index;
+    if (slot->role == NF_INPUT_GRADIENT && args[index].in)
+      differentiated |= UINT64_C(1) << slot->primal;
+  }
+  return nulls & ~differentiated;
+}
+
+static nf_status plan_without(nf_plan *plan, nf_kernel *kernel, nf_problem problem, uint64_t absent,
+                              nf_error *error) {
+  nf_tensor_use uses[NF_MAX_SLOTS];
+  problem.tensors = uses;
+  for (; absent; absent &= absent - 1)
+    uses[problem.tensor_count++] =
+        (nf_tensor_use){kernel->signature->slots[__builtin_ctzll(absent)].name, NF_ABSENT, NULL};
+  return nf_plan_init(plan, kernel, &problem, error);
+}
+
+nf_status nf_library_call(nf_library_kernel *kernel, nf_problem problem, const nf_arg *args,
+                          const nf_execution *execution, nf_error *error) {
+  const nf_signature *signature = kernel->base.signature;
+  if (execution && execution->stream)
+    return NF_REPORT(error, NF_ERROR_ARGUMENT,
+                     "the typed functions run on the CPU, but the execution has a stream: for a "
+                     "GPU, plan kernel '%s' with nf_plan_init",
+                     signature->name);
+  // A null output of forward counts as absent in backward only if the plan would read it, since the
+  // specialised modules are for problems with nothing absent.
+  uint64_t nulls = null_slots(signature, args), absent = nulls, missed;
+  for (int index = 0; problem.direction == NF_BACKWARD && index < signature->slot_count; index++)
+    if (signature->slots[index].role == NF_OUTPUT) absent &= ~(UINT64_C(1) << index);
+  nf_plan plan;
+  do {
+    nf_status status = plan_without(&plan, &kernel->base, problem, absent, error);
+    if (status) return status;
+    missed = nf_planned_of(&plan)->module->reads & nulls & ~absent;
+    absent |= missed;
+  } while (missed);
+  return nf_run(&plan, args, execution, error);
+}
+
+// A kernel of one module, which it gives if that could serve the request with some flags or other.
+typedef struct {
+  nf_kernel base;
+  const nf_library_module *only;
+} single_module;
+
+static nf_status find_only(nf_kernel *base, const nf_request *request, const nf_module **module,
+                           nf_error *error) {
+  const nf_library_module *only = ((const single_module *)base)->only;
+  nf_request alike = *request;
+  alike.variant.absent = only->offer.variant.absent;
+  nf_machine machine;
+  nf_status status = recall_machine(&machine, request, error);
+  if (status) return status;
+  *module = only->module;
+  return nf_merit_of(&only->offer, &alike, &machine) ? NF_OK : NF_ERROR_NOT_FOUND;
+}
+
+size_t nf_library_workspace(const nf_library_kernel *kernel, nf_problem problem) {
+  size_t most = 0;
+  for (const nf_library_module *each = kernel->modules; each->module; each++) {
+    single_module single = {{.signature = kernel->base.signature, .find = find_only}, each};
+    nf_plan plan;
+    if (!nf_plan_init(&plan, &single.base, &problem, NULL) && nf_plan_workspace(&plan) > most)
+      most = nf_plan_workspace(&plan);
+  }
+  return most;
+}

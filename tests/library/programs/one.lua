@@ -1,0 +1,1 @@
+kernel "norm" { backward = true, residual(), output "sum", layer_norm() }
