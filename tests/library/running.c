@@ -107,7 +107,8 @@ Test(running, typed_calls_give_the_bits_of_the_jit) {
       {0, 0},
       {0, 1 << X | 1 << RESIDUAL | 1 << Y},
       {1 << SUM | 1 << GRAD_SUM | 1 << GRAD_GAMMA, 0},
-      {1 << RESIDUAL | 1 << GRAD_RESIDUAL | 1 << GAMMA | 1 << GRAD_GAMMA | 1 << GRAD_X, 0},
+      {1 << RESIDUAL | 1 << GRAD_RESIDUAL | 1 << GRAD_X, 0},
+      {1 << GAMMA | 1 << GRAD_GAMMA | 1 << BETA | 1 << GRAD_BETA, 0},
   };
   nf_spec *spec;
   SUCCEEDS(nf_spec_open(&spec, ONE_SPEC, NULL, &error));
