@@ -74,12 +74,16 @@ function(normforge_add_kernels target)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/normforge/${target}")
   set(outputs "${folder}/${name}.h" "${folder}/${name}.o")
   file(MAKE_DIRECTORY "${folder}")
+  # For Make, CMake adds each depfile to those before it, and then a file that was removed has the
+  # command run for ever. Without this record it starts afresh.
+  set(record "${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir/compiler_depend.internal")
   add_custom_command(
     OUTPUT ${outputs}
     COMMAND "${CMAKE_COMMAND}" -E env ${environment} "${program}" build ${specs} -o "${folder}"
             --name ${name} --depfile "${folder}/${name}.d" ${given_TARGETS} ${given_KERNELS} ${given_SHAPES}
     COMMAND "${CMAKE_AR}" x lib${name}.a ${name}.o
     COMMAND "${CMAKE_COMMAND}" -E touch ${name}.o
+    COMMAND "${CMAKE_COMMAND}" -E rm -f "${record}"
     WORKING_DIRECTORY "${folder}"
     DEPENDS ${specs} "${program}"
     DEPFILE "${folder}/${name}.d"

@@ -195,7 +195,7 @@ Test(running, a_tuned_schedule_serves_the_problems_that_it_was_measured_for) {
 
 // Both directions, on a few rows.
 static void run_on_gpu(const nf_driver *driver, nf_kernel *kernel, tensors data) {
-  enum { FEW = 5, BYTES = FEW * WIDTH * sizeof(float), WORKSPACE = 1 << 20 };
+  enum { FEW = 5, BYTES = sizeof(float) * FEW * WIDTH, WORKSPACE = 1 << 20 };
   union {
     nf_cu_pointer device;
     void *pointer;
