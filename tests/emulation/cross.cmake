@@ -22,3 +22,5 @@ list(APPEND tests_environment "PATH=${emulation}:$ENV{PATH}")
 add_library(test_reexecute OBJECT emulation/reexecute.c)
 target_compile_definitions(test_reexecute PRIVATE NF_EMULATOR="${emulation}/run")
 set(tests_objects test_reexecute)
+
+set_property(SOURCE jit/compiler.c APPEND PROPERTY COMPILE_DEFINITIONS NF_EMULATED)

@@ -34,6 +34,12 @@ static const char *chosen(const char *option) {
   return client.builder.compiler.path;
 }
 
+static void need_spawn_errors(void) {
+#ifdef NF_EMULATED
+  cr_skip_test("under qemu-user, posix_spawn cannot say that a program failed to start");
+#endif
+}
+
 Test(jit_compiler, code_gets_its_flags_and_the_maths_library) {
   const char *source = "float sinf(float);\nfloat wave(float x) { return GAIN * sinf(x); }\n";
   nf_build_job job = {"wave", source, strlen(source), (const char *[]){"-DGAIN=4", NULL}, 0};
@@ -92,6 +98,7 @@ Test(jit_compiler, a_missing_one_is_named_and_not_replaced) {
 }
 
 Test(jit_compiler, one_that_vanishes_is_reported) {
+  need_spawn_errors();
   fixture_compiler("gone", "");
   fixture_open(&client);
   unlink("gone");
@@ -184,6 +191,7 @@ Test(jit_compiler, the_host_may_have_closed_its_standard_streams) {
 }
 
 Test(jit_compiler, no_descriptor_leaks) {
+  need_spawn_errors();
   int before = fixture_count("/proc/self/fd");
   assert_script_fails("exit 1", "status 1");
   unlink("broken");
