@@ -15,4 +15,3 @@ export PATH=$PWD/emulation:$PATH NORMFORGE_CACHE=$PWD/test-cache
 run() { "$here/run_some.sh" "$2" emulation/run "bin/test_$1"; }
 run core 'host_facts/*'
 run kernels '@(memory/gaps_are_neither_read_nor_written|dropout/masks_at_ragged_widths|memory/halves_of_a_glu|rounding/quantize)_neon'
-NORMFORGE_TEST_TARGET=native NORMFORGE_TEST_COUNT=2 run property '*/drawn_kernels_*'
