@@ -10,30 +10,11 @@
 
 #include "runtime/core/error.h"
 #include "runtime/jit/timing.h"
+#include "workload.h"
 
-#define LIST "bench/workloads.txt"
 #define SECONDS 0.3
 
 enum { L2_MULTIPLE = 5, CHECKED_ELEMENTS = 1 << 21, FEW_ELEMENTS = 1 << 15 };
-
-typedef struct {
-  int number;
-  char spec[128], kernel[64];
-  nf_shape shape;
-  nf_direction last;
-  bool decodes; // it is about latency, so it keeps its size
-} workload;
-
-static bool read_workload(const char *line, workload *w) {
-  char shape[64], passes[4], *end;
-  *w = (workload){.number = (int)strtol(line, &end, 10), .decodes = strstr(line, "decode:")};
-  if (sscanf(end, "%127s %63s %63s %3s", w->spec, w->kernel, shape, passes) != 4) return false;
-  w->last = strcmp(passes, "FB") == 0 ? NF_BACKWARD : NF_FORWARD;
-  end = shape;
-  do w->shape.extent[w->shape.rank++] = strtoll(end, &end, 10);
-  while (*end++ == 'x' && w->shape.rank < NF_MAX_RANK);
-  return !end[-1];
-}
 
 static nf_trial_options options_for(const nf_kernel *kernel, const nf_shape *shape) {
   nf_trial_options options = {.seed = 1, .device = NF_CUDA};
@@ -131,21 +112,16 @@ int main(int count, char **words) {
   nf_gpu gpu;
   nf_error error;
   if (nf_gpu_describe(&gpu, 0, &error)) return fprintf(stderr, "%s\n", error.message), 1;
-  FILE *list = fopen(LIST, "r");
-  if (!list) return perror(LIST), 1;
+  FILE *list = fopen(WORKLOADS, "r");
+  if (!list) return perror(WORKLOADS), 1;
   setvbuf(stdout, NULL, _IOLBF, 0);
   printf("%s, sm_%d, %d MiB of L2\n", gpu.name, gpu.architecture, gpu.l2_bytes >> 20);
   if (gpu.simulated) puts("Timing skipped: the driver is the stand-in.");
   int failures = 0;
   for (char line[512]; fgets(line, sizeof line, list);) {
     workload w;
-    if (*line == '#' || *line == '\n') continue;
-    if (read_workload(line, &w)) {
+    if (read_workload(line, &w))
       failures += !run_workload(&w, &gpu, !only_checks && !gpu.simulated);
-    } else {
-      fprintf(stderr, LIST " has a malformed line: %s", line);
-      failures++;
-    }
   }
   fclose(list);
   return failures != 0;

@@ -10,6 +10,7 @@
 
 #include "runtime/core/plan.h"
 #include "tests/support/census.h"
+#include "workload.h"
 
 enum { ARCHITECTURE = 90, USUAL_ELEMENTS = 1 << 18, LEAST_ROWS = 16, ACCESS_ELEMENTS = 8 };
 
@@ -37,13 +38,6 @@ static void must(nf_status status, const nf_error *error) {
   if (status == NF_OK) return;
   fprintf(stderr, "%s\n", error->message);
   exit(1);
-}
-
-static nf_shape read_shape(char *text) {
-  nf_shape shape = {0};
-  do shape.extent[shape.rank++] = strtoll(text, &text, 10);
-  while (*text++ == 'x' && shape.rank < NF_MAX_RANK);
-  return shape;
 }
 
 static void plan_for(nf_plan *plan, nf_kernel *kernel, const nf_trial_options *shape,
@@ -97,33 +91,21 @@ static void print_row(int number, nf_trial *trial, const nf_trial_options *whole
   fflush(stdout);
 }
 
-static bool is_wanted(int number, char **numbers) {
-  for (char **each = numbers; *each; each++)
-    if (strtol(*each, NULL, 10) == number) return true;
-  return !*numbers;
-}
-
 static void measure(const char *line, char **numbers) {
-  char path[128], name[64], extents[64], passes[4], *rest;
-  int number = (int)strtol(line, &rest, 10);
-  if (rest == line || !is_wanted(number, numbers)) return; // a comment has no number
-  if (sscanf(rest, "%127s %63s %63s %3s", path, name, extents, passes) != 4) {
-    fprintf(stderr, "cannot read this workload: %s\n", line);
-    exit(1);
-  }
+  workload w;
+  if (!read_workload(line, &w) || !is_wanted(&w, numbers)) return;
   nf_spec *spec;
   nf_kernel *kernel;
   nf_trial *trial;
   nf_error error;
-  must(nf_spec_open(&spec, path, &(nf_jit_options){.target = "sm_90"}, &error), &error);
-  must(nf_spec_kernel(spec, name, &kernel, &error), &error);
+  must(nf_spec_open(&spec, w.spec, &(nf_jit_options){.target = "sm_90"}, &error), &error);
+  must(nf_spec_kernel(spec, w.kernel, &kernel, &error), &error);
   nf_trial_options whole = {.seed = 1, .device = NF_CUDA};
-  nf_shape shape = read_shape(extents);
-  nf_trial_set_shape(&whole, nf_kernel_signature(kernel)->layout, &shape);
+  nf_trial_set_shape(&whole, nf_kernel_signature(kernel)->layout, &w.shape);
   nf_trial_options run = reduced(kernel, whole);
   must(nf_trial_open(&trial, kernel, &run, &error), &error);
-  print_row(number, trial, &whole, NF_FORWARD);
-  if (strchr(passes, 'B')) print_row(number, trial, &whole, NF_BACKWARD);
+  print_row(w.number, trial, &whole, NF_FORWARD);
+  if (w.last == NF_BACKWARD) print_row(w.number, trial, &whole, NF_BACKWARD);
   nf_trial_close(trial);
   nf_spec_close(spec);
 }
@@ -139,8 +121,8 @@ static void start_nvrtc(void) {
 int main(int count, char **words) {
   setenv("NORMFORGE_LIBCUDA", NF_STANDIN, 1);
   setenv("NF_STANDIN_ARCH", "90", 1);
-  FILE *list = chdir(NF_SOURCE_DIR) == 0 ? fopen("bench/workloads.txt", "re") : NULL;
-  if (!list) return perror(NF_SOURCE_DIR "/bench/workloads.txt"), 1;
+  FILE *list = chdir(NF_SOURCE_DIR) == 0 ? fopen(WORKLOADS, "re") : NULL;
+  if (!list) return perror(NF_SOURCE_DIR "/" WORKLOADS), 1;
   start_nvrtc();
   if (count == 1) puts(legend);
   printf("%-24s %-11s %7s %6s %7s %7s %6s %5s %6s %4s %7s\n", "", "shape", "traffic", "bytes",
