@@ -90,7 +90,8 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
                   const vec grad_round_out = v_mul(grad_y_in, gamma_in);
                   const vec x_in = v_load_bf16(x_at + member);
                   const vec normalized = v_mul(x_in, rstd_in);
-                  const vec round_out = v_round_bf16(normalized);
+                  const vec rms_norm_out = normalized;
+                  const vec round_out = v_round_bf16(rms_norm_out);
                   v_store_f32(&grad_round_out_kept[((position - start) * GROUPS + group) * MEMBERS +
                       member], grad_round_out);
                   g_dot_u_acc = v_fma(grad_round_out, normalized, g_dot_u_acc);

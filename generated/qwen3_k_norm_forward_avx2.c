@@ -140,8 +140,8 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
                 uint16_t *const y_to = y_streams ? y_stage : y_at + block;
                 for (int64_t member = block; member < block_end; member += LANES) {
                   const vec x_in = v_load_bf16(x_at + member);
-                  const vec normalized = v_mul(v_mul(x_in, unit), scaled_rstd);
-                  const vec round_out = v_round_bf16(normalized);
+                  const vec rms_norm_out = v_mul(v_mul(x_in, unit), scaled_rstd);
+                  const vec round_out = v_round_bf16(rms_norm_out);
                   const vec gamma_in = v_load_bf16(gamma_at + member);
                   const vec scale_out = v_mul(round_out, gamma_in);
                   v_store_quiet_bf16(y_to + (member - block), scale_out);

@@ -86,7 +86,8 @@ static nf_node *simple_round(nf_graph *graph, nf_node *value, nf_dtype dtype) {
   if (value->op == NF_CONSTANT) return nf_constant(graph, nf_dtype_round(dtype, value->constant));
   bool stored = value->op == NF_LOAD || value->op == NF_ROUND;
   // Every value is an f32 already, except a product, which may be fused into a sum that uses it.
-  if (dtype == NF_F32) return value->op == NF_MUL ? NULL : value;
+  // A norm ends in one.
+  if (dtype == NF_F32) return value->op == NF_MUL || value->op == NF_NORMALIZE ? NULL : value;
   return stored && value->dtype == dtype ? value : NULL;
 }
 

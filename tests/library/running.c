@@ -108,6 +108,7 @@ Test(running, typed_calls_give_the_bits_of_the_jit) {
       {0, 1 << X | 1 << RESIDUAL | 1 << Y},
       {1 << SUM | 1 << GRAD_SUM | 1 << GRAD_GAMMA, 0},
       {1 << RESIDUAL | 1 << GRAD_RESIDUAL | 1 << GRAD_X, 0},
+      {1 << GAMMA | 1 << GRAD_GAMMA, 0},
       {1 << GAMMA | 1 << GRAD_GAMMA | 1 << BETA | 1 << GRAD_BETA, 0},
   };
   nf_spec *spec;
