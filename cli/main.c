@@ -47,7 +47,7 @@ static const struct {
      "in place of the spec's shapes (repeatable)"},
     {{"target", required_argument, NULL, 't'},
      "--target NAME",
-     "native (the default), avx512, avx2, neon, scalar, cuda or sm_XX (repeatable)"},
+     "native (the default), avx512_bf16, avx512, avx2, neon, scalar, cuda or sm_XX (repeatable)"},
     {{"schedule", required_argument, NULL, 'S'},
      "--schedule TEXT",
      "changes to the default, such as tile=4,stream=never"},

@@ -147,3 +147,11 @@ nf_status nf_spec_kernel(nf_spec *spec, const char *name, nf_kernel **kernel, nf
   return NF_REPORT(error, NF_ERROR_NOT_FOUND, "%s has no kernel '%s'; it has %s", spec->name, name,
                    known);
 }
+
+int64_t nf_spec_take_compiles(nf_spec *spec) {
+  pthread_mutex_lock(&spec->building);
+  int64_t compiles = spec->builder.compiles;
+  spec->builder.compiles = 0;
+  pthread_mutex_unlock(&spec->building);
+  return compiles;
+}

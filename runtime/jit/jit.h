@@ -17,6 +17,9 @@ const nf_definition *nf_definition_of(const nf_kernel *kernel);
 const nf_target *nf_spec_target(const nf_spec *spec);
 const nf_builder *nf_spec_builder(const nf_spec *spec);
 
+// The modules that its plans have compiled since the last call.
+int64_t nf_spec_take_compiles(nf_spec *spec);
+
 // Like nf_spec_open, but all code comes from `pack`, which must outlive the spec. Null is no limit.
 nf_status nf_spec_open_on(nf_spec **spec, const char *path, nf_pack *pack,
                           const nf_jit_options *options, nf_error *error);

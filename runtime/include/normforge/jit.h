@@ -11,7 +11,7 @@ extern "C" {
 // A null field takes its default.
 typedef struct {
   // "native" (the default) is the best CPU target or the plan's GPU, as each problem asks. "avx2"
-  // and "scalar" serve only the CPU; "cuda" and a forced architecture, such as "sm_80", only GPUs.
+  // and its like serve only the CPU; "cuda" and a forced architecture, such as "sm_80", only GPUs.
   const char *target;
   const char *schedule; // changes to the default schedule, such as "tile=4,stream=never"
   const char *compiler; // default: $NORMFORGE_CC, then cc, gcc or clang on the PATH
