@@ -45,7 +45,7 @@ end
 -- The value of an input tensor. One with a `neutral` value may be left out of a plan.
 function kernel.input(name, axes, dtype, neutral)
   local is_parameter = axes & ~check.CHANNEL == 0
-  dtype = dtype or is_parameter and open.param_dtype or open.dtype
+  dtype = dtype or open.dtypes[name] or is_parameter and open.param_dtype or open.dtype
   local slot = open.named[name]
   local repeated = slot and slot.step == open.step and slot.role == "input"
     and slot.axes == axes and slot.dtype == dtype and not slot.optional and not neutral
@@ -94,9 +94,18 @@ local function check_shapes(shapes, what)
   return copies
 end
 
+local function check_dtypes(dtypes, what)
+  if type(dtypes) ~= "table" then check.fail("'%s' must be a table such as { gamma = \"f32\" }", what) end
+  local copy = {}
+  for _, name in ipairs(check.sorted_keys(dtypes)) do
+    copy[kernel.free_name(name)] = check.stored_dtype(dtypes[name], name)
+  end
+  return copy
+end
+
 local SETTINGS = {
   dtype = check.dtype, out_dtype = check.dtype, param_dtype = check.stored_dtype, round_params = check.boolean,
-  channels = check.count, layout = check.layout, shapes = check_shapes,
+  dtypes = check_dtypes, channels = check.count, layout = check.layout, shapes = check_shapes,
   backward = check.boolean, invariant = check.boolean,
 }
 
@@ -105,7 +114,7 @@ kernel.SETTINGS = SETTINGS
 local function read_body(name, body)
   local new = {
     name = name, line = defined[name], dtype = "f32", layout = "channels_last", shapes = {}, invariant = true,
-    steps = {}, slots = {}, named = {}, comparisons = {}, random_steps = 0,
+    dtypes = {}, steps = {}, slots = {}, named = {}, comparisons = {}, random_steps = 0,
   }
   for _, key in ipairs(check.sorted_keys(body)) do
     if type(key) == "string" then
@@ -147,6 +156,15 @@ local function check_axes()
       check.fail("'%s' varies over group or member, but the kernel has no norm with groups", slot.name)
     end
   end
+end
+
+local function check_named_dtypes()
+  place.blame "dtypes"
+  for _, name in ipairs(check.sorted_keys(open.dtypes)) do
+    local slot = open.named[name]
+    if not slot or slot.role ~= "input" then check.fail("'dtypes' names '%s', which is no input of the kernel", name) end
+  end
+  place.blame()
 end
 
 -- Tracing
@@ -209,6 +227,7 @@ local function define(name, body)
   check_comparisons()
   check_widths()
   check_axes()
+  check_named_dtypes()
   if open.backward then declare_gradients() end
   trace.close(open)
   open = nil

@@ -35,7 +35,7 @@ local function normalize(x, options, name, form)
   end
   return trace.normalize({
     over = over, divisor = form.divisor or "count", about_mean = form.about_mean, centred = form.centred,
-  }, x, kernel.scalar("eps", options.eps, 0))
+  }, x, kernel.scalar("eps", options.eps))
 end
 
 local GROUPS = { "groups", check.count }

@@ -88,8 +88,8 @@ Test(run, refuses_a_pointer_between_elements) {
 }
 
 Test(run, refuses_scalars_out_of_range) {
-  arg("eps")->f32 = -1;
-  expect_refusal("'eps' must be from 0 to");
+  arg("eps")->f32 = NAN;
+  expect_refusal("'eps' must be from");
   arg("eps")->f32 = 0;
   arg("p")->f32 = 1.5F;
   expect_refusal("'p' must be from 0 to 1, not 1.5");

@@ -1,0 +1,88 @@
+// normforge._core, built against Python's stable ABI. It knows nothing of shapes or frameworks:
+// Python plans each new combination of tensors once, and the launcher repeats that plan from C.
+#ifndef NF_PYTHON_EXTENSION_H
+#define NF_PYTHON_EXTENSION_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <normforge/jit.h>
+
+#include "dlpack.h"
+
+typedef struct {
+  PyObject *kernel_type, *plan_type, *host_type, *launcher_type;
+  long long launches, compiles; // guarded by the interpreter's lock
+} nf_py_state;
+
+extern PyType_Spec nf_py_kernel_spec, nf_py_plan_spec, nf_py_host_spec, nf_py_launcher_spec;
+
+static inline nf_py_state *nf_py_state_of(void *object) {
+  return PyType_GetModuleState(Py_TYPE((PyObject *)object));
+}
+
+// Sets the exception that goes with a status, and returns null.
+PyObject *nf_py_raise(nf_status status, const nf_error *error);
+
+// A zeroed instance of one of this module's types, and the end of its deallocation.
+void *nf_py_new(PyObject *type);
+void nf_py_free(void *object);
+
+// ---- Kernels (kernel.c)
+
+typedef struct {
+  PyObject_HEAD PyObject *spec; // a capsule, which closes the nf_spec
+  nf_kernel *kernel;
+} nf_py_kernel;
+
+PyObject *nf_py_read_spec(PyObject *module, PyObject *arguments);
+
+// ---- Hosts (host.c, threads.c)
+
+// The threads of a library that is already loaded, or else threads that last for one call.
+typedef struct {
+  nf_parallel_for *parallel_for;
+  void (*entry)(void); // the library's function
+} nf_py_pool;
+
+void nf_py_pool_init(nf_py_pool *pool, const char *library);
+
+// An array library: how its tensors are read, and where its work runs.
+typedef struct {
+  PyObject_HEAD const nf_dl_exchange *exchange; // or null
+  PyObject *export, *threads, *stream, *capturing;
+  PyObject *plain_types, *conditions, *lazy, *tracks, *tracking;
+  nf_py_pool pool;
+} nf_py_host;
+
+// The view lasts while the tensor is unchanged and *owner, which may be left null, is held.
+bool nf_py_view(const nf_py_host *host, PyObject *tensor, nf_dl_tensor *view, PyObject **owner);
+bool nf_py_stream(const nf_py_host *host, int device_index, void **stream);
+
+// Whether a call may bypass the host's own machinery: 1, 0, or -1 with an exception set.
+int nf_py_is_plain_call(const nf_py_host *host);
+int nf_py_is_plain_tensor(const nf_py_host *host, PyObject *tensor);
+
+// ---- Plans (plan.c)
+
+// A kernel's slots, and the few settings that a planner takes beside them.
+enum { NF_PY_MAX_ARGUMENTS = NF_MAX_SLOTS + 8 };
+
+typedef struct {
+  PyObject *const *objects;
+  Py_ssize_t count;
+  void *data[NF_PY_MAX_ARGUMENTS]; // of those that are tensors
+} nf_py_arguments;
+
+PyObject *nf_py_make_plan(PyObject *kernel, PyObject *arguments);
+
+// Has tuning on first call use the threads of the host that a plan is being made for.
+void nf_py_set_tuning(nf_jit_options *options);
+
+// Allocates the plan's results, runs it, and returns them as a tuple.
+PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments *arguments);
+
+static inline void *nf_py_data_of(const nf_dl_tensor *view) {
+  return view->data ? (char *)view->data + view->byte_offset : NULL;
+}
+
+#endif

@@ -1,0 +1,114 @@
+// Host: an array library's way of showing its tensors, its threads and its stream. _core.pyi
+// describes the arguments.
+#include "extension.h"
+
+static const nf_dl_exchange *exchange_of(PyObject *capsule) {
+  static const char name[] = "dlpack_exchange_api";
+  if (!PyCapsule_IsValid(capsule, name)) return NULL;
+  const nf_dl_exchange *exchange = PyCapsule_GetPointer(capsule, name);
+  return exchange->major == NF_DL_MAJOR && exchange->view_of_object ? exchange : NULL;
+}
+
+static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+  static char *names[] = {"export",     "threads", "stream", "exchange", "library",   "plain_types",
+                          "conditions", "lazy",    "tracks", "tracking", "capturing", NULL};
+  nf_py_host given;
+  PyObject *exchange;
+  const char *library;
+  if (!PyArg_ParseTupleAndKeywords(
+          arguments, keywords, "OOOOyO!O!OOOO", names, &given.export, &given.threads, &given.stream,
+          &exchange, &library, &PyTuple_Type, &given.plain_types, &PyTuple_Type, &given.conditions,
+          &given.lazy, &given.tracks, &given.tracking, &given.capturing))
+    return NULL;
+  nf_py_host *self = nf_py_new((PyObject *)type);
+  if (!self) return NULL;
+  self->exchange = exchange_of(exchange);
+  self->export = Py_NewRef(given.export);
+  self->threads = Py_NewRef(given.threads);
+  self->stream = Py_NewRef(given.stream);
+  self->capturing = Py_NewRef(given.capturing);
+  self->plain_types = Py_NewRef(given.plain_types);
+  self->conditions = Py_NewRef(given.conditions);
+  self->lazy = Py_NewRef(given.lazy);
+  self->tracks = Py_NewRef(given.tracks);
+  self->tracking = Py_NewRef(given.tracking);
+  nf_py_pool_init(&self->pool, *library ? library : NULL);
+  return (PyObject *)self;
+}
+
+static void deallocate(PyObject *object) {
+  const nf_py_host *self = (nf_py_host *)object;
+  PyObject *const held[] = {self->export,      self->threads,    self->stream,
+                            self->plain_types, self->conditions, self->lazy,
+                            self->tracks,      self->tracking,   self->capturing};
+  for (size_t i = 0; i < sizeof held / sizeof(PyObject *); i++) Py_XDECREF(held[i]);
+  nf_py_free(object);
+}
+
+// ---- Tensors and streams
+
+// The capsule is never renamed as used, so it frees what it holds when it is dropped.
+static bool open_capsule(PyObject *capsule, nf_dl_tensor *view) {
+  if (PyCapsule_IsValid(capsule, "dltensor")) {
+    *view = *(nf_dl_tensor *)PyCapsule_GetPointer(capsule, "dltensor");
+    return true;
+  }
+  const nf_dl_versioned *versioned = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+  if (versioned && versioned->major == NF_DL_MAJOR) {
+    *view = versioned->tensor;
+    return true;
+  }
+  PyErr_SetString(PyExc_TypeError, "__dlpack__ did not return a capsule of DLPack 1 or earlier");
+  return false;
+}
+
+bool nf_py_view(const nf_py_host *host, PyObject *tensor, nf_dl_tensor *view, PyObject **owner) {
+  *owner = NULL;
+  // The exchange API takes the object's type on trust.
+  if (host->exchange && PyTuple_Size(host->plain_types) &&
+      PyObject_TypeCheck(tensor, (PyTypeObject *)PyTuple_GetItem(host->plain_types, 0)))
+    return host->exchange->view_of_object(tensor, view) == 0;
+  *owner = PyObject_CallFunctionObjArgs(host->export, tensor, NULL);
+  return *owner && open_capsule(*owner, view);
+}
+
+bool nf_py_stream(const nf_py_host *host, int device_index, void **stream) {
+  if (host->exchange) return host->exchange->current_stream(NF_DL_CUDA, device_index, stream) == 0;
+  PyObject *handle = PyObject_CallFunction(host->stream, "i", device_index);
+  *stream = handle ? PyLong_AsVoidPtr(handle) : NULL;
+  Py_XDECREF(handle);
+  return !PyErr_Occurred();
+}
+
+// ---- Plain calls
+
+// Takes the reference.
+static int is(PyObject *answer, const PyObject *wanted) {
+  if (!answer) return -1;
+  int same = answer == wanted;
+  Py_DECREF(answer);
+  return same;
+}
+
+int nf_py_is_plain_call(const nf_py_host *host) {
+  int plain = 1;
+  for (Py_ssize_t i = 0, size = PyTuple_Size(host->conditions); plain == 1 && i + 1 < size; i += 2)
+    plain = is(PyObject_CallNoArgs(PyTuple_GetItem(host->conditions, i)),
+               PyTuple_GetItem(host->conditions, i + 1));
+  return plain;
+}
+
+int nf_py_is_plain_tensor(const nf_py_host *host, PyObject *tensor) {
+  int plain = 0;
+  for (Py_ssize_t i = PyTuple_Size(host->plain_types) - 1; !plain && i >= 0; i--)
+    plain = (PyObject *)Py_TYPE(tensor) == PyTuple_GetItem(host->plain_types, i);
+  if (plain) plain = is(PyObject_CallFunctionObjArgs(host->lazy, tensor, NULL), Py_False);
+  if (plain != 1) return plain;
+  int untracked = is(PyObject_GetAttr(tensor, host->tracks), Py_False);
+  return untracked ? untracked : is(PyObject_CallNoArgs(host->tracking), Py_False);
+}
+
+static PyType_Slot slots[] = {{Py_tp_new, create}, {Py_tp_dealloc, deallocate}, {0}};
+
+PyType_Spec nf_py_host_spec = {"normforge._core.Host", sizeof(nf_py_host), 0, Py_TPFLAGS_DEFAULT,
+                               slots};

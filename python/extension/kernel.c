@@ -1,0 +1,149 @@
+// Kernel: one kernel of a spec, described to Python as tuples.
+#include "extension.h"
+#include "generator/dtype.h"
+#include "generator/ops.h"
+#include "runtime/core/error.h"
+#include "runtime/jit/jit.h"
+
+static void close_spec(PyObject *capsule) { nf_spec_close(PyCapsule_GetPointer(capsule, NULL)); }
+
+// It may be called on any thread, with or without the interpreter's lock.
+static void warn(void *unused, const char *message) {
+  (void)unused;
+  PyGILState_STATE lock = PyGILState_Ensure();
+  PyObject *errors = PyImport_ImportModule("normforge._errors");
+  Py_XDECREF(errors ? PyObject_CallMethod(errors, "warn", "y", message) : NULL);
+  Py_XDECREF(errors);
+  PyErr_Clear();
+  PyGILState_Release(lock);
+}
+
+static PyObject *list_kernels(const nf_py_state *state, nf_spec *spec, PyObject *capsule) {
+  PyObject *kernels = PyList_New(0);
+  for (int index = 0; kernels && nf_spec_kernel_at(spec, index); index++) {
+    nf_py_kernel *kernel = nf_py_new(state->kernel_type);
+    if (kernel) {
+      kernel->spec = Py_NewRef(capsule);
+      kernel->kernel = nf_spec_kernel_at(spec, index);
+    }
+    if (!kernel || PyList_Append(kernels, (PyObject *)kernel) != 0) Py_CLEAR(kernels);
+    Py_XDECREF((PyObject *)kernel);
+  }
+  return kernels;
+}
+
+PyObject *nf_py_read_spec(PyObject *module, PyObject *arguments) {
+  const char *text, *path;
+  nf_jit_options options = {.warn = warn};
+  if (!PyArg_ParseTuple(arguments, "yyy", &text, &path, &options.packs)) return NULL;
+  nf_py_set_tuning(&options);
+  nf_spec *spec;
+  nf_error error;
+  PyThreadState *thread = PyEval_SaveThread();
+  nf_status status = nf_spec_parse(&spec, text, path, &options, &error);
+  PyEval_RestoreThread(thread);
+  if (status) return nf_py_raise(status, &error);
+  PyObject *capsule = PyCapsule_New(spec, NULL, close_spec);
+  if (!capsule) {
+    nf_spec_close(spec);
+    return NULL;
+  }
+  PyObject *kernels = list_kernels(PyModule_GetState(module), spec, capsule);
+  Py_DECREF(capsule);
+  return kernels;
+}
+
+// ---- Describing
+
+static PyObject *slot_at(const nf_definition *kernel, int index) {
+  const nf_slot *slot = &kernel->signature.slots[index];
+  return Py_BuildValue("isisiNif", index, slot->name, slot->role, nf_dtype_name(slot->dtype),
+                       slot->axes, PyBool_FromLong(slot->optional), slot->primal, slot->value);
+}
+
+static PyObject *node_at(const nf_definition *kernel, int index) {
+  const nf_node *node = kernel->graph->nodes[index];
+  int ids[3] = {0};
+  for (int i = 0; i < nf_ops[node->op].arity; i++) ids[i] = node->args[i]->id;
+  static const char *const lists[] = {"()", "(i)", "(ii)", "(iii)"};
+  return Py_BuildValue("sNidisiiNN", nf_ops[node->op].name,
+                       Py_BuildValue(lists[nf_ops[node->op].arity], ids[0], ids[1], ids[2]),
+                       node->axes, node->constant, node->slot, nf_dtype_name(node->dtype),
+                       node->over, node->divisor, PyBool_FromLong(node->about_mean),
+                       PyBool_FromLong(node->centred));
+}
+
+static PyObject *store_at(const nf_definition *kernel, int index) {
+  return Py_BuildValue("ii", kernel->stores[index].slot, kernel->stores[index].value->id);
+}
+
+static PyObject *list_of(const nf_definition *kernel, int count,
+                         PyObject *(*item_at)(const nf_definition *kernel, int index)) {
+  PyObject *list = PyList_New(count);
+  for (int index = 0; list && index < count; index++) {
+    PyObject *item = item_at(kernel, index);
+    if (!item || PyList_SetItem(list, index, item) != 0) Py_CLEAR(list);
+  }
+  return list;
+}
+
+static PyObject *describe(PyObject *self, PyObject *unused) {
+  (void)unused;
+  const nf_definition *kernel = nf_definition_of(((nf_py_kernel *)self)->kernel);
+  const nf_signature *signature = &kernel->signature;
+  return Py_BuildValue("ssLLNNN", signature->name, kernel->steps, (long long)signature->channels,
+                       (long long)signature->groups,
+                       list_of(kernel, signature->slot_count, slot_at),
+                       list_of(kernel, kernel->graph->count, node_at),
+                       list_of(kernel, kernel->store_count, store_at));
+}
+
+// ---- What backward reads, without compiling it
+
+typedef struct {
+  const nf_definition *kernel;
+  uint64_t absent, reads;
+} survey;
+
+static void survey_backward(nf_arena *arena, void *data) {
+  survey *s = data;
+  const nf_computation *computation =
+      nf_specialise(arena, s->kernel, (nf_variant){NF_BACKWARD, .absent = s->absent});
+  const nf_graph *graph = computation->graph;
+  bool *live = NF_NEW(arena, bool, graph->count);
+  for (int i = 0; i < computation->store_count; i++) nf_mark(computation->stores[i].value, live);
+  for (int id = 0; id < graph->count; id++)
+    if (live[id] && graph->nodes[id]->op == NF_LOAD)
+      s->reads |= UINT64_C(1) << graph->nodes[id]->slot;
+}
+
+static PyObject *backward_reads(PyObject *self, PyObject *absent) {
+  survey s = {nf_definition_of(((nf_py_kernel *)self)->kernel), PyLong_AsUnsignedLongLong(absent)};
+  if (PyErr_Occurred()) return NULL;
+  nf_arena *arena = nf_arena_new();
+  if (!arena) return PyErr_NoMemory();
+  nf_error error;
+  bool done = nf_protect(arena, survey_backward, &s);
+  if (!done) nf_describe(&error, "%s", nf_failure(arena));
+  nf_arena_free(arena);
+  return done ? PyLong_FromUnsignedLongLong(s.reads) : nf_py_raise(NF_ERROR_SPEC, &error);
+}
+
+// ----
+
+static void deallocate(PyObject *self) {
+  Py_XDECREF(((nf_py_kernel *)self)->spec);
+  nf_py_free(self);
+}
+
+static PyMethodDef methods[] = {
+    {"describe", describe, METH_NOARGS},
+    {"backward_reads", backward_reads, METH_O},
+    {"plan", nf_py_make_plan, METH_VARARGS},
+    {0},
+};
+
+static PyType_Slot slots[] = {{Py_tp_dealloc, deallocate}, {Py_tp_methods, methods}, {0}};
+
+PyType_Spec nf_py_kernel_spec = {"normforge._core.Kernel", sizeof(nf_py_kernel), 0,
+                                 Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};

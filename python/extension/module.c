@@ -1,0 +1,62 @@
+// The module itself: its types, its counters and its errors.
+#include "extension.h"
+
+PyObject *nf_py_raise(nf_status status, const nf_error *error) {
+  PyObject *errors = PyImport_ImportModule("normforge._errors");
+  if (!errors) return NULL;
+  PyObject *exception = PyObject_CallMethod(errors, "from_status", "iy", status, error->message);
+  if (exception) PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+  Py_XDECREF(exception);
+  Py_DECREF(errors);
+  return NULL;
+}
+
+void *nf_py_new(PyObject *type) { return PyType_GenericAlloc((PyTypeObject *)type, 0); }
+
+void nf_py_free(void *object) {
+  PyObject *type = (PyObject *)Py_TYPE((PyObject *)object);
+  PyObject_Free(object);
+  Py_DECREF(type);
+}
+
+static PyObject *counters(PyObject *module, PyObject *unused) {
+  (void)unused;
+  const nf_py_state *state = PyModule_GetState(module);
+  return Py_BuildValue("LL", state->launches, state->compiles);
+}
+
+static PyObject *available_threads(PyObject *module, PyObject *unused) {
+  (void)module, (void)unused;
+  return PyLong_FromLong(nf_available_threads());
+}
+
+static bool add_type(PyObject *module, PyType_Spec *spec, PyObject **type) {
+  *type = PyType_FromModuleAndSpec(module, spec, NULL);
+  if (!*type) return false;
+  int status = PyModule_AddType(module, (PyTypeObject *)*type);
+  return status == 0;
+}
+
+static int fill(PyObject *module) {
+  nf_py_state *state = PyModule_GetState(module);
+  bool filled = add_type(module, &nf_py_kernel_spec, &state->kernel_type) &&
+                add_type(module, &nf_py_plan_spec, &state->plan_type) &&
+                add_type(module, &nf_py_host_spec, &state->host_type) &&
+                add_type(module, &nf_py_launcher_spec, &state->launcher_type);
+  return filled ? PyModule_AddStringConstant(module, "VERSION", NF_VERSION) : -1;
+}
+
+static PyMethodDef functions[] = {
+    {"read_spec", nf_py_read_spec, METH_VARARGS},
+    {"counters", counters, METH_NOARGS},
+    {"available_threads", available_threads, METH_NOARGS},
+    {0},
+};
+
+static PyModuleDef_Slot steps[] = {{Py_mod_exec, fill}, {0}};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "normforge._core",
+                                 .m_size = sizeof(nf_py_state), .m_methods = functions,
+                                 .m_slots = steps};
+
+PyMODINIT_FUNC PyInit__core(void) { return PyModuleDef_Init(&definition); }

@@ -1,0 +1,249 @@
+// Plan: an nf_plan, with where each slot comes from in a call and how each result is allocated.
+#include "extension.h"
+#include "runtime/jit/jit.h"
+
+// A shorter run is over before another thread could do much with the interpreter's lock.
+enum { LONG_RUN_ELEMENTS = 1 << 15 };
+
+// The slot of the result that is the workspace, which is not returned.
+enum { WORKSPACE = -1 };
+
+typedef struct {
+  int slot, argument;
+} binding;
+
+typedef struct {
+  int slot;
+  int like;           // the argument that `allocate` is given, or -1 for none
+  PyObject *allocate; // belongs to `results` below
+} result;
+
+typedef struct {
+  PyObject_HEAD nf_py_kernel *kernel;
+  nf_plan plan;
+  nf_device device;
+  int device_index;
+  bool is_long;
+  int binding_count, result_count, returned_count;
+  binding bindings[NF_MAX_SLOTS];
+  result allocations[NF_MAX_SLOTS + 1];
+  PyObject *results;
+} plan_object;
+
+// ---- Tuning on first call
+
+// A spec is opened once for all hosts, and its callbacks learn here which one is planning.
+static _Thread_local nf_py_host *planning_for;
+
+static void on_hosts_threads(void *unused, int count, nf_task *task, void *data) {
+  (void)unused;
+  planning_for->pool.parallel_for(&planning_for->pool, count, task, data);
+}
+
+// A host that cannot say is taken to be capturing, which only puts tuning off.
+static bool is_capturing(void *unused, int device_index) {
+  (void)unused, (void)device_index;
+  PyGILState_STATE lock = PyGILState_Ensure();
+  PyObject *answer = PyObject_CallNoArgs(planning_for->capturing);
+  bool capturing = answer != Py_False;
+  Py_XDECREF(answer);
+  PyErr_Clear();
+  PyGILState_Release(lock);
+  return capturing;
+}
+
+void nf_py_set_tuning(nf_jit_options *options) {
+  options->parallel_for = on_hosts_threads;
+  options->is_capturing = is_capturing;
+}
+
+// ---- Making
+
+static bool read_uses(PyObject *list, nf_problem *problem, nf_tensor_use *uses,
+                      nf_strides *strides) {
+  Py_ssize_t count = PyTuple_Size(list);
+  if (count > NF_MAX_SLOTS) return PyErr_SetString(PyExc_ValueError, "too many tensors"), false;
+  for (Py_ssize_t i = 0; i < count; i++) {
+    long long sample = 0, position = 0, channel = 0;
+    PyObject *item = PyTuple_GetItem(list, i);
+    uses[i] = (nf_tensor_use){0};
+    if (!PyArg_ParseTuple(item, "sI|LLL", &uses[i].name, &uses[i].flags, &sample, &position,
+                          &channel))
+      return false;
+    strides[i] = (nf_strides){sample, position, channel};
+    if (PyTuple_Size(item) > 2) uses[i].strides = &strides[i];
+  }
+  problem->tensors = uses;
+  problem->tensor_count = (size_t)count;
+  return true;
+}
+
+PyObject *nf_py_make_plan(PyObject *kernel, PyObject *arguments) {
+  nf_problem problem = {0};
+  nf_tensor_use uses[NF_MAX_SLOTS];
+  nf_strides strides[NF_MAX_SLOTS];
+  int direction, device;
+  long long samples, positions, channels;
+  PyObject *host, *list;
+  nf_py_state *state = nf_py_state_of(kernel);
+  if (!PyArg_ParseTuple(arguments, "O!p(LLL)i(ii)O!", state->host_type, &host, &direction, &samples,
+                        &positions, &channels, &problem.threads, &device, &problem.device_index,
+                        &PyTuple_Type, &list) ||
+      !read_uses(list, &problem, uses, strides))
+    return NULL;
+  problem.direction = (nf_direction)direction;
+  problem.device = (nf_device)device;
+  problem.samples = samples, problem.positions = positions, problem.channels = channels;
+
+  plan_object *self = nf_py_new(state->plan_type);
+  if (!self) return NULL;
+  self->kernel = (nf_py_kernel *)Py_NewRef(kernel);
+  self->device = problem.device;
+  self->device_index = problem.device_index;
+  self->is_long = (double)samples * (double)positions * (double)channels >= LONG_RUN_ELEMENTS;
+  nf_error error;
+  PyThreadState *thread = PyEval_SaveThread();
+  planning_for = (nf_py_host *)host;
+  nf_status status = nf_plan_init(&self->plan, self->kernel->kernel, &problem, &error);
+  int64_t compiles = nf_spec_take_compiles(PyCapsule_GetPointer(self->kernel->spec, NULL));
+  PyEval_RestoreThread(thread);
+  state->compiles += compiles;
+  if (!status) return (PyObject *)self;
+  Py_DECREF((PyObject *)self);
+  return nf_py_raise(status, &error);
+}
+
+static PyObject *needs(PyObject *object, PyObject *unused) {
+  (void)unused;
+  const plan_object *self = (plan_object *)object;
+  unsigned long long reads = 0;
+  for (int slot = 0; slot < NF_MAX_SLOTS; slot++)
+    reads |= (unsigned long long)nf_plan_reads(&self->plan, slot) << slot;
+  return Py_BuildValue("Kn", reads, (Py_ssize_t)nf_plan_workspace(&self->plan));
+}
+
+static bool check_index(int index, int low, int count) {
+  if (index < low || index >= count) PyErr_SetString(PyExc_IndexError, "no such slot or argument");
+  return index >= low && index < count;
+}
+
+static PyObject *bind(PyObject *object, PyObject *arguments) {
+  plan_object *self = (plan_object *)object;
+  PyObject *bindings, *results;
+  if (!PyArg_ParseTuple(arguments, "O!O!", &PyTuple_Type, &bindings, &PyTuple_Type, &results))
+    return NULL;
+  int slots = nf_kernel_signature(self->kernel->kernel)->slot_count;
+  if (self->results || PyTuple_Size(bindings) > slots || PyTuple_Size(results) > slots + 1)
+    return PyErr_Format(PyExc_ValueError, "a plan is bound once, and each slot once");
+  self->results = Py_NewRef(results);
+  for (; self->binding_count < PyTuple_Size(bindings); self->binding_count++) {
+    binding *each = &self->bindings[self->binding_count];
+    if (!PyArg_ParseTuple(PyTuple_GetItem(bindings, self->binding_count), "ii", &each->slot,
+                          &each->argument) ||
+        !check_index(each->slot, 0, slots) || !check_index(each->argument, 0, NF_PY_MAX_ARGUMENTS))
+      return NULL;
+  }
+  for (; self->result_count < PyTuple_Size(results); self->result_count++) {
+    result *each = &self->allocations[self->result_count];
+    if (!PyArg_ParseTuple(PyTuple_GetItem(results, self->result_count), "iOi", &each->slot,
+                          &each->allocate, &each->like) ||
+        !check_index(each->slot, WORKSPACE, slots) ||
+        !check_index(each->like, -1, NF_PY_MAX_ARGUMENTS))
+      return NULL;
+    self->returned_count += each->slot != WORKSPACE;
+  }
+  Py_RETURN_NONE;
+}
+
+// ---- Running
+
+typedef struct {
+  nf_arg args[NF_MAX_SLOTS];
+  nf_execution execution;
+  PyObject *held[2 * NF_MAX_SLOTS + 2]; // until the run has ended
+  int held_count;
+} launch;
+
+// A counter comes as 8 bytes, or as a tensor that holds it.
+static bool bind_arguments(const plan_object *self, const nf_py_arguments *given, launch *l) {
+  const nf_slot *slots = nf_kernel_signature(self->kernel->kernel)->slots;
+  nf_kernel_defaults(self->kernel->kernel, l->args);
+  for (const binding *each = self->bindings; each < self->bindings + self->binding_count; each++) {
+    if (!check_index(each->argument, 0, (int)given->count)) return false;
+    PyObject *object = given->objects[each->argument];
+    nf_arg *arg = &l->args[each->slot];
+    if (slots[each->slot].role == NF_SCALAR && slots[each->slot].dtype == NF_F32) {
+      arg->f32 = (float)PyFloat_AsDouble(object);
+      if (arg->f32 == -1 && PyErr_Occurred()) return false;
+    } else if (PyBytes_CheckExact(object) && PyBytes_Size(object) == sizeof arg->u64) {
+      memcpy(&arg->u64, PyBytes_AsString(object), sizeof arg->u64);
+    } else {
+      arg->in = given->data[each->argument];
+    }
+  }
+  return true;
+}
+
+static bool allocate_results(const plan_object *self, const nf_py_host *host,
+                             const nf_py_arguments *given, PyObject *returned, launch *l) {
+  int count = 0;
+  for (const result *each = self->allocations; each < self->allocations + self->result_count;
+       each++) {
+    if (!check_index(each->like, -1, (int)given->count)) return false;
+    PyObject *tensor = PyObject_CallFunctionObjArgs(
+        each->allocate, each->like < 0 ? NULL : given->objects[each->like], NULL);
+    if (!tensor) return false;
+    if (each->slot == WORKSPACE)
+      l->held[l->held_count++] = tensor;
+    else
+      PyTuple_SetItem(returned, count++, tensor);
+    nf_dl_tensor view;
+    if (!nf_py_view(host, tensor, &view, &l->held[l->held_count++])) return false;
+    *(each->slot == WORKSPACE ? &l->execution.workspace : &l->args[each->slot].out) =
+        nf_py_data_of(&view);
+  }
+  return true;
+}
+
+static bool run(plan_object *self, launch *l) {
+  nf_error error;
+  PyThreadState *thread = self->is_long ? PyEval_SaveThread() : NULL;
+  nf_status status = nf_run(&self->plan, l->args, &l->execution, &error);
+  if (thread) PyEval_RestoreThread(thread);
+  if (status) return nf_py_raise(status, &error);
+  nf_py_state_of(self)->launches++;
+  return true;
+}
+
+PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments *arguments) {
+  plan_object *self = (plan_object *)plan;
+  launch l;
+  l.held_count = 0;
+  l.execution = (nf_execution){.workspace_bytes = nf_plan_workspace(&self->plan),
+                               .parallel_for = host->pool.parallel_for,
+                               .pool = &host->pool};
+  PyObject *returned = PyTuple_New(self->returned_count);
+  bool done =
+      returned && bind_arguments(self, arguments, &l) &&
+      allocate_results(self, host, arguments, returned, &l) &&
+      (self->device == NF_CPU || nf_py_stream(host, self->device_index, &l.execution.stream)) &&
+      run(self, &l);
+  while (l.held_count) Py_XDECREF(l.held[--l.held_count]);
+  if (!done) Py_CLEAR(returned);
+  return returned;
+}
+
+// ----
+
+static void deallocate(PyObject *self) {
+  Py_XDECREF((PyObject *)((plan_object *)self)->kernel);
+  Py_XDECREF(((plan_object *)self)->results);
+  nf_py_free(self);
+}
+
+static PyMethodDef methods[] = {{"needs", needs, METH_NOARGS}, {"bind", bind, METH_VARARGS}, {0}};
+
+static PyType_Slot slots[] = {{Py_tp_dealloc, deallocate}, {Py_tp_methods, methods}, {0}};
+
+PyType_Spec nf_py_plan_spec = {"normforge._core.Plan", sizeof(plan_object), 0,
+                               Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};

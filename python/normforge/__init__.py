@@ -1,0 +1,12 @@
+"""Fused normalization kernels, generated for the tensors at hand.
+
+This package works on NumPy arrays and other DLPack producers. `normforge.torch` adds autograd,
+torch.compile and modules.
+"""
+
+from ._arrays import Kernel, kernel, load
+from ._core import VERSION as __version__  # noqa: N811
+from ._errors import SpecError, UnavailableError
+from ._stats import stats
+
+__all__ = ["Kernel", "SpecError", "UnavailableError", "__version__", "kernel", "load", "stats"]

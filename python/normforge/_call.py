@@ -1,0 +1,176 @@
+"""Checks a call's arguments against a kernel, and says what its results look like."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+
+from ._definition import Definition, Slot, Traced
+from ._frame import Frame, Shape, lies_channels_last
+
+if TYPE_CHECKING:
+    from ._core import RawView
+
+NAMES = {
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+    "i8": "int8",
+    "u8": "uint8",
+}
+_SHORT_NAMES = {name: short for short, name in NAMES.items()}
+_COMPUTED = ("float32", "float16", "bfloat16")
+_STORED = (*_COMPUTED, "float8_e4m3fn", "float8_e5m2")
+
+
+class View(NamedTuple):
+    """A tensor without its data. Its dtype and device are spelt as in PyTorch."""
+
+    dtype: str
+    device: str
+    shape: Shape
+    strides: Shape
+
+
+def view_of(raw: "RawView | None") -> View | None:
+    if raw is None:
+        return None
+    (code, bits, lanes), (device_type, index), shape, strides = raw
+    family = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}.get(code)
+    named = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}.get(code, f"DLPack code {code}")
+    dtype = (f"{family}{bits}" if family else named) + (f"x{lanes}" if lanes != 1 else "")
+    devices = {1: "cpu", 3: "cpu", 2: f"cuda:{index}", 13: f"cuda:{index}"}
+    return View(dtype, devices.get(device_type, f"DLPack device {device_type}"), shape, strides)
+
+
+def number(name: str, value: Any) -> float:
+    if isinstance(value, str | bytes) or not hasattr(value, "__float__"):
+        raise TypeError(f"'{name}' must be a number, not {type(value).__name__}")
+    return float(value)
+
+
+def integer(name: str, value: Any) -> int:
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"'{name}' must be an int, not {type(value).__name__}")
+    return operator.index(value)
+
+
+class Parameters:
+    """Puts keyword arguments in the order of a kernel's slots. torch.compile can trace it."""
+
+    def __init__(self, definition: Definition) -> None:
+        self.tensors = tuple(slot.name for slot in definition.inputs[1:])
+        self.scalars = tuple((slot.name, slot.value) for slot in definition.scalars)
+        self.probabilities = tuple(definition.probabilities)
+        self.names = frozenset(self.tensors).union(name for name, _ in self.scalars)
+
+    def sort(self, given: Mapping[str, Any], training: bool) -> tuple[list[Any], list[float]]:
+        for name in given:
+            if name not in self.names:
+                raise TypeError(self._no_such(name))
+        scalars = [
+            number(name, given[name]) if name in given else default
+            for name, default in self.scalars
+        ]
+        if not training:
+            for index in self.probabilities:
+                scalars[index] = 0.0
+        return [given.get(name) for name in self.tensors], scalars
+
+    def _no_such(self, name: str) -> str:
+        names = [*self.tensors, *(scalar for scalar, _ in self.scalars)]
+        close = get_close_matches(name, names, 1)
+        return (
+            f"the kernel has no argument '{name}'; "
+            + (f"did you mean '{close[0]}'? It" if close else "it")
+            + f" takes {', '.join(['x', *names])}"
+        )
+
+
+def _check_tensor(slot: Slot, view: View | None, x: View, frame: Frame) -> None:
+    wanted = frame.shape_of(slot.axes)
+    if view is None:
+        if not slot.optional:
+            raise TypeError(f"the tensor '{slot.name}', of shape {wanted}, is missing")
+    elif view.device != x.device:
+        raise ValueError(f"'{slot.name}' must be on {x.device}, as x is, not on {view.device}")
+    elif not frame.accepts(slot.axes, view.shape):
+        raise ValueError(
+            f"'{slot.name}' must have shape {wanted}, not {view.shape}: x has shape {x.shape}, "
+            f"with its channels in dimension {frame.channel_dim}"
+        )
+
+
+def _frame_for(
+    definition: Definition, x: View, channel_dim: int, channels_last: bool | None
+) -> Frame:
+    if not -len(x.shape) <= channel_dim < len(x.shape):
+        raise ValueError(
+            f"'x' has shape {x.shape}, with no dimension {channel_dim} for its channels; "
+            "channel_dim chooses another"
+        )
+    channels = x.shape[channel_dim]
+    if definition.channels not in (0, channels) or channels % definition.groups:
+        wanted = definition.channels or f"a multiple of {definition.groups}"
+        raise ValueError(
+            f"'x' must have {wanted} channels in dimension {channel_dim}, but has shape {x.shape}; "
+            "channel_dim chooses another dimension"
+        )
+    if channels_last is None:
+        channels_last = lies_channels_last(x.shape, x.strides, channel_dim)
+    return Frame(x.shape, channel_dim, definition.groups, channels_last)
+
+
+def _short_dtype(slot: Slot, view: View) -> str:
+    allowed = _COMPUTED if slot.name == "x" else _STORED
+    if view.dtype not in allowed:
+        raise TypeError(f"'{slot.name}' must be {' or '.join(allowed)}, not {view.dtype}")
+    return _SHORT_NAMES[view.dtype]
+
+
+class Checked(NamedTuple):
+    definition: Definition
+    kernel: Traced
+    frame: Frame
+    device: str
+
+    def result(self, name: str, shape: Shape | None = None) -> View:
+        """A new tensor for a slot. A statistic is flat, and a gradient is given its input's shape."""
+        slot = self.kernel.slots[name]
+        if name in ("mean", "rstd"):
+            count = math.prod(self.frame.shape_of(slot.axes))
+            return View(NAMES[slot.dtype], self.device, (count,), (1,))
+        shape = self.frame.shape_of(slot.axes) if shape is None else shape
+        return View(
+            NAMES[slot.dtype], self.device, shape, self.frame.dense_strides(slot.axes, shape)
+        )
+
+
+def check(
+    definition: Definition,
+    inputs: Sequence[View | None],
+    channel_dim: int,
+    channels_last: bool | None,
+    backward: bool = False,
+) -> Checked:
+    """A `channels_last` of None takes the layout from the strides of x."""
+    x = inputs[0]
+    if x is None:
+        raise TypeError("'x' must be a tensor")
+    frame = _frame_for(definition, x, channel_dim, channels_last)
+    dtypes = []
+    for slot, view in zip(definition.inputs, inputs, strict=True):
+        _check_tensor(slot, view, x, frame)
+        dtypes.append(view and _short_dtype(slot, view))
+    kernel = definition.adapted(dtypes, frame.channels_last, backward)
+    for slot, dtype in zip(definition.inputs, dtypes, strict=True):
+        declared = kernel.slots[slot.name].dtype
+        if dtype and dtype != declared:
+            raise TypeError(
+                f"'{slot.name}' must be {NAMES[declared]}, as the spec says, not {NAMES[dtype]}"
+            )
+    return Checked(definition, kernel, frame, x.device)

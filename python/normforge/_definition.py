@@ -1,0 +1,179 @@
+"""A spec's kernel as Python sees it, and its adaptations to the tensors of a call."""
+
+import functools
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from . import _core
+from ._errors import SpecError
+from ._frame import ALL_AXES, CHANNEL, POSITION, SAMPLE
+
+INPUT, OUTPUT, STATISTIC, OUTPUT_GRADIENT, INPUT_GRADIENT, SCALAR = range(6)  # nf_role
+
+_PREBUILT = Path(__file__).with_name("prebuilt.nfpack")
+
+
+class Slot(NamedTuple):
+    number: int
+    name: str
+    role: int
+    dtype: str
+    axes: int
+    optional: bool
+    primal: int
+    value: float
+
+
+class Node(NamedTuple):
+    op: str
+    args: tuple[int, ...]
+    axes: int
+    constant: float
+    slot: int
+    dtype: str
+    over: int
+    divisor: int
+    about_mean: bool
+    centred: bool
+
+
+class Traced:
+    """A kernel with all its dtypes and its layout settled."""
+
+    def __init__(self, native: _core.Kernel) -> None:
+        self.native = native
+        self.name, self.steps, self.channels, self.groups, slots, nodes, stores = native.describe()
+        self.slots = {slot.name: slot for slot in map(Slot._make, slots)}
+        self.nodes = [Node._make(node) for node in nodes]
+        self.stores = dict(stores)
+
+    def having(self, role: int) -> list[Slot]:
+        return [slot for slot in self.slots.values() if slot.role == role]
+
+
+def _trace(text: str, path: str) -> list[Traced]:
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise SpecError(f"{path}:{line}: a spec is UTF-8 text, with no zero bytes")
+    packs = os.fsencode(_PREBUILT) if _PREBUILT.exists() else b""
+    source = text.encode(errors="surrogateescape")
+    return [Traced(native) for native in _core.read_spec(source, os.fsencode(path), packs)]
+
+
+# Goes before a spec, on its first line. It passes one kernel on, with the call's layout and, unless
+# the spec names its own, the call's dtypes.
+_ADAPTER = """
+local function adapt(body)
+  body.layout, body.shapes, body.backward = "{layout}", nil, body.backward or {backward}
+  if body.dtype then return body end
+  local dtypes = body.param_dtype and {{ {tensors} }} or {{ {tensors} {parameters} }}
+  for name, dtype in pairs(body.dtypes or {{}}) do dtypes[name] = dtype end
+  body.dtype, body.dtypes = "{dtype}", dtypes
+  return body
+end
+local define = kernel
+local function kernel(name, body)
+  local function finish(later) if name == "{name}" then define(name, adapt(later)) end end
+  if body then finish(body) else return finish end
+end
+""".replace("\n", " ")
+
+# The derivatives of these need their arguments at most, never their own result.
+_PLAIN_OPS = {"constant", "load", "add", "sub", "mul", "neg", "round", "where", "draw"}
+_CONDITIONS = {"lt", "le", "eq", "ne", "and", "or", "not"}
+
+
+class Definition:
+    """What every adaptation of a kernel has in common. Get one from `definition_of`."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.name, path, self._text = key.split("\n", 2)
+        self._path = json.loads(path)
+        self._adapted: dict[object, Traced] = {}
+        base = next(each for each in _trace(self._text, self._path) if each.name == self.name)
+        self.steps, self.channels, self.groups = base.steps, base.channels, base.groups
+        self.inputs = base.having(INPUT)
+        self.outputs = sorted(base.having(OUTPUT), key=lambda slot: slot.name != "y")
+        self.statistics = base.having(STATISTIC)
+        self.scalars = [slot for slot in base.having(SCALAR) if slot.dtype == "f32"]
+        self.differentiable = not any(node.op == "peak" for node in base.nodes)
+        self.channel_dim = 1 if any(node.over & POSITION for node in base.nodes) else -1
+        # Nothing tells a sample from a position.
+        self.rows_alike = (
+            all(node.axes & (SAMPLE | POSITION) in (0, SAMPLE | POSITION) for node in base.nodes)
+            and self.channel_dim == -1
+        )
+        drawn = {base.nodes[node.args[0]].slot for node in base.nodes if node.op == "draw"}
+        self.probabilities = [i for i, slot in enumerate(self.scalars) if slot.number in drawn]
+        self.keepable = self._find_keepable(base)
+
+    def _find_keepable(self, base: Traced) -> list[Slot]:
+        """The outputs that backward may read in place of the inputs behind them.
+
+        Not y, which the next layer may overwrite, nor one whose derivative needs its value: a
+        second derivative could not be formed once the inputs were gone.
+        """
+        plain: list[bool] = []
+        for node in base.nodes:
+            plain.append(node.op in _PLAIN_OPS | _CONDITIONS and all(plain[i] for i in node.args))
+        return [
+            slot
+            for slot in self.outputs[1:]
+            if slot.axes == ALL_AXES and plain[base.stores[slot.number]]
+        ]
+
+    def adapted(self, dtypes: Sequence[str | None], channels_last: bool, backward: bool) -> Traced:
+        """`dtypes` are those of the inputs, with None for one that is absent."""
+        key = (tuple(dtypes), channels_last, backward)
+        if key not in self._adapted:
+            entries = {True: "", False: ""}
+            for slot, dtype in zip(self.inputs[1:], dtypes[1:], strict=True):
+                if dtype:
+                    entries[not slot.axes & ~CHANNEL] += f'["{slot.name}"] = "{dtype}", '
+            adapter = _ADAPTER.format(
+                name=self.name,
+                layout="channels_last" if channels_last else "channels_first",
+                backward=str(backward).lower(),
+                dtype=dtypes[0],
+                tensors=entries[False],
+                parameters=entries[True],
+            )
+            (self._adapted[key],) = _trace(adapter + self._text, self._path)
+        return self._adapted[key]
+
+
+# A key is the kernel's name, path and whole text, so that a pickle or an exported graph that holds
+# one needs nothing else.
+definition_of = functools.cache(Definition)
+
+
+def _key(name: str, path: str, text: str) -> str:
+    return f"{name}\n{json.dumps(path)}\n{text}"
+
+
+def key_of_steps(steps: str, name: str = "fused") -> str:
+    """Checks nothing, so that torch.compile can trace it."""
+    return f'{name}\n"<spec>"\nkernel "{name}" {{ {steps}\n}}'
+
+
+def key_of_text(text: str) -> str:
+    """Of a kernel's settings and steps, or of a whole spec that defines one kernel."""
+    if not isinstance(text, str):
+        raise TypeError(f"a spec must be a str, such as 'rms_norm()', not {type(text).__name__}")
+    if not re.search(r"""^\s*kernel\s*["'(]""", text, re.MULTILINE):
+        return definition_of(key_of_steps(text)).key
+    names = [each.name for each in _trace(text, "<spec>")]
+    if len(names) > 1:
+        raise ValueError(f"the spec must define one kernel, not {', '.join(names)}; see load()")
+    return _key(names[0], "<spec>", text)
+
+
+def keys_of_file(path: str | os.PathLike[str]) -> dict[str, str]:
+    file = Path(path).absolute()
+    text = file.read_bytes().decode("utf-8-sig", errors="surrogateescape")
+    return {each.name: _key(each.name, str(file), text) for each in _trace(text, str(file))}

@@ -1,0 +1,245 @@
+"""Plans a kernel's calls for one array library. Each plan is made once, and then run from C."""
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from . import _core
+from ._call import Checked, View, check, view_of
+from ._definition import Definition, Traced
+from ._errors import UnavailableError
+from ._frame import Frame, Shape
+
+_ABSENT, _INDIRECT = 1, 4  # flags of nf_tensor_use
+_WORKSPACE = -1
+
+
+class Host(ABC):
+    """An array library."""
+
+    native: _core.Host
+    empty_like: Callable[[Any], Any] | None = None  # keeps the strides of a dense tensor
+
+    @abstractmethod
+    def allocator(self, view: View) -> Callable[[], Any]: ...
+
+    @abstractmethod
+    def copy(self, tensor: Any, view: View) -> Any: ...
+
+    def threads_for(self, elements: int, available: int) -> int:  # noqa: ARG002
+        return available
+
+
+class Argument(NamedTuple):
+    position: int  # in the launcher's call
+    view: View | None  # None for a number, and for a tensor that is absent
+
+
+class Copies(NamedTuple):
+    """No plan can read these arguments as they are. Each is to be copied, as its view says."""
+
+    views: dict[int, View]
+
+
+def gradient_absences(kernel: Traced, given: Mapping[str, object], wanted: Sequence[str]) -> int:
+    """The optional slots that a backward run neither gets nor makes."""
+    return sum(
+        1 << slot.number
+        for name, slot in kernel.slots.items()
+        if slot.optional and given.get(name) is None and name not in wanted
+    )
+
+
+class Planning:
+    """One direction of one call, from its arguments by slot name to a bound plan."""
+
+    def __init__(
+        self,
+        host: Host,
+        call: Checked,
+        arguments: Mapping[str, Argument],
+        results: Mapping[str, View],
+    ) -> None:
+        self.host, self.call, self.results = host, call, results
+        self.slots = call.kernel.slots
+        self.arguments = {name: each for name, each in arguments.items() if name in self.slots}
+        self.tensors = {
+            name: view
+            for name, (_, view) in self.arguments.items()
+            if view and name not in ("mean", "rstd", "seed", "offset")
+        }
+
+    def _strides_in(self, frame: Frame) -> dict[str, Shape | None]:
+        return {
+            name: frame.axis_strides(self.slots[name].axes, view.shape, view.strides)
+            for name, view in self.tensors.items()
+        }
+
+    def _choose_frame(self, backward: bool) -> Frame:
+        """Where rows are alike, another line between samples and positions may save a copy.
+
+        Not in backward, whose sums over rows would change their order.
+        """
+        usual = self.call.frame
+        free = self.call.definition.rows_alike and usual.channels_last and not backward
+        for rank in range(1, usual.channel_dim + 1) if free else ():
+            frame = Frame(usual.shape, usual.channel_dim, usual.groups, True, rank)
+            if None not in self._strides_in(frame).values():
+                return frame
+        return usual
+
+    def _use(self, name: str, strides: Mapping[str, Shape | None]) -> tuple[Any, ...] | None:
+        if name in strides:
+            return (name, 0, *(strides[name] or ()))
+        if name in ("seed", "offset") and name in self.arguments and self.arguments[name].view:
+            return (name, _INDIRECT)
+        return (name, _ABSENT) if self.slots[name].optional and name not in self.results else None
+
+    def _allocation(self, number: int, view: View) -> tuple[int, Callable[..., Any], int]:
+        for position, given in self.arguments.values():
+            if given == view and self.host.empty_like:
+                return number, self.host.empty_like, position
+        return number, self.host.allocator(view), -1
+
+    def _device(self) -> tuple[int, int]:
+        kind, _, index = self.call.device.partition(":")
+        if kind not in ("cpu", "cuda"):
+            raise ValueError(f"'x' must be on the CPU or a CUDA device, not on {self.call.device}")
+        return int(kind == "cuda"), int(index or 0)
+
+    def finish(self, backward: bool, threads: int) -> _core.Plan | Copies:
+        frame = self._choose_frame(backward)
+        strides = self._strides_in(frame)
+        uses = tuple(filter(None, (self._use(name, strides) for name in self.slots)))
+        threads = self.host.threads_for(math.prod(frame.shape), threads)
+        plan = self.call.kernel.native.plan(
+            self.host.native, backward, frame.extents, threads, self._device(), uses
+        )
+        self.reads, workspace = plan.needs()
+        copies = {
+            self.arguments[name].position: view._replace(
+                strides=frame.dense_strides(self.slots[name].axes, view.shape)
+            )
+            for name, view in self.tensors.items()
+            if strides[name] is None and self.reads >> self.slots[name].number & 1
+        }
+        if copies:
+            return Copies(copies)
+        results = {self.slots[name].number: view for name, view in self.results.items()}
+        if workspace:
+            results[_WORKSPACE] = View("uint8", self.call.device, (workspace,), (1,))
+        plan.bind(
+            tuple(
+                (self.slots[name].number, each.position) for name, each in self.arguments.items()
+            ),
+            tuple(self._allocation(number, view) for number, view in results.items()),
+        )
+        return plan
+
+
+def plan_forward(
+    host: Host,
+    definition: Definition,
+    arguments: Mapping[str, Argument],
+    layout: tuple[int, bool | None],
+    statistics: bool,
+    threads: int,
+) -> _core.Plan | Copies:
+    call = check(definition, [arguments[slot.name].view for slot in definition.inputs], *layout)
+    slots = definition.outputs + (definition.statistics if statistics else [])
+    results = {slot.name: call.result(slot.name) for slot in slots}
+    return Planning(host, call, arguments, results).finish(False, threads)
+
+
+def _refuse(message: str, *_: object) -> None:
+    raise UnavailableError(message)
+
+
+class Engine:
+    """A kernel's launchers. Each takes the channel dimension, the layout, and then:
+
+    forward: whether to make statistics, seed, offset, the inputs and the scalars. It gives the
+    outputs and then any statistics. A layout of None is read from x.
+
+    backward: the inputs whose gradients are wanted and the slots that were kept, as masks; seed,
+    offset, the inputs, the scalars, the outputs, the statistics and the outputs' gradients. An input
+    that was not kept is zeros, and an output is None. It gives the wanted gradients.
+
+    Seed and offset are 8 bytes each, or a tensor that holds them.
+    """
+
+    def __init__(self, host: Host, definition: Definition) -> None:
+        self.host, self.definition = host, definition
+        self.forward = _core.Launcher(host.native, functools.partial(self._plan, False))
+        self.backward = _core.Launcher(host.native, functools.partial(self._plan, True))
+
+    def _plan(
+        self, backward: bool, given: tuple[Any, ...], raw: Sequence[Any], threads: int
+    ) -> _core.Plan | Callable[..., Any]:
+        kernel = self.definition
+        slots = kernel.inputs + kernel.scalars + (kernel.outputs + kernel.statistics) * backward
+        names = ["seed", "offset", *(slot.name for slot in slots)]
+        names += [f"grad_{slot.name}" for slot in kernel.outputs] * backward
+        first = len(given) - len(names)
+        arguments = {name: Argument(i, view_of(raw[i])) for i, name in enumerate(names, first)}
+        for slot in kernel.inputs:
+            position, view = arguments[slot.name]
+            if view is None and given[position] is not None:
+                raise TypeError(
+                    f"'{slot.name}' must be a tensor, not {type(given[position]).__name__}"
+                )
+        try:
+            if backward:
+                outcome = self._plan_backward(arguments, given[:2], *given[2:4], threads)
+            else:
+                outcome = plan_forward(self.host, kernel, arguments, given[:2], given[2], threads)
+        except UnavailableError as error:
+            return functools.partial(
+                _refuse, str(error)
+            )  # remembered, as a compile may be slow to fail
+        if isinstance(outcome, Copies):
+            return functools.partial(
+                self._run_on_copies, self.backward if backward else self.forward, outcome
+            )
+        return outcome
+
+    def _plan_backward(
+        self,
+        arguments: Mapping[str, Argument],
+        layout: tuple[int, bool],
+        wanted: int,
+        kept: int,
+        threads: int,
+    ) -> _core.Plan | Copies:
+        inputs = self.definition.inputs
+        views = {name: each.view for name, each in arguments.items()}
+        call = check(self.definition, [views[slot.name] for slot in inputs], *layout, backward=True)
+        results = {
+            f"grad_{slot.name}": call.result(f"grad_{slot.name}", view.shape)
+            for index, slot in enumerate(inputs)
+            if wanted >> index & 1 and (view := views[slot.name])
+        }
+        planning = Planning(self.host, call, arguments, results)
+        outcome = planning.finish(True, threads)
+        # A general kernel also reads what only unwanted gradients need, and zeros will do for that.
+        needs = call.kernel.native.backward_reads(
+            gradient_absences(call.kernel, views, list(results))
+        )
+        dropped = sum(1 << slot.number for slot in inputs) & ~kept
+        outputs = sum(1 << slot.number for slot in self.definition.outputs)
+        if planning.reads & dropped & (dropped if needs & outputs & ~planning.reads else needs):
+            raise UnavailableError("the gradient kernel at hand reads a tensor that was not kept")
+        return outcome
+
+    def _run_on_copies(
+        self, launcher: _core.Launcher, copies: Copies, *given: Any
+    ) -> tuple[Any, ...]:
+        arguments = list(given)
+        for position, view in copies.views.items():
+            arguments[position] = self.host.copy(given[position], view)
+        return launcher.run(*arguments)
+
+
+engine_of = functools.cache(Engine)

@@ -1,0 +1,108 @@
+"""How the dimensions of x, and of the tensors beside it, map to a kernel's axes.
+
+Extents may be symbolic: they are compared and multiplied here, and never hashed.
+"""
+
+import math
+from collections.abc import Sequence
+
+SAMPLE, POSITION, GROUP, MEMBER = 1, 2, 4, 8
+CHANNEL = GROUP | MEMBER
+ALL_AXES = SAMPLE | POSITION | CHANNEL
+
+Shape = tuple[int, ...]
+
+
+def lies_channels_last(shape: Sequence[int], strides: Sequence[int], channel_dim: int) -> bool:
+    """The layout that a tensor has, or else the one that a contiguous copy of it would have."""
+    channel_dim %= len(shape)
+    if shape[channel_dim] != 1 and strides[channel_dim] == 1:
+        return True
+    positions = [dim for dim in range(1, len(shape)) if dim != channel_dim and shape[dim] != 1]
+    if positions and strides[positions[-1]] == 1:
+        return shape[channel_dim] == 1 and positions[-1] < channel_dim
+    return not positions or positions[-1] < channel_dim
+
+
+def without_ones(shape: Sequence[int]) -> list[int]:
+    return [extent for extent in shape if extent != 1]
+
+
+class Frame:
+    """The first `sample_rank` dimensions before the channels' are samples; the others, positions."""
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        channel_dim: int,
+        groups: int,
+        channels_last: bool,
+        sample_rank: int = 1,
+    ) -> None:
+        self.shape, self.groups, self.channels_last = tuple(shape), groups, channels_last
+        self.channel_dim = channel = channel_dim % len(shape)
+        self._samples = list(range(min(sample_rank, channel)))
+        self._positions = [dim for dim in range(len(self._samples), len(shape)) if dim != channel]
+        inner = [*self._positions, channel] if channels_last else [channel, *self._positions]
+        self.order = self._samples + inner  # in memory
+
+    @property
+    def extents(self) -> tuple[int, int, int]:
+        return (
+            math.prod(self.shape[dim] for dim in self._samples),
+            math.prod(self.shape[dim] for dim in self._positions),
+            self.shape[self.channel_dim],
+        )
+
+    def covered(self, axes: int) -> dict[int, int]:
+        """The dimensions of x that a tensor over these axes has, in order, with its extents."""
+        dims = (self._samples if axes & SAMPLE else []) + (
+            self._positions if axes & POSITION else []
+        )
+        extents = {dim: self.shape[dim] for dim in dims}
+        if axes & CHANNEL:
+            members = self.shape[self.channel_dim] // self.groups
+            extents[self.channel_dim] = (self.groups if axes & GROUP else 1) * (
+                members if axes & MEMBER else 1
+            )
+        return dict(sorted(extents.items()))
+
+    def shape_of(self, axes: int) -> Shape:
+        return self.shape if axes == ALL_AXES else tuple(self.covered(axes).values())
+
+    def accepts(self, axes: int, shape: Sequence[int]) -> bool:
+        """A tensor that lacks an axis may have dimensions of 1 anywhere, as for broadcasting."""
+        if axes == ALL_AXES:
+            return tuple(shape) == self.shape
+        return without_ones(shape) == without_ones(self.shape_of(axes))
+
+    def _own_dims(self, axes: int, shape: Sequence[int]) -> dict[int, int]:
+        """From the dimensions of x to the tensor's own, for those that can have a stride."""
+        if axes == ALL_AXES:
+            return {dim: dim for dim in range(len(shape))}
+        theirs = [dim for dim, extent in self.covered(axes).items() if extent != 1]
+        return dict(zip(theirs, (dim for dim, n in enumerate(shape) if n != 1), strict=True))
+
+    def dense_strides(self, axes: int, shape: Sequence[int]) -> Shape:
+        own, strides, step = self._own_dims(axes, shape), [1] * len(shape), 1
+        for dim in reversed(self.order):
+            if dim in own:
+                strides[own[dim]] = step
+                step *= shape[own[dim]] or 1
+        return tuple(strides)
+
+    def axis_strides(self, axes: int, shape: Shape, strides: Shape) -> Shape | None:
+        """By sample, position and channel; None if a kernel needs a copy of the tensor."""
+        own = self._own_dims(axes, shape)
+        innermost = (2 if axes & MEMBER else None) if self.channels_last else 1
+        found = []
+        for axis, dims in enumerate((self._samples, self._positions, [self.channel_dim])):
+            long = [own[dim] for dim in dims if dim in own and shape[own[dim]] > 1]
+            merges = all(
+                strides[outer] == strides[inner] * shape[inner]
+                for outer, inner in zip(long, long[1:], strict=False)
+            )
+            found.append(strides[long[-1]] if long else 1)
+            if (not merges or (axis == innermost and found[-1] != 1)) and 0 not in shape:
+                return None
+        return tuple(found)

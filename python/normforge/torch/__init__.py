@@ -1,0 +1,6 @@
+"""normforge for PyTorch: functions, fused kernels and modules, with autograd and torch.compile."""
+
+from ._functional import group_norm, layer_norm, rms_norm
+from ._kernel import Kernel, kernel, load
+
+__all__ = ["Kernel", "group_norm", "kernel", "layer_norm", "load", "rms_norm"]

@@ -1,0 +1,229 @@
+"""A kernel's graph in PyTorch's own operations: for what no kernel covers, and second derivatives."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from .._call import NAMES, Checked, check
+from .._definition import Definition, Node, Slot
+from .._frame import ALL_AXES, GROUP, MEMBER, POSITION, SAMPLE
+from ._host import view_of
+from ._philox import draw
+
+_AXES = (SAMPLE, POSITION, GROUP, MEMBER)  # the dimensions of every value here
+
+# The others have PyTorch's names.
+_RENAMED: dict[str, Callable[..., Tensor]] = {
+    "min": torch.minimum,
+    "max": torch.maximum,
+    "normal_cdf": torch.special.ndtr,
+    "and": torch.logical_and,
+    "or": torch.logical_or,
+    "not": torch.logical_not,
+}
+
+
+def check_loosely(
+    definition: Definition,
+    tensors: Sequence[Tensor | None],
+    channel_dim: int,
+    channels_last: bool | None,
+) -> Checked:
+    """As `check`, with float64 passing for float32."""
+    views = [None if tensor is None else view_of(tensor) for tensor in tensors]
+    narrowed = [v._replace(dtype="float32") if v and v.dtype == "float64" else v for v in views]
+    return check(definition, narrowed, channel_dim, channels_last)
+
+
+def _normalize(node: Node, value: Tensor, eps: Tensor) -> Tensor:
+    dims = [dim for dim, axis in enumerate(_AXES) if node.over & axis]
+    count = math.prod(value.shape[dim] for dim in dims)
+    wide = value if value.device.type == "mps" else value.double()  # whose squares cannot overflow
+    centred = wide - wide.mean(dims, keepdim=True) if node.about_mean else wide
+    spread = centred.square().sum(dims, keepdim=True) / (1, count, count - 1)[node.divisor]
+    return ((centred if node.centred else wide) * torch.rsqrt(spread + eps)).to(value.dtype)
+
+
+def _round(value: Tensor, dtype: str) -> Tensor:
+    """The gradient passes through unrounded."""
+    if dtype == "f32":
+        return value
+    fixed = value.detach()
+    rounded = fixed.to(getattr(torch, NAMES[dtype])).to(value.dtype)
+    return torch.where(fixed.isfinite(), value + (rounded - fixed), value)
+
+
+class _Evaluation:
+    def __init__(
+        self,
+        call: Checked,
+        tensors: Sequence[Tensor | None],
+        scalars: Sequence[float],
+        seed: Tensor | None,
+    ) -> None:
+        x = tensors[0]
+        assert x is not None
+        self.call, self.seed, self.device = call, seed, x.device
+        self.is_double = x.dtype == torch.float64
+        self.dtype = torch.float64 if self.is_double else torch.float32
+        samples, positions, channels = call.frame.extents
+        self.extents = (samples, positions, call.frame.groups, channels // call.frame.groups)
+        self.loads = {
+            slot.number: self._constant(slot.value) if tensor is None else self.enter(slot, tensor)
+            for slot, tensor in zip(call.definition.inputs, tensors, strict=True)
+        }
+        for slot, value in zip(call.definition.scalars, scalars, strict=True):
+            self.loads[slot.number] = self._constant(value)
+
+    def _constant(self, value: float) -> Tensor:
+        return torch.full((1, 1, 1, 1), value, dtype=self.dtype, device=self.device)
+
+    def _shape(self, axes: int) -> list[int]:
+        return [
+            extent if axes & axis else 1 for axis, extent in zip(_AXES, self.extents, strict=True)
+        ]
+
+    def enter(self, slot: Slot, tensor: Tensor) -> Tensor:
+        frame = self.call.frame
+        covered = frame.covered(slot.axes)
+        tensor = tensor.to(self.dtype).reshape(
+            [covered.get(dim, 1) for dim in range(len(frame.shape))]
+        )
+        return tensor.movedim(frame.channel_dim, -1).reshape(self._shape(slot.axes))
+
+    def leave(self, slot: Slot, value: Tensor) -> Tensor:
+        frame, dtype = self.call.frame, self.call.kernel.slots[slot.name].dtype
+        if dtype in ("i8", "f8e4m3"):
+            value = value.round().clamp(-128, 127) if dtype == "i8" else value.clamp(-448, 448)
+        value = value.to(self.dtype if dtype == "f32" else getattr(torch, NAMES[dtype]))
+        value = value.expand(self._shape(slot.axes))
+        if slot.axes != ALL_AXES:
+            return value.reshape(frame.shape_of(slot.axes))
+        dims = list(range(len(frame.shape)))
+        moved = [frame.shape[dim] for dim in dims if dim != frame.channel_dim]
+        value = value.reshape([*moved, frame.extents[2]]).movedim(-1, frame.channel_dim)
+        value = value.permute(frame.order).clone(memory_format=torch.contiguous_format)
+        return value.permute([frame.order.index(dim) for dim in dims])
+
+    def _compute(self, node: Node, args: Sequence[Tensor]) -> Tensor:
+        match node.op:
+            case "constant":
+                return self._constant(node.constant)
+            case "load":
+                return self.loads[node.slot]
+            case "round":
+                return _round(args[0], node.dtype)
+            case "normalize":
+                return _normalize(node, args[0].expand(self.extents), args[1])
+            case "peak":
+                return args[0].expand(self.extents).abs().amax((2, 3), keepdim=True)
+            case "draw" if self.seed is not None:
+                shape = self._shape(node.axes)
+                return draw(self.seed, node.slot, shape, node.axes, self.call.frame.channels_last)
+            case "draw":
+                return self._constant(0)
+            case "where":
+                return torch.where(args[0].bool(), args[1], args[2])
+        return _RENAMED.get(node.op, getattr(torch, node.op, torch.Tensor))(*args)
+
+    def _where_used(self) -> dict[int, Tensor | None]:
+        """For each node, where its value reaches an output. None is everywhere."""
+        nodes = self.call.kernel.nodes
+        values: list[Tensor] = []
+        with torch.no_grad():
+            for node in nodes:
+                values.append(self._compute(node, [values[i] for i in node.args]))
+        used: dict[int, Tensor | None] = dict.fromkeys(self.call.kernel.stores.values())
+        for index, node in reversed(list(enumerate(nodes))):
+            for position, arg in enumerate(node.args if index in used else ()):
+                here = None if node.over else used[index]
+                if node.op == "where" and position:
+                    taken = values[node.args[0]].bool() == (position == 1)
+                    here = taken if here is None else here & taken
+                before = used.get(arg, here)
+                used[arg] = None if here is None or before is None else here | before
+        return used
+
+    def run(self, cuts: Mapping[int, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """Each node's value. One in `cuts` goes on as that tensor, and the second list has its own."""
+        nodes = self.call.kernel.nodes
+        tracked = torch.is_grad_enabled() and any(
+            load.requires_grad for load in self.loads.values()
+        )
+        used = self._where_used() if tracked and any(node.op == "where" for node in nodes) else {}
+        values, replaced = [], []
+        for index, node in enumerate(nodes):
+            args: list[Tensor] = [values[i] for i in node.args]
+            # PyTorch gives an untaken branch a zero gradient, which an infinity there makes NaN.
+            if (mask := used.get(index)) is not None and not node.over:
+                args = [torch.where(mask, a, a.detach()) if a.requires_grad else a for a in args]
+            value = self._compute(node, args)
+            if index in cuts:
+                replaced.append(value)
+            values.append(cuts.get(index, value))
+        return values, replaced
+
+
+def forward(
+    call: Checked, tensors: Sequence[Tensor | None], scalars: Sequence[float], seed: Tensor | None
+) -> list[Tensor]:
+    evaluation = _Evaluation(call, tensors, scalars, seed)
+    values, _ = evaluation.run({})
+    return [
+        evaluation.leave(slot, values[call.kernel.stores[slot.number]])
+        for slot in call.definition.outputs
+    ]
+
+
+def _pull_back(
+    seeds: Sequence[tuple[Tensor, Tensor]], to: Sequence[Tensor]
+) -> Sequence[Tensor | None]:
+    live = [(value.expand_as(grad), grad) for value, grad in seeds if value.requires_grad]
+    if not live:
+        return [None] * len(to)
+    values, grads = zip(*live, strict=True)
+    return torch.autograd.grad(values, to, grads, create_graph=True, allow_unused=True)
+
+
+def backward(
+    call: Checked,
+    tensors: Sequence[Tensor | None],
+    scalars: Sequence[float],
+    seed: Tensor | None,
+    outputs: Sequence[Tensor | None],
+    grads: Sequence[Tensor | None],
+    wanted: int,
+) -> list[Tensor]:
+    """The wanted gradients, as differentiable functions of what forward kept.
+
+    The graph is cut at each kept output. What comes after a cut then depends on that tensor alone,
+    as in the gradient kernel, and the zeros that stand for dropped inputs reach no derivative.
+    """
+
+    def own(tensor: Tensor) -> Tensor:  # a node that nothing outside this function leads to
+        return tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()
+
+    with torch.enable_grad():
+        inputs = [own(t) if t is not None and wanted >> i & 1 else t for i, t in enumerate(tensors)]
+        evaluation = _Evaluation(call, inputs, scalars, seed)
+        slots, stores = call.definition.outputs, call.kernel.stores
+        cuts = {
+            stores[slot.number]: own(evaluation.enter(slot, output))
+            for slot, output in zip(slots, outputs, strict=True)
+            if output is not None
+        }
+        values, replaced = evaluation.run(cuts)
+        seeds = [
+            (values[stores[slot.number]], evaluation.enter(slot, grad))
+            for slot, grad in zip(slots, grads, strict=True)
+            if grad is not None
+        ]
+        for index, value in reversed(list(zip(sorted(cuts), replaced, strict=True))):
+            (grad,) = _pull_back(seeds, [cuts[index]])
+            if grad is not None:
+                seeds.append((value, grad))
+        leaves = [t for i, t in enumerate(inputs) if t is not None and wanted >> i & 1]
+        found = _pull_back(seeds, leaves)
+    return [torch.zeros_like(t) if g is None else g for t, g in zip(leaves, found, strict=True)]
