@@ -1,0 +1,70 @@
+"""Fixtures for all the Python tests."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import torch
+
+import normforge
+
+
+@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def kernels_run():
+    """`with kernels_run():` fails unless kernels ran, `launches` times if given, with no fallback."""
+
+    @contextlib.contextmanager
+    def check(launches=None):
+        before = normforge.stats()
+        yield
+        after = normforge.stats()
+        assert after["fallbacks"] == before["fallbacks"], "a call fell back"
+        ran = after["launches"] - before["launches"]
+        assert ran > 0 if launches is None else ran == launches, f"{ran} kernels ran"
+
+    return check
+
+
+@pytest.fixture
+def falls_back():
+    """`with falls_back():` fails unless that many calls went to PyTorch's own operations."""
+
+    @contextlib.contextmanager
+    def check(count=1):
+        before = normforge.stats()["fallbacks"]
+        yield
+        assert normforge.stats()["fallbacks"] - before == count
+
+    return check
+
+
+@pytest.fixture
+def python():
+    """Runs code in a new interpreter, with changes to the environment, and gives its output."""
+
+    def run(code, **environment):
+        done = subprocess.run(
+            [sys.executable, "-c", textwrap.dedent(code)],
+            env=os.environ | {name: str(value) for name, value in environment.items()},
+            capture_output=True,
+            text=True,
+            timeout=600,
+            check=False,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout.strip()
+
+    return run
