@@ -1,0 +1,62 @@
+"""The order of a result's dimensions in memory, on which a later `.view()` depends.
+
+An order lists dimensions from the outermost in, and leaves out those of extent 1. Extents and
+strides may be symbolic, so they are only ever compared.
+"""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+# What a norm may do: give a contiguous result; put the channels innermost; follow its input; or
+# keep channels_last images and make all else contiguous, as group_norm does on the CPU.
+LAYOUTS = ("contiguous", "channels_last", "input", "image")
+
+
+def _long(dims: Sequence[int], shape: Sequence[int]) -> list[int]:
+    return [dim for dim in dims if shape[dim] != 1]
+
+
+def contiguous_order(shape: Sequence[int]) -> list[int]:
+    return _long(range(len(shape)), shape)
+
+
+def channels_last_order(shape: Sequence[int], channel_dim: int) -> list[int]:
+    channel = channel_dim % len(shape)
+    return _long([dim for dim in range(len(shape)) if dim != channel] + [channel], shape)
+
+
+def order_of(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """A broadcast dimension stays where it is, as in PyTorch's elementwise operations."""
+    order = contiguous_order(shape)
+    places = [place for place, dim in enumerate(order) if strides[dim] != 0]
+    for index, outer in enumerate(places):
+        for inner in places[index + 1 :]:
+            if strides[order[outer]] < strides[order[inner]]:
+                order[outer], order[inner] = order[inner], order[outer]
+    return order
+
+
+def result_order(
+    layout: str, shape: Sequence[int], strides: Sequence[int], channel_dim: int, on_cpu: bool
+) -> list[int]:
+    if layout == "input":
+        return order_of(shape, strides)
+    if layout == "channels_last":
+        return channels_last_order(shape, channel_dim)
+    if layout == "image" and on_cpu and len(shape) in (4, 5):
+        order = order_of(shape, strides)
+        if order == channels_last_order(shape, 1):
+            return order
+    return contiguous_order(shape)
+
+
+def permutations(order: Sequence[int], rank: int) -> tuple[list[int], list[int]]:
+    """The one that makes a tensor in this order contiguous, and its inverse."""
+    forth = [dim for dim in range(rank) if dim not in order] + list(order)
+    return forth, [forth.index(dim) for dim in range(rank)]
+
+
+def arranged(tensor: Tensor, order: Sequence[int]) -> Tensor:
+    forth, back = permutations(order, tensor.ndim)
+    return tensor.permute(forth).contiguous().permute(back)
