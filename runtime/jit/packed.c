@@ -10,12 +10,18 @@ typedef struct {
   const nf_packed_source *source;
   nf_packed_grade grade;
   nf_packed_kernel wanted;
+  nf_device device;
 } search;
 
-// A module is given as many arguments as its own kernel has slots.
+// Gradients are a kernel's last slots, and a CPU's forward module never looks at them. A GPU's is
+// given as many arguments as its own kernel has slots.
 static bool matches(const search *s, const nf_pack_entry *entry) {
-  return strcmp(entry->stored->identity, s->wanted.identity) == 0 &&
-         nf_same_slots(&entry->stored->signature, &s->wanted.signature);
+  nf_signature stored = entry->stored->signature;
+  const nf_signature *wanted = &s->wanted.signature;
+  if (s->device == NF_CPU && !wanted->backward)
+    while (stored.slot_count && stored.slots[stored.slot_count - 1].primal >= 0)
+      stored.slot_count--;
+  return strcmp(entry->stored->identity, s->wanted.identity) == 0 && nf_same_slots(&stored, wanted);
 }
 
 static bool is_namesake(const search *s, const nf_pack_entry *entry) {
@@ -82,6 +88,7 @@ nf_status nf_packed_module_for(const nf_packed_source *source, const nf_request 
   const nf_signature *kernel = &source->kernel->signature;
   bool any = takes_any_target(source, request->variant.device) && grade == NF_PACKED_GENERAL;
   search s = {{NULL, next_match, any ? NULL : allows, kernel->name}, source, grade, {*kernel}};
+  s.device = request->variant.device;
   nf_arena *arena = nf_arena_new();
   nf_status status = arena && nf_protect(arena, identify, &s) ? NF_OK : NF_NO_MEMORY();
   if (!status)

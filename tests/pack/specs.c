@@ -58,6 +58,22 @@ Test(specs, general_code_serves_when_nothing_may_be_compiled) {
   }
 }
 
+Test(specs, a_kernel_with_backward_serves_one_without_but_not_the_reverse) {
+  const char *forward_only = "kernel 'norm' { rms_norm() }";
+  export_pack("a", NORM, "");
+  export_pack("b", forward_only, "");
+  setenv("NORMFORGE_JIT", "0", 1);
+  options.packs = "a.pack";
+  nf_plan plan;
+  nf_kernel *kernel = open_spec(forward_only);
+  expect_norm(kernel, 64, true);
+  expect_norm(kernel, 40, false);
+  FAILS(nf_plan_init(&plan, kernel, &(nf_problem){NF_BACKWARD, 1, 1, 64}, &error),
+        NF_ERROR_ARGUMENT, "backward");
+  options.packs = "b.pack";
+  FAILS(plan_rows(&plan, open_spec(NORM), 1, 64, 1), NF_ERROR_NOT_FOUND, "having a backward pass");
+}
+
 Test(specs, the_specs_own_choices_hold) {
   export_pack("a", NORM, "");
   setenv("NORMFORGE_PACK", "a.pack", 1);
@@ -68,8 +84,6 @@ Test(specs, the_specs_own_choices_hold) {
   SUCCEEDS(plan_rows(&plan, kernel, 1, 64, 1));
   nf_kernel_defaults(kernel, args);
   cr_expect_eq(args[nf_kernel_slot(kernel, "eps")].f32, 0.5);
-  FAILS(plan_rows(&plan, open_spec("kernel 'norm' { rms_norm() }"), 1, 64, 1), NF_ERROR_NOT_FOUND,
-        "having a backward pass");
   options.schedule = "stream=never";
   FAILS(plan_rows(&plan, open_spec(NORM), 1, 64, 1), NF_ERROR_NOT_FOUND, "not in the cache");
   if (strcmp(nf_spec_target(spec)->name, "scalar") == 0) return;
