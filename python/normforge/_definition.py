@@ -86,6 +86,12 @@ end
 _PLAIN_OPS = {"constant", "load", "add", "sub", "mul", "neg", "round", "where", "draw"}
 _CONDITIONS = {"lt", "le", "eq", "ne", "and", "or", "not"}
 
+_FLOATS = ("f32", "f16", "bf16")
+
+
+def _is_parameter(slot: Slot) -> bool:
+    return not slot.axes & ~CHANNEL
+
 
 class Definition:
     """What every adaptation of a kernel has in common. Get one from `definition_of`."""
@@ -132,9 +138,12 @@ class Definition:
         key = (tuple(dtypes), channels_last, backward)
         if key not in self._adapted:
             entries = {True: "", False: ""}
-            for slot, dtype in zip(self.inputs[1:], dtypes[1:], strict=True):
-                if dtype:
-                    entries[not slot.axes & ~CHANNEL] += f'["{slot.name}"] = "{dtype}", '
+            pairs = list(zip(self.inputs[1:], dtypes[1:], strict=True))
+            # An absent parameter has the dtype of the others, so that one general kernel serves.
+            usual = next((d for slot, d in pairs if d in _FLOATS and _is_parameter(slot)), None)
+            for slot, given in pairs:
+                if dtype := given or (usual if _is_parameter(slot) else None):
+                    entries[_is_parameter(slot)] += f'["{slot.name}"] = "{dtype}", '
             adapter = _ADAPTER.format(
                 name=self.name,
                 layout="channels_last" if channels_last else "channels_first",

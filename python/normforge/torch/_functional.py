@@ -19,6 +19,7 @@ from .._stats import count_fallback
 from ._apply import apply, uncovered
 from ._host import host
 from ._kernel import check_tensor
+from ._regroup import must_regroup, regrouped
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
@@ -199,5 +200,8 @@ def group_norm(
             f"'num_groups' must divide the input's {input.shape[1]} channels, and {groups} does not"
         )
     _check_parameters(input, (weight, bias), (input.shape[1],))
-    key = _key("group_norm", f"groups = {groups}", _is_widened("group_norm", input))
+    widened = _is_widened("group_norm", input)
+    key = _key("group_norm", f"groups = {groups}", widened)
+    if not widened and must_regroup(key, input, weight, bias):
+        return regrouped(input, groups, weight, bias, number("eps", eps))
     return apply(key, [input, weight, bias], [number("eps", eps)], 1)[0]
