@@ -22,4 +22,4 @@ stds.spec = {
 }
 
 files["generator/lua"] = { read_globals = { "embedded" } }
-for _, folder in ipairs { "bench", "examples", "specs", "tests" } do files[folder] = { std = "spec" } end
+for _, folder in ipairs { "bench", "examples", "python", "specs", "tests" } do files[folder] = { std = "spec" } end

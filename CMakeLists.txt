@@ -6,6 +6,8 @@ project(normforge VERSION ${version} LANGUAGES C)
 option(NF_WERROR "Treat warnings as errors" OFF)
 option(NF_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(NF_BUNDLE "Build for ./dev gpu-bundle: programs find libraries and files in the bundle" OFF)
+option(NF_PYTHON "Build the Python extension" OFF)
+option(NF_WHEEL "Build what a wheel holds, and no more; pyproject.toml sets it" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
@@ -35,12 +37,10 @@ if(NF_BUNDLE)
 endif()
 include_directories("${PROJECT_SOURCE_DIR}")
 
-find_package(Threads REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS C)
-find_package(PkgConfig REQUIRED)
-pkg_search_module(LUA REQUIRED IMPORTED_TARGET lua5.4 lua-5.4 lua54 lua>=5.4)
-pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
-pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3>=3.36)
+include(cmake/dependencies.cmake)
+if(NF_WHEEL)
+  include(cmake/carry.cmake)
+endif()
 
 # A library of the C files in one folder.
 function(nf_add_library name folder)
@@ -86,6 +86,13 @@ target_link_libraries(normforge_openmp PUBLIC OpenMP::OpenMP_C PRIVATE Threads::
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(normforge ${cli_sources} nf_library_files.c)
 target_link_libraries(normforge PRIVATE normforge_jit normforge_openmp PkgConfig::LUA m)
+
+if(NF_PYTHON OR NF_WHEEL)
+  add_subdirectory(python)
+endif()
+if(NF_WHEEL)
+  return()
+endif()
 
 # A project that takes this one through add_subdirectory gets what find_package would give it.
 foreach(part core jit openmp)

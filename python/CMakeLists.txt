@@ -1,12 +1,52 @@
 # normforge._core, for every Python from 3.10 on. It exports its entry point and nothing else.
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-
 file(GLOB extension_sources CONFIGURE_DEPENDS extension/*.c)
-add_library(normforge_python MODULE ${extension_sources})
-set_target_properties(normforge_python PROPERTIES OUTPUT_NAME _core PREFIX "" SUFFIX .abi3.so
+add_library(normforge_extension MODULE ${extension_sources})
+set_target_properties(normforge_extension PROPERTIES OUTPUT_NAME _core PREFIX "" SUFFIX .abi3.so
                       C_VISIBILITY_PRESET hidden)
-target_compile_definitions(normforge_python PRIVATE Py_LIMITED_API=0x030A0000)
+target_compile_definitions(normforge_extension PRIVATE Py_LIMITED_API=0x030A0000)
 # Python's tables hold functions as void pointers.
-target_compile_options(normforge_python PRIVATE -Wno-pedantic)
-target_link_libraries(normforge_python PRIVATE normforge_jit Python::Module Threads::Threads ${CMAKE_DL_LIBS})
-target_link_options(normforge_python PRIVATE LINKER:--exclude-libs,ALL)
+target_compile_options(normforge_extension PRIVATE -Wno-pedantic)
+target_link_libraries(normforge_extension PRIVATE normforge_jit Python::Module Threads::Threads
+                      ${CMAKE_DL_LIBS})
+target_link_options(normforge_extension PRIVATE LINKER:--exclude-libs,ALL)
+
+if(NOT NF_WHEEL)
+  # For PYTHONPATH=python. A running process keeps the file that it has mapped.
+  set(in_place "${CMAKE_CURRENT_SOURCE_DIR}/normforge/_core.abi3.so")
+  add_custom_target(
+    normforge_python
+    COMMAND "${CMAKE_COMMAND}" -E rm -f "${in_place}"
+    COMMAND "${CMAKE_COMMAND}" -E copy "$<TARGET_FILE:normforge_extension>" "${in_place}"
+    VERBATIM)
+  return()
+endif()
+
+# ---- The rest of a wheel
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(targets avx512 avx2 scalar)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  set(targets neon)
+else()
+  set(targets scalar)
+endif()
+set(NF_PREBUILT_TARGETS "${targets}" CACHE STRING "The targets of the wheel's prebuilt kernels")
+list(TRANSFORM NF_PREBUILT_TARGETS PREPEND --target= OUTPUT_VARIABLE target_options)
+
+# A cache of its own keeps the builder's tuning records out of the pack.
+add_custom_command(
+  OUTPUT prebuilt.nfpack
+  COMMAND "${CMAKE_COMMAND}" -E env --unset=NORMFORGE_JIT --unset=NORMFORGE_PACK
+          "NORMFORGE_CC=${CMAKE_C_COMPILER}" "NORMFORGE_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache"
+          "$<TARGET_FILE:normforge>" pack export "${CMAKE_CURRENT_SOURCE_DIR}/prebuilt.lua"
+          ${target_options} -o prebuilt.nfpack
+  DEPENDS normforge prebuilt.lua
+  COMMENT "Compiling the prebuilt kernels"
+  VERBATIM)
+add_custom_target(normforge_prebuilt ALL DEPENDS prebuilt.nfpack)
+
+set_target_properties(normforge_extension PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+set_target_properties(normforge PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+install(TARGETS normforge_extension DESTINATION normforge COMPONENT wheel)
+install(TARGETS normforge DESTINATION normforge/bin COMPONENT wheel)
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/prebuilt.nfpack" DESTINATION normforge COMPONENT wheel)
