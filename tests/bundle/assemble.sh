@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Gathers the GPU bundle from a build made with NF_BUNDLE=ON: assemble.sh BUILD FOLDER
+# Gathers the GPU bundle from a build made with NF_BUNDLE=ON: assemble.sh BUILD WHEEL PYTHON FOLDER
 set -euo pipefail
-build=$1 folder=$2
-MOST_MEGABYTES=40
+build=$1 wheel=$2 python=$3 folder=$4
+MOST_MEGABYTES=60
+python_files=(pyproject.toml tests/python bench/*.py)
 
 rm -rf "$folder"
 mkdir -p "$folder"/{bin,lib,standin,bench,tests/kernels,tests/generator}
@@ -13,6 +14,13 @@ cp "$build/standin/libcuda.so.1" "$folder/standin"
 cp -r specs LICENSE tests/bundle/run.sh "$folder"
 cp -r tests/generator/c_functions "$folder/tests/generator"
 cp bench/workloads.txt "$folder/bench"
+cp -r --parents "${python_files[@]}" "$folder"
+cp "$wheel" "$folder"
+find "$folder" -name __pycache__ -prune -exec rm -r {} +
+# The host may lack pytest. These are pure Python, and the last two are for Python 3.10.
+"$python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore --no-compile \
+  --python-version 3.10 --implementation py --platform any --only-binary :all: \
+  --target "$folder/pytest" pytest expecttest exceptiongroup tomli
 strip --strip-debug "$folder"/bin/* "$folder"/standin/*
 
 # Everything but glibc, which must be the host's own, as the driver uses it too.

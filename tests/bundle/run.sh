@@ -5,27 +5,36 @@ bundle=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 
 usage() {
   cat <<END
-usage: run.sh [--standin] [--seconds N] [FOLDER]
+usage: run.sh [--standin] [--seconds N] [--stage NAME]... [FOLDER]
 
-Runs the kernel tests on the GPU, then compute-sanitizer if there is one, then 20 workloads against
-a device copy. Writes report.txt and each part's log into FOLDER (default: ./results).
+Runs these stages, and writes report.txt and each part's log into FOLDER (default: ./results).
+
+  native        the kernel tests, compute-sanitizer if there is one, and 20 workloads against a copy
+  python        the wheel's tests on CUDA tensors
+  peers         the 20 workloads from Python, against PyTorch eager and torch.compile
 
   --standin     use the stand-in driver, which needs no GPU and times nothing
-  --seconds N   the time limit, which the parts share (default 440)
+  --seconds N   the time limit of each stage, which its parts share (default 440)
+  --stage NAME  run only this stage; repeatable
 
 The host needs x86-64 Linux with glibc $(<"$bundle/glibc-needed") or later, an NVIDIA driver for CUDA 12 or later, NVRTC
 (NORMFORGE_NVRTC names one that is not found), and a C compiler for the tests that compare with the
-CPU. Without libclang the tests of c_function are skipped.
+CPU. Without libclang the tests of c_function are skipped. The last two stages need Python 3.10 or
+later with NumPy and PyTorch: python3, or the program that PYTHON names.
 END
 }
 
 die() { printf 'run.sh: %s\n' "$*" >&2 && exit 2; }
 
-standin='' seconds=440 results=results
+standin='' seconds=440 results=results stages='' python=$(command -v "${PYTHON:-python3}")
 while (($#)); do
   case $1 in
   --standin) standin=yes ;;
   --seconds) seconds=${2-} && shift ;;
+  --stage)
+    [[ ${2-} =~ ^(native|python|peers)$ ]] || die "--stage needs native, python or peers"
+    stages+=" $2" && shift
+    ;;
   -h | --help) usage && exit ;;
   -*) usage >&2 && exit 2 ;;
   *) results=$1 ;;
@@ -33,6 +42,7 @@ while (($#)); do
   shift
 done
 [[ $seconds =~ ^[1-9][0-9]*$ ]] || die "--seconds needs a whole number"
+[[ -z $python ]] || python=$(realpath -s "$python")
 
 needed=$(<"$bundle/glibc-needed") glibc=$(getconf GNU_LIBC_VERSION 2>/dev/null)
 printf '%s\n' "$needed" "${glibc#glibc }" | sort -CV ||
@@ -59,7 +69,7 @@ part() {
 }
 
 summary() {
-  grep -oE '(Tested|ERROR SUMMARY|RACECHECK SUMMARY):.*' "$1" | tail -n 1 | grep . ||
+  grep -oE '(Tested|ERROR SUMMARY|RACECHECK SUMMARY):.*|^[0-9]+ [a-z].* in [0-9.]+s' "$1" | tail -n 1 | grep . ||
     awk '/^\[PASS\]/ { p++ } /^\[FAIL\]/ { f++ } END { if (p + f) print p + 0, "passed,", f + 0, "failed" }' "$1"
 }
 
@@ -88,6 +98,47 @@ run_sanitizer() {
   done
 }
 
+stage_native() {
+  run_tests
+  run_sanitizer
+  part workloads 30 bin/bench_gpu
+  [[ -z $standin ]] || verdict skipped timing "the driver is the stand-in"
+  report "" "$(<"$results/workloads.log")"
+  local problems
+  problems=$(grep -hE '^\[(FAIL|SKIP)\]' "$results"/{kernels,property,cuda}.log | grep -v 'is disabled')
+  [[ -z $problems ]] || report "" "Tests that failed or were skipped:" "$problems"
+}
+
+# prepare_python STAGE: unpacks the wheel, which needs no pip, or reports why the stage cannot run.
+prepare_python() {
+  export PYTHONPATH=$cache/site:$bundle/pytest${PYTHONPATH:+:$PYTHONPATH} PYTHONDONTWRITEBYTECODE=1
+  report ""
+  if ! {
+    "${python:-${PYTHON:-python3}}" -m zipfile -e normforge-*.whl "$cache/site" &&
+      chmod +x "$cache/site/normforge/bin/normforge" &&
+      "$python" -c 'import normforge.torch, pytest, sys, torch
+print("PyTorch", torch.__version__, "on Python", sys.version.split()[0])
+sys.exit(None if sys.argv[1] or torch.cuda.is_available() else "PyTorch finds no GPU")' "$standin"
+  } >"$results/$1.log" 2>&1; then
+    verdict FAILED "$1" "$(tail -n 1 "$results/$1.log")"
+    return 1
+  fi
+  report "$(tail -n 1 "$results/$1.log")"
+  [[ -z $standin ]] || { verdict skipped "$1" "the wheel loads, but PyTorch cannot use the stand-in" && false; }
+}
+
+stage_python() {
+  prepare_python python || return
+  part python 95 "$python" -m pytest -q -p no:cacheprovider --continue-on-collection-errors -k cuda
+  report "$(grep -E '^(FAILED|ERROR|SKIPPED) ' "$results/python.log" | sed 's/^/  /')"
+}
+
+stage_peers() {
+  prepare_python peers || return
+  part peers 95 "$python" bench/torch_peers.py --device cuda --json "$results/peers.json"
+  report "" "$(<"$results/peers.log")"
+}
+
 : >"$results/report.txt"
 report "normforge $(<commit) on $(uname -srm), $glibc, $(date -u +%FT%TZ)" ""
 timeout --kill-after=3 $((seconds * 5 / 100 + 5)) bin/normforge doctor >"$results/doctor.log" 2>&1
@@ -99,12 +150,6 @@ fi
 
 # A driver that is named is the only candidate, so no test can fall back on the stand-in.
 export NORMFORGE_LIBCUDA=${NORMFORGE_LIBCUDA:-libcuda.so.1}
-run_tests
-run_sanitizer
-part workloads 30 bin/bench_gpu
-[[ -z $standin ]] || verdict skipped timing "the driver is the stand-in"
-report "" "$(<"$results/workloads.log")"
-problems=$(grep -hE '^\[(FAIL|SKIP)\]' "$results"/{kernels,property,cuda}.log | grep -v 'is disabled')
-[[ -z $problems ]] || report "" "Tests that failed or were skipped:" "$problems"
+for stage in ${stages:-native python peers}; do "stage_$stage"; done
 echo "The report is $results/report.txt"
 ! grep -qE '^(FAILED|TIMED OUT)' "$results/report.txt"
