@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ops.h"
+
 enum { MAX_TRIES = 12, SEGMENT_QUANTUM = 512 };
 
 static const char *const stream_names[] = {"never", "auto", "always"};
@@ -66,7 +68,7 @@ static int default_tile(const nf_computation *computation) {
     // Wide rows in backward share their trips to the parameters' running totals.
     if (computation->variant.direction == NF_BACKWARD && channels >= 2048 && channels <= 8192)
       return 2;
-    return clamp(2048 / channels, 1, 16); // enough to hide the latency of the statistics
+    return clamp(1024 / channels, 1, 16); // enough to hide the latency of the statistics
   case NF_COLUMNS:
   case NF_PIXELS: return 256;
   default: return 8192;
@@ -81,21 +83,62 @@ static int default_items(const nf_computation *computation) {
   return totals ? 2 : 4;
 }
 
+// Rough instructions for each byte of the full-size tensors.
+static double intensity_of(const nf_computation *computation) {
+  const nf_graph *graph = computation->graph;
+  bool *live = NF_NEW(graph->arena, bool, graph->count);
+  double cost = 0, bytes = 0;
+  for (int i = 0; i < computation->store_count; i++) {
+    const nf_slot *slot = &computation->slots[computation->stores[i].slot];
+    nf_mark(computation->stores[i].value, live);
+    if (slot->axes != computation->full) continue;
+    cost += slot->dtype == NF_F32 ? 1 : 4;
+    bytes += nf_dtype_bytes(slot->dtype);
+  }
+  for (int id = 0; id < graph->count; id++) {
+    const nf_node *node = graph->nodes[id];
+    if (!live[id] || (node->axes != computation->full && !node->over)) continue;
+    cost += nf_cost_of(node);
+    if (node->op == NF_LOAD) bytes += nf_dtype_bytes(node->dtype);
+  }
+  return cost / (bytes ? bytes : 1);
+}
+
+// A reader and streaming stores spend instructions to keep memory busy, so they pay only where
+// memory is the limit. A kernel that is bound by arithmetic is best left to the processor.
+#define MOST_INTENSITY_FOR_READER 1.25
+#define MOST_INTENSITY_FOR_STREAMING 3.5
+#define MOST_INTENSITY_FOR_PREFETCHING 5.25
+
 // Asking for the next tile beats a reader for narrow rows that are no further than the last cache.
-static nf_fetch default_fetch(const nf_computation *computation) {
-  bool last = computation->kernel->signature.layout == NF_CHANNELS_LAST;
-  return last && computation->variant.channels > 1024 ? NF_FETCH_READER : NF_FETCH_BOTH;
+static nf_fetch default_fetch(const nf_computation *computation, double intensity) {
+  if (computation->kernel->signature.layout != NF_CHANNELS_LAST) return NF_FETCH_BOTH;
+  if (intensity > MOST_INTENSITY_FOR_READER) return NF_FETCH_TILES;
+  return computation->variant.channels > 1024 ? NF_FETCH_READER : NF_FETCH_BOTH;
+}
+
+// Forward has room in the first cache to keep what it has widened from 16 bits.
+static int default_keep(const nf_computation *computation) {
+  return computation->variant.direction == NF_FORWARD && computation->slots[0].dtype != NF_F32 &&
+                 computation->variant.channels <= 4096
+             ? 1
+             : 4;
 }
 
 nf_schedule nf_default_schedule(const nf_computation *computation) {
   nf_device device = computation->target->device;
+  double intensity = intensity_of(computation);
+  bool streams = intensity <= MOST_INTENSITY_FOR_STREAMING;
+  // A single pass never leaves memory idle. The many short runs of columns always need the help.
+  bool prefetches = streams || nf_strategy_of(computation) == NF_COLUMNS ||
+                    (computation->kernel->norm && intensity <= MOST_INTENSITY_FOR_PREFETCHING);
   return (nf_schedule){.tile = default_tile(computation),
-                       .unroll = 1,
-                       .prefetch = 1,
-                       .fetch = default_fetch(computation),
+                       .unroll = 2,
+                       .prefetch = prefetches,
+                       .fetch = default_fetch(computation, intensity),
                        .segment = 1024,
-                       .stream = 1,
-                       .keep = 4,
+                       .stream = streams,
+                       .keep = default_keep(computation),
                        .chunks = device == NF_CUDA ? 512 : 64,
                        .items = default_items(computation),
                        .hold = NF_HOLD_REGISTERS,

@@ -67,7 +67,7 @@ static void run(machine *m) {
 }
 
 static double flat(const nf_schedule *schedule) { return schedule->tile > 0; }
-static double slight(const nf_schedule *schedule) { return schedule->unroll == 2 ? 0.99 : 1; }
+static double slight(const nf_schedule *schedule) { return schedule->unroll == 1 ? 0.99 : 1; }
 
 // The prefetch helps only beside the tile.
 static double hilly(const nf_schedule *schedule) {

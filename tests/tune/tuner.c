@@ -16,7 +16,7 @@ TestSuite(tuner, .init = enter_folder, .fini = leave_folder);
 static const nf_problem wide = {NF_FORWARD, 9, 1, 8192};
 
 static double likes_tile_4(const nf_built *built) {
-  cr_assert_eq(built->schedule.unroll, 1, "scalar code is never unrolled, so this is a repeat");
+  cr_assert_eq(built->schedule.unroll, 2, "scalar code is never unrolled, so this is a repeat");
   return built->schedule.tile == 4 ? 1e-3 : 2e-3;
 }
 
