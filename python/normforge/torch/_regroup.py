@@ -30,12 +30,12 @@ _Dtypes = tuple[torch.dtype | None, ...]
 
 def _can_plan(key: str, dtypes: _Dtypes, channels: int, channels_last: bool) -> bool:
     """Plans an empty batch, which takes the module that a real one will and is never tuned."""
-    views = {"x": ((0, channels, 2), (2 * channels, *((1, channels) if channels_last else (2, 1))))}
-    views["gamma"] = views["beta"] = ((channels,), (1,))
-    arguments = {
-        name: Argument(i, dtype and View(str(dtype).removeprefix("torch."), "cpu", *views[name]))
-        for i, (name, dtype) in enumerate(zip(views, dtypes, strict=True))
-    }
+    strides = (2 * channels, 1, channels) if channels_last else (2 * channels, 2, 1)
+    arguments = {}
+    for position, (name, dtype) in enumerate(zip(("x", "gamma", "beta"), dtypes, strict=True)):
+        layout = ((0, channels, 2), strides) if name == "x" else ((channels,), (1,))
+        view = View(str(dtype).removeprefix("torch."), "cpu", *layout) if dtype else None
+        arguments[name] = Argument(position, view)
     try:
         plan_forward(host, definition_of(key), arguments, (1, channels_last), False, 1)
     except UnavailableError:
