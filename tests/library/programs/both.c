@@ -41,7 +41,7 @@ int main(int count, char **words) {
 
   // Nor does a refusal allocate, or the plan API.
   nf_plan plan;
-  if (!two_norm_forward(ones, NULL, y, NULL, 1, 1, 2, -1, 1, &execution, &error) ||
+  if (!two_norm_forward(NULL, NULL, y, NULL, 1, 1, 2, 0, 1, &execution, &error) ||
       nf_plan_init(&plan, one_norm_kernel(), &(nf_problem){NF_FORWARD, 4, 1, 8}, &error) ||
       nf_plan_init(&plan, two_norm_kernel(), &(nf_problem){NF_FORWARD, 4, 1, 8}, &error))
     return WRONG;
