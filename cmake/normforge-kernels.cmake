@@ -29,9 +29,12 @@ endfunction()
 
 # The compiler, and those of its flags that say what machine it builds for.
 function(_normforge_environment result)
-  separate_arguments(flags UNIX_COMMAND "${CMAKE_C_COMPILER_ARG1} ${CMAKE_C_FLAGS}")
+  string(REGEX REPLACE " -?-(sysroot|target) +" " --\\1=" flags " ${CMAKE_C_FLAGS}")
+  separate_arguments(flags UNIX_COMMAND "${flags}")
   list(FILTER flags INCLUDE REGEX "^(-m|--sysroot=|--target=|--gcc-toolchain=|-fuse-ld=)")
-  list(FILTER flags EXCLUDE REGEX "^-mllvm$")
+  list(FILTER flags EXCLUDE REGEX "^(-mllvm$|-masm=)")
+  # With CC="ccache gcc", this is the compiler itself.
+  list(PREPEND flags ${CMAKE_C_COMPILER_ARG1})
   if(CMAKE_SYSROOT)
     list(APPEND flags "--sysroot=${CMAKE_SYSROOT}")
   endif()
