@@ -28,6 +28,9 @@ static const struct {
     {"and three CUDA targets",
      "kernel 'k' { channels = 768, backward = true, bias, residual, layer_norm }",
      {"native", "scalar", "sm_80", "sm_89", "sm_90"}},
+    {"near the most that is hashed",
+     "kernel 'k' { shapes = { { 1, 768 }, { 1, 1024 } }, backward = true, rms_norm }",
+     {"native", "scalar"}},
 };
 
 static nf_error error;

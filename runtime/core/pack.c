@@ -153,10 +153,12 @@ void nf_pack_close(nf_pack *pack) {
 
 // ---- Finding kernels
 
+static nf_kernel *visible_kernel(const nf_pack *pack, int index) {
+  return &pack->entries[pack->visible[index]].base;
+}
+
 nf_kernel *nf_pack_kernel_at(nf_pack *pack, int index) {
-  return pack && index >= 0 && index < pack->visible_count
-             ? &pack->entries[pack->visible[index]].base
-             : NULL;
+  return pack && index >= 0 && index < pack->visible_count ? visible_kernel(pack, index) : NULL;
 }
 
 typedef struct {
@@ -192,11 +194,10 @@ static nf_status refuse(nf_pack *pack, const char *name, int named, int fitting,
                   ? "%s has several kernels '%s': give nf_pack_find the layout and dtypes of one"
                   : "%s has no kernel '%s' of that layout and those dtypes; it has one",
               pack->name, name);
-  const nf_kernel *each;
-  for (int i = 0, listed = 0; (each = nf_pack_kernel_at(pack, i)); i++)
-    if (is_named(each, name)) {
+  for (int i = 0, listed = 0; i < pack->visible_count; i++)
+    if (is_named(visible_kernel(pack, i), name)) {
       nf_extend(error, listed++ ? "; " : " of: ");
-      nf_extend_with_dtypes(error, each->signature);
+      nf_extend_with_dtypes(error, visible_kernel(pack, i)->signature);
     }
   return fitting ? NF_ERROR_ARGUMENT : NF_ERROR_NOT_FOUND;
 }
@@ -206,9 +207,10 @@ static nf_status look_up(nf_pack *pack, const query *wanted, nf_kernel **kernel,
   if (!pack || !kernel || (wanted->dtype_count && !wanted->dtypes))
     return NF_REPORT(error, NF_ERROR_ARGUMENT,
                      "the pack, the place for the kernel and any dtypes may not be null");
-  nf_kernel *each, *found = NULL;
+  nf_kernel *found = NULL;
   int named = 0, fitting = 0;
-  for (int i = 0; (each = nf_pack_kernel_at(pack, i)); i++) {
+  for (int i = 0; i < pack->visible_count; i++) {
+    nf_kernel *each = visible_kernel(pack, i);
     if (!is_named(each, wanted->name)) continue;
     named++;
     if (fits(each, wanted) && !fitting++) found = each;

@@ -5,9 +5,10 @@
 #include "error.h"
 #include "pack_format.h"
 
-// A file up to this size is read and checked whole when it is opened. Of a larger one only the
-// index is checked then, and only the kernels' signatures are read.
-enum { NF_SMALL_PACK = 4 << 20 };
+// Opening holds a small file in memory. Of a larger one it holds the index, and reads only the
+// kernels' signatures. It checks every byte of a file up to the second size, and beyond that only
+// the index.
+enum { NF_SMALL_PACK = 4 << 20, NF_CHECKED_PACK = 24 << 20 };
 
 typedef struct {
   char *path;
@@ -27,6 +28,9 @@ typedef struct {
 // With `whole`, every byte is checked whatever the size. On failure there is nothing to close.
 nf_status nf_pack_file_open(nf_pack_file *file, const char *path, bool whole, nf_error *error);
 void nf_pack_file_close(nf_pack_file *file);
+
+// Whether there is a file that holds something other than a pack, whole or damaged.
+bool nf_is_foreign_file(const char *path);
 
 // ---- Calls on one file must not overlap.
 

@@ -12,6 +12,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include "pack_file.h"
 
@@ -53,12 +54,26 @@ static nf_status cannot_read(const nf_pack_file *file, nf_error *error) {
                    errno ? strerror(errno) : "it shrank while it was read");
 }
 
+// Of a file of `size` bytes, which may have been cut short anywhere.
+static bool starts_like_a_pack(const unsigned char *start, size_t size) {
+  static const char magic[] = "SQLite format 3";
+  return memcmp(start, magic, size < sizeof magic ? size : sizeof magic) == 0 &&
+         (size < HEADER_SIZE || big_endian(start + APPLICATION_AT, 4) == NF_PACK_APPLICATION);
+}
+
+bool nf_is_foreign_file(const char *path) {
+  unsigned char start[HEADER_SIZE];
+  int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+  if (file < 0) return false;
+  ssize_t size = TEMP_FAILURE_RETRY(read(file, start, sizeof start));
+  close(file);
+  return size > 0 && !starts_like_a_pack(start, (size_t)size);
+}
+
 // `start` is the first two pages, with zeros past the end of the file.
 static nf_status check_header(const nf_pack_file *file, const unsigned char *start,
                               nf_error *error) {
-  static const char magic[] = "SQLite format 3";
-  if (memcmp(start, magic, file->size < sizeof magic ? file->size : sizeof magic) != 0 ||
-      (file->size >= HEADER_SIZE && big_endian(start + APPLICATION_AT, 4) != NF_PACK_APPLICATION))
+  if (!starts_like_a_pack(start, file->size))
     return NF_REPORT(error, NF_ERROR_ARGUMENT,
                      "%s is not a normforge pack; 'normforge pack export' makes one", file->path);
   uint64_t format = big_endian(start + USER_VERSION_AT, 4);
@@ -78,6 +93,27 @@ static nf_status check_header(const nf_pack_file *file, const unsigned char *sta
   return NF_OK;
 }
 
+// Through one small buffer, since touching fresh memory costs more than reading and hashing do.
+static nf_status hash_unheld_code(const nf_pack_file *file, unsigned char hash[16],
+                                  nf_error *error) {
+  enum { PIECE = 128 << 10 };
+  const store *s = file->store;
+  void *piece = malloc(PIECE);
+  XXH3_state_t *state = XXH3_createState();
+  nf_status status = piece && state && XXH3_128bits_reset(state) == XXH_OK ? NF_OK : NF_NO_MEMORY();
+  for (size_t at = file->index_size; !status && at < s->size; at += PIECE) {
+    size_t size = s->size - at < PIECE ? s->size - at : PIECE;
+    if (read_at(s->descriptor, piece, size, at))
+      XXH3_128bits_update(state, piece, size);
+    else
+      status = cannot_read(file, error);
+  }
+  if (!status) XXH128_canonicalFromHash((XXH128_canonical_t *)hash, XXH3_128bits_digest(state));
+  XXH3_freeState(state);
+  free(piece);
+  return status;
+}
+
 static nf_status check_hashes(const nf_pack_file *file, nf_error *error) {
   const store *s = file->store;
   nf_seal *seal = (nf_seal *)(s->held + NF_SEAL_START), found = *seal;
@@ -85,8 +121,12 @@ static nf_status check_hashes(const nf_pack_file *file, nf_error *error) {
   nf_pack_hash(s->held, file->index_size, seal->index_hash);
   if (memcmp(seal, &found, sizeof found) != 0)
     return NF_DAMAGED(file, "%s", "it was altered, as its index does not match its checksum");
+  nf_status status = NF_OK;
   if (s->held_size == s->size)
     nf_pack_hash(s->held + file->index_size, s->size - file->index_size, found.code_hash);
+  else if (s->size <= NF_CHECKED_PACK)
+    status = hash_unheld_code(file, found.code_hash, error);
+  if (status) return status;
   if (memcmp(seal, &found, sizeof found) != 0)
     return NF_DAMAGED(file, "%s", "it was altered, as its code does not match its checksum");
   return NF_OK;

@@ -110,8 +110,21 @@ static size_t last_code(const char *path) {
   return size + 20;
 }
 
-Test(damage, a_large_pack_checks_code_before_loading_it) {
+Test(damage, a_large_pack_is_checked_whole_on_opening) {
   make_large_pack("large.pack");
+  size_t size = size_of("large.pack");
+  skip_unless(size <= NF_CHECKED_PACK, "this linker pads modules too much");
+  const size_t places[] = {size / 2, last_code("large.pack"), size - 1};
+  for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
+    flip_byte("large.pack", places[i]);
+    expect_refusal("large.pack", NF_ERROR_ARGUMENT, "code does not match");
+    flip_byte("large.pack", places[i]);
+  }
+  nf_pack_close(open_pack("large.pack"));
+}
+
+Test(damage, a_huge_pack_checks_code_before_loading_it) {
+  make_huge_pack("large.pack");
   flip_byte("large.pack", 3 * (size_t)NF_PACK_PAGE - 9);
   expect_refusal("large.pack", NF_ERROR_ARGUMENT, "index does not match");
   flip_byte("large.pack", 3 * (size_t)NF_PACK_PAGE - 9);

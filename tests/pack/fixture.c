@@ -20,8 +20,10 @@ void export_pack(const char *name, const char *spec, const char *options) {
   expect_exit(0, text);
 }
 
-void make_large_pack(const char *path) {
-  enum { COUNT = 400 };
+enum { COUNT = 400 };
+
+// Each module is padded to `least` bytes. A shared object still loads with zeros after it.
+static void copy_kernel(const char *path, size_t least) {
   static nf_packed_kernel kernels[COUNT];
   static nf_pack_item items[COUNT];
   static char names[COUNT][8];
@@ -30,6 +32,17 @@ void make_large_pack(const char *path) {
   export_pack("a", TWICE, "");
   SUCCEEDS(nf_pack_file_open(&file, "a.pack", true, &error));
   SUCCEEDS(nf_pack_file_code(&file, file.modules, &code, &error));
+  char checksum[NF_CHECKSUM_SIZE];
+  if (code.size < least) {
+    void *padded = calloc(least, 1);
+    cr_assert(padded);
+    memcpy(padded, code.binary, code.size);
+    free(code.binary);
+    code.binary = padded;
+    nf_pack_checksum(code.binary, code.size = least, checksum);
+    file.modules->size = (int64_t)least;
+    file.modules->checksum = checksum;
+  }
   for (int i = 0; i < COUNT; i++) {
     snprintf(names[i], sizeof names[i], "k%03d", i);
     kernels[i] = file.kernels[0];
@@ -41,6 +54,9 @@ void make_large_pack(const char *path) {
   nf_packed_code_free(&code);
   nf_pack_file_close(&file);
 }
+
+void make_large_pack(const char *path) { copy_kernel(path, 0); }
+void make_huge_pack(const char *path) { copy_kernel(path, NF_CHECKED_PACK / COUNT + 1); }
 
 nf_pack *open_pack(const char *path) {
   nf_pack *pack;

@@ -30,6 +30,8 @@ void export_pack(const char *name, const char *spec, const char *options);
 // Exports TWICE as a.pack, and copies its kernel under enough names to make `path` a large pack.
 // The kernels are k000 to k399.
 void make_large_pack(const char *path);
+// The same, but too large for its code to be checked on opening.
+void make_huge_pack(const char *path);
 
 nf_pack *open_pack(const char *path);
 nf_kernel *kernel_named(nf_pack *pack, const char *name);
