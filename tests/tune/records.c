@@ -39,6 +39,20 @@ Test(records, version_1_opens) {
   cr_expect(record->default_seconds == 76881e-9 && record->seconds == 66047e-9);
 }
 
+// The kernel's identity, which names the folder, must stay as it is too.
+Test(records, a_frozen_record_still_applies_to_its_kernel) {
+  setenv("FROZEN", NF_SOURCE_DIR "/tests/frozen", 1);
+  cr_assert_eq(
+      shell("mkdir -m 700 cache; cp -r \"$FROZEN/tuning\" cache; cat \"$FROZEN/format1.lua\""), 0);
+  open_spec(output, (nf_jit_options){0});
+  nf_records found = all_records();
+  cr_assert_eq(found.count, 1);
+  cr_expect_str_eq(found.items->schedule, "tile=3");
+  cr_assert_eq(
+      shell("$NF pack export \"$FROZEN/format1.lua\" --kernel twice --target scalar -o a.pack"), 0);
+  expect_part(output, "(1 tuned)");
+}
+
 Test(records, one_for_each_key_in_the_order_of_the_keys) {
   open_spec(NORM, (nf_jit_options){0});
   nf_record flagged = record_of(4, "");
