@@ -2,7 +2,6 @@
 // compiler, the linker and ar, in a temporary folder.
 #include <errno.h>
 #include <fcntl.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -10,19 +9,12 @@
 #include "library.h"
 #include "runtime/core/files.h"
 #include "runtime/jit/compiler.h"
+#include "runtime/jit/jobs.h"
 
-typedef nf_status job_runner(void *jobs, int index, nf_error *error);
-
-// Starts no job after one has failed. A job may not use the arena.
-static void run_jobs(nf_arena *arena, job_runner *run, void *jobs, int count) {
-  atomic_bool failed = false;
-  nf_error first;
-#pragma omp parallel for schedule(dynamic)
-  for (int i = 0; i < count; i++) {
-    nf_error error;
-    if (!failed && run(jobs, i, &error) && !atomic_exchange(&failed, true)) first = error;
-  }
-  if (failed) nf_fail(arena, "%s", first.message);
+// A job may not use the arena.
+static void run_jobs(nf_arena *arena, nf_job *job, void *data, int count) {
+  nf_error error;
+  if (nf_run_jobs(job, data, count, &error)) nf_fail(arena, "%s", error.message);
 }
 
 // ---- CUDA
@@ -32,7 +24,8 @@ typedef struct {
   const char *source;
 } cuda_job;
 
-static nf_status run_cuda_job(void *jobs, int index, nf_error *error) {
+static nf_status run_cuda_job(void *jobs, int index, int worker, nf_error *error) {
+  (void)worker;
   const cuda_job *job = (const cuda_job *)jobs + index;
   return nf_cuda_compile(job->source, job->module->shipped.target->architecture, &job->module->code,
                          error);
@@ -82,7 +75,8 @@ static const char *const *compiler_command(workshop *shop, const char *words,
   return command.items;
 }
 
-static nf_status run_c_job(void *data, int index, nf_error *error) {
+static nf_status run_c_job(void *data, int index, int worker, nf_error *error) {
+  (void)worker;
   const workshop *shop = data;
   nf_process run;
   return nf_compiler_run(&shop->compiler, shop->commands.items[index], shop->folder, &run, error);

@@ -82,6 +82,21 @@ static bool takes(const command *chosen, int letter) {
   return !chosen || letter == 'h' || letter == 'V' || strchr(chosen->letters, letter);
 }
 
+// Commands that ship kernels add to the spec's shapes, and know "cpu".
+static const char *summary_of(const command *chosen, int option) {
+  bool builds = chosen && chosen->run == command_build,
+       packs = chosen && chosen->run == command_pack;
+  int letter = known[option].option.val;
+  if (letter == 's' && (builds || packs)) return "also specialise on this width (repeatable)";
+  if (letter == 't' && builds)
+    return "cpu (the default: all of the compiler's family), native, avx2, sm_XX and so on "
+           "(repeatable)";
+  if (letter == 't' && packs)
+    return "native (the default), cpu (all of the compiler's family), avx2, sm_XX and so on "
+           "(repeatable)";
+  return known[option].summary;
+}
+
 static int print_help(FILE *to, const command *chosen) {
   if (chosen) {
     fprintf(to, "usage: normforge %s %s%s[options]\n\n%c%s.\n", chosen->name, chosen->operand,
@@ -96,7 +111,7 @@ static int print_help(FILE *to, const command *chosen) {
   fputs("\noptions:\n", to);
   for (int i = 0; i < OPTION_COUNT; i++)
     if (takes(chosen, known[i].option.val))
-      fprintf(to, "  %-25s %s\n", known[i].usage, known[i].summary);
+      fprintf(to, "  %-25s %s\n", known[i].usage, summary_of(chosen, i));
   return to == stdout ? SUCCEEDED : MISUSED;
 }
 

@@ -27,7 +27,7 @@ static void print_flags(const nf_signature *kernel, const char *label, uint64_t 
 static void print_module(const nf_signature *kernel, const nf_packed_module *module) {
   const nf_variant *variant = &module->offer.variant;
   const nf_tuning *tuning = &module->offer.tuning;
-  printf("  %-8s %-7s %-8s %6.0f kB  ", module->target, module->processor,
+  printf("  %-11s %-7s %-8s %6.0f kB  ", module->target, module->processor,
          direction_name(variant->direction), (double)module->size / 1e3);
   if (variant->channels)
     printf("%" PRId64 " channels", variant->channels);
@@ -142,7 +142,7 @@ static int load_target(const nf_pack *pack, const nf_packed_module *example) {
       count++;
       loaded += !status;
     }
-  printf("%-4s %-8s %-7s %d module%s intact, %d loaded", result ? "FAIL" : "ok", example->target,
+  printf("%-4s %-11s %-7s %d module%s intact, %d loaded", result ? "FAIL" : "ok", example->target,
          example->processor, count, plural(count), loaded);
   printf(loaded < count && !result ? ": %s\n" : "\n", reason.message);
   return result;

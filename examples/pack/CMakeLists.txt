@@ -10,7 +10,7 @@ target_link_libraries(example PRIVATE normforge::core)
 # Run `normforge tune model.lua` first, and the pack holds the schedules that it found too.
 add_custom_command(
   OUTPUT model.pack
-  COMMAND normforge::normforge pack export "${PROJECT_SOURCE_DIR}/model.lua" -o model.pack
+  COMMAND normforge::normforge pack export "${PROJECT_SOURCE_DIR}/model.lua" --target cpu -o model.pack
   DEPENDS model.lua
   VERBATIM)
 add_custom_target(pack ALL DEPENDS model.pack)

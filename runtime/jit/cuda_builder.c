@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cuda_compiler.h"
 #include "generator/target.h"
 #include "runtime/core/error.h"
 
@@ -31,8 +30,7 @@ nf_status nf_choose_architecture(nf_gpu *gpu, int index, int forced, int *archit
 }
 
 typedef struct {
-  int architecture;
-  nf_gpu_module *loaded;
+  const nf_cuda_order *order;
   int32_t spilled_bytes;
 } cuda_build;
 
@@ -43,7 +41,8 @@ static nf_status compile(void *data, const char *source, size_t source_size, voi
                          size_t *size, nf_error *error) {
   (void)source_size;
   nf_cuda_code code;
-  nf_status status = nf_cuda_compile(source, ((cuda_build *)data)->architecture, &code, error);
+  nf_status status =
+      nf_cuda_compile(source, ((cuda_build *)data)->order->architecture, &code, error);
   if (status) return status;
   int32_t spilled = 0;
   for (int i = 0; i < code.kernel_count; i++)
@@ -66,17 +65,17 @@ static nf_status load(void *data, const void *object, size_t size, bool fresh, n
       !nf_cuda_code_view(&code, object, size - sizeof build->spilled_bytes))
     return NF_REPORT(error, NF_ERROR_COMPILE, "the compiled kernel holds no CUBIN");
   memcpy(&build->spilled_bytes, (const char *)object + code.size, sizeof build->spilled_bytes);
-  return nf_gpu_load(build->loaded, code.cubin, code.ptx, error);
+  return build->order->take(build->order->data, &code, error);
 }
 
-nf_status nf_build_cuda(nf_builder *builder, const nf_build_job *job, int architecture,
-                        nf_gpu_module *loaded, nf_error *error) {
+nf_status nf_fetch_cuda(nf_builder *builder, const nf_build_job *job, const nf_cuda_order *order,
+                        nf_error *error) {
   const nf_nvrtc *nvrtc;
-  nf_status status = nf_nvrtc_open(&nvrtc, loaded->gpu.driver->version, error);
+  nf_status status = nf_nvrtc_open(&nvrtc, order->driver_version, error);
   if (status) return status;
   nf_cuda_options options;
-  nf_cuda_options_init(&options, nvrtc, architecture);
-  cuda_build build = {architecture, loaded};
+  nf_cuda_options_init(&options, nvrtc, order->architecture);
+  cuda_build build = {order};
   nf_toolchain tools = {.compile = compile, .load = load, .data = &build};
   nf_cache_key_add(&tools.key, layout, sizeof layout);
   nf_cache_key_add(&tools.key, job->source, job->size);
@@ -86,4 +85,14 @@ nf_status nf_build_cuda(nf_builder *builder, const nf_build_job *job, int archit
   status = nf_build_with(builder, job, &tools, error);
   if (job->spilled_bytes) *job->spilled_bytes = build.spilled_bytes;
   return status;
+}
+
+static nf_status load_on_gpu(void *loaded, const nf_cuda_code *code, nf_error *error) {
+  return nf_gpu_load(loaded, code->cubin, code->ptx, error);
+}
+
+nf_status nf_build_cuda(nf_builder *builder, const nf_build_job *job, int architecture,
+                        nf_gpu_module *loaded, nf_error *error) {
+  nf_cuda_order order = {architecture, loaded->gpu.driver->version, load_on_gpu, loaded};
+  return nf_fetch_cuda(builder, job, &order, error);
 }

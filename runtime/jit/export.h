@@ -9,7 +9,7 @@
 typedef struct {
   const char *const *specs;
   const char *const *kernels; // none: all
-  const char *const *targets; // at least one. "cuda" is GPU 0's
+  const char *const *targets; // at least one, as nf_add_targets takes them
   const nf_shape *shapes;     // further widths to specialise on
   int spec_count, kernel_count, target_count, shape_count;
   nf_jit_options jit; // the compiler, and the cache with its tuning records

@@ -5,7 +5,7 @@
 #include "module.h"
 
 typedef struct {
-  const nf_builder *builder; // each thread works with a copy
+  const nf_builder *builder; // each build works with a copy
   double deadline;           // no build starts that would end after it
   double build_seconds;      // what one is expected to take; kept up to date
   void *data;

@@ -71,13 +71,21 @@ Test(commands, a_failure_leaves_the_old_file_whole) {
       {"$NF pack merge out/a.pack b.pack -o out/a.pack", "differ in what they compute"},
       {"$NF pack merge cut.pack -o out/a.pack", "truncated"},
       {"$NF pack export b.lua -o out", "it is a folder"},
-      {"$NF pack export b.lua -o b.lua", "it is the spec"},
+      {"$NF pack export b.lua -o b.lua", "it is no pack, and would be lost"},
+      {"$NF pack export -o a.lua b.lua", "it is no pack"},
+      {"$NF pack merge b.pack -o junk.sh", "it is no pack"},
       {"$NF pack merge b.pack -o absent/a.pack", "cannot write absent/a.pack"},
   };
   for (size_t i = 0; i < sizeof failures / sizeof *failures; i++) {
     expect_part(expect_exit(1, failures[i][0]).err, failures[i][1]);
     cr_expect_str_eq(expect_exit(0, "cmp a.pack out/a.pack; ls -A out").out, "a.pack\n");
   }
+}
+
+Test(commands, a_damaged_pack_or_an_empty_file_is_replaced) {
+  export_pack("a", TWICE, "");
+  expect_exit(0, "for size in 0 9 5000; do head -c $size a.pack >b.pack\n"
+                 "$NF pack merge a.pack -o b.pack; cmp a.pack b.pack; done");
 }
 
 Test(commands, misuse) {
@@ -136,5 +144,20 @@ Test(commands, a_cross_compiler_makes_modules_for_its_processor) {
                                   "both.pack; $NF check a.lua --pack both.pack");
   expect_part(result.out, "aarch64 1 module intact, 0 loaded: this processor is x86_64");
   expect_part(result.out, "x86_64  1 module intact, 1 loaded");
+}
+
+Test(commands, targets_follow_the_compilers_family) {
+  write_text("a.lua", TWICE);
+  expect_part(expect_exit(1, "$NF pack export a.lua --target neon -o a.pack").err,
+              "another processor family");
+  outcome result =
+      expect_exit(0, "$NF pack export a.lua --target cpu -o a.pack; $NF pack info a.pack");
+  expect_part(result.out, "4 modules");
+  expect_part(result.out, "avx512_bf16");
+  skip_unless(shell("command -v aarch64-linux-gnu-gcc").status == 0, "no aarch64 cross compiler");
+  setenv("NORMFORGE_CC", "aarch64-linux-gnu-gcc", 1);
+  result = expect_exit(0, "$NF pack export a.lua --target cpu -o a.pack; $NF pack info a.pack");
+  expect_part(result.out, "2 modules");
+  expect_part(result.out, "neon");
 }
 #endif
