@@ -49,8 +49,8 @@ void nf_py_pool_init(nf_py_pool *pool, const char *library);
 // An array library: how its tensors are read, and where its work runs.
 typedef struct {
   PyObject_HEAD const nf_dl_exchange *exchange; // or null
-  PyObject *export, *threads, *stream, *capturing;
-  PyObject *plain_types, *conditions, *lazy, *tracks, *tracking;
+  PyObject *export, *states, *stream, *capturing;
+  PyObject *plain_types, *conditions, *lazy, *tracks, *tracking, *casting;
   nf_py_pool pool;
 } nf_py_host;
 
@@ -58,9 +58,13 @@ typedef struct {
 bool nf_py_view(const nf_py_host *host, PyObject *tensor, nf_dl_tensor *view, PyObject **owner);
 bool nf_py_stream(const nf_py_host *host, int device_index, void **stream);
 
-// Whether a call may bypass the host's own machinery: 1, 0, or -1 with an exception set.
+// Questions whose answer is 1, 0, or -1 with an exception set. What is plain may bypass the host's
+// own machinery, and a tensor is tracked if it wants a gradient while the host is tracking.
 int nf_py_is_plain_call(const nf_py_host *host);
 int nf_py_is_plain_tensor(const nf_py_host *host, PyObject *tensor);
+int nf_py_is_casting(const nf_py_host *host);
+int nf_py_is_tracking(const nf_py_host *host);
+int nf_py_is_tracked(const nf_py_host *host, PyObject *tensor);
 
 // ---- Plans (plan.c)
 

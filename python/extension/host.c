@@ -10,21 +10,23 @@ static const nf_dl_exchange *exchange_of(PyObject *capsule) {
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-  static char *names[] = {"export",     "threads", "stream", "exchange", "library",   "plain_types",
-                          "conditions", "lazy",    "tracks", "tracking", "capturing", NULL};
+  static char *names[] = {"export",      "states",     "stream", "exchange", "library",
+                          "plain_types", "conditions", "lazy",   "tracks",   "tracking",
+                          "capturing",   "casting",    NULL};
   nf_py_host given;
   PyObject *exchange;
   const char *library;
-  if (!PyArg_ParseTupleAndKeywords(
-          arguments, keywords, "OOOOyO!O!OOOO", names, &given.export, &given.threads, &given.stream,
-          &exchange, &library, &PyTuple_Type, &given.plain_types, &PyTuple_Type, &given.conditions,
-          &given.lazy, &given.tracks, &given.tracking, &given.capturing))
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OO!OOyO!O!OOOOO", names, &given.export,
+                                   &PyTuple_Type, &given.states, &given.stream, &exchange, &library,
+                                   &PyTuple_Type, &given.plain_types, &PyTuple_Type,
+                                   &given.conditions, &given.lazy, &given.tracks, &given.tracking,
+                                   &given.capturing, &given.casting))
     return NULL;
   nf_py_host *self = nf_py_new((PyObject *)type);
   if (!self) return NULL;
   self->exchange = exchange_of(exchange);
   self->export = Py_NewRef(given.export);
-  self->threads = Py_NewRef(given.threads);
+  self->states = Py_NewRef(given.states);
   self->stream = Py_NewRef(given.stream);
   self->capturing = Py_NewRef(given.capturing);
   self->plain_types = Py_NewRef(given.plain_types);
@@ -32,15 +34,16 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywo
   self->lazy = Py_NewRef(given.lazy);
   self->tracks = Py_NewRef(given.tracks);
   self->tracking = Py_NewRef(given.tracking);
+  self->casting = Py_NewRef(given.casting);
   nf_py_pool_init(&self->pool, *library ? library : NULL);
   return (PyObject *)self;
 }
 
 static void deallocate(PyObject *object) {
   const nf_py_host *self = (nf_py_host *)object;
-  PyObject *const held[] = {self->export,      self->threads,    self->stream,
-                            self->plain_types, self->conditions, self->lazy,
-                            self->tracks,      self->tracking,   self->capturing};
+  PyObject *const held[] = {self->export,     self->states, self->stream, self->plain_types,
+                            self->conditions, self->lazy,   self->tracks, self->tracking,
+                            self->capturing,  self->casting};
   for (size_t i = 0; i < sizeof held / sizeof(PyObject *); i++) Py_XDECREF(held[i]);
   nf_py_free(object);
 }
@@ -102,10 +105,19 @@ int nf_py_is_plain_tensor(const nf_py_host *host, PyObject *tensor) {
   int plain = 0;
   for (Py_ssize_t i = PyTuple_Size(host->plain_types) - 1; !plain && i >= 0; i--)
     plain = (PyObject *)Py_TYPE(tensor) == PyTuple_GetItem(host->plain_types, i);
-  if (plain) plain = is(PyObject_CallFunctionObjArgs(host->lazy, tensor, NULL), Py_False);
-  if (plain != 1) return plain;
-  int untracked = is(PyObject_GetAttr(tensor, host->tracks), Py_False);
-  return untracked ? untracked : is(PyObject_CallNoArgs(host->tracking), Py_False);
+  return plain ? is(PyObject_CallFunctionObjArgs(host->lazy, tensor, NULL), Py_False) : 0;
+}
+
+int nf_py_is_casting(const nf_py_host *host) {
+  return is(PyObject_CallNoArgs(host->casting), Py_True);
+}
+
+int nf_py_is_tracking(const nf_py_host *host) {
+  return is(PyObject_CallNoArgs(host->tracking), Py_True);
+}
+
+int nf_py_is_tracked(const nf_py_host *host, PyObject *tensor) {
+  return is(PyObject_GetAttr(tensor, host->tracks), Py_True);
 }
 
 static PyType_Slot slots[] = {{Py_tp_new, create}, {Py_tp_dealloc, deallocate}, {0}};

@@ -1,12 +1,18 @@
 // Launcher: remembers what a planner made of each combination of arguments, and runs it.
 //
-// The key holds the thread count, each tensor's dtype, device, shape and strides, and each None,
-// integer and tuple of integers. Of a float or bytes it holds only the kind.
+// The key holds the host's states, each tensor's dtype, device, shape and strides and whether it is
+// tracked, and each None, integer and sequence of integers. Of a float or bytes it holds the kind.
 #include "extension.h"
 
 enum { KEY_WORDS = 1024, MAX_REMEMBERED = 512 };
 
-typedef enum { NOTHING, VALUE, INTEGER, INTEGERS, TENSOR } kind;
+typedef enum { NOTHING, FLOAT, BYTES, INTEGER, INTEGERS, TENSOR } kind;
+
+// The calls that a method takes. A bare one is plain, with nothing tracked and no casting.
+typedef enum { ALL, PLAIN, BARE } scope;
+
+// A tensor's words in the key. Its shape and strides follow them.
+enum { DTYPE, DEVICE_TYPE, DEVICE_INDEX, RANK, TRACKED, TENSOR_WORDS };
 
 typedef struct {
   PyObject_HEAD nf_py_host *host;
@@ -22,6 +28,8 @@ typedef struct {
   int starts[NF_PY_MAX_ARGUMENTS]; // of each argument in the key
   int64_t key[KEY_WORDS];
   int size;
+  scope takes;
+  bool tracking;
 } call;
 
 // ---- The key
@@ -37,63 +45,83 @@ static bool add_integer(call *c, PyObject *integer) {
   return value != -1 || !PyErr_Occurred();
 }
 
-static bool add_integers(call *c, PyObject *tuple) {
-  Py_ssize_t count = PyTuple_Size(tuple);
-  bool added = has_room(c, count + 1);
+static bool add_integers(call *c, PyObject *sequence) {
+  PyObject *tuple = PyTuple_Check(sequence) ? Py_NewRef(sequence) : PyList_AsTuple(sequence);
+  Py_ssize_t count = tuple ? PyTuple_Size(tuple) : 0;
+  bool added = tuple && has_room(c, count + 1);
   if (added) c->key[c->size++] = count;
   for (Py_ssize_t i = 0; added && i < count; i++) added = add_integer(c, PyTuple_GetItem(tuple, i));
+  Py_XDECREF(tuple);
   return added;
 }
 
-static bool add_tensor(call *c, const nf_py_host *host, Py_ssize_t index) {
+static bool add_states(call *c, const nf_py_host *host) {
+  bool added = true;
+  for (Py_ssize_t i = 0, count = PyTuple_Size(host->states); added && i < count; i++) {
+    PyObject *state = PyObject_CallNoArgs(PyTuple_GetItem(host->states, i));
+    added = state && has_room(c, 1) && add_integer(c, state);
+    Py_XDECREF(state);
+  }
+  return added;
+}
+
+// This and make_key give 1, 0 if the method does not take the call, or -1.
+static int add_tensor(call *c, const nf_py_host *host, Py_ssize_t index) {
+  PyObject *tensor = c->arguments.objects[index];
+  int plain = c->takes != ALL ? nf_py_is_plain_tensor(host, tensor) : 1;
+  if (plain != 1) return plain;
+  int tracked = c->tracking ? nf_py_is_tracked(host, tensor) : 0;
+  if (tracked == 1 && c->takes == BARE) return 0;
   nf_dl_tensor view;
-  if (!nf_py_view(host, c->arguments.objects[index], &view, &c->owners[c->owner_count++]) ||
-      !has_room(c, 4 + 2 * (Py_ssize_t)(uint32_t)view.rank))
-    return false;
+  if (tracked < 0 || !nf_py_view(host, tensor, &view, &c->owners[c->owner_count++]) ||
+      !has_room(c, TENSOR_WORDS + 2 * (Py_ssize_t)(uint32_t)view.rank))
+    return -1;
   c->arguments.data[index] = nf_py_data_of(&view);
-  int64_t *words = c->key + c->size, *shape = words + 4, *strides = shape + view.rank;
-  words[0] = view.lanes << 16 | view.code << 8 | view.bits;
-  words[1] = view.device_type;
-  words[2] = view.device_index;
-  words[3] = view.rank;
-  uint64_t dense = 1;
+  int64_t *words = c->key + c->size, *shape = words + TENSOR_WORDS, *strides = shape + view.rank;
+  words[DTYPE] = (int64_t)view.lanes << 16 | view.code << 8 | view.bits;
+  words[DEVICE_TYPE] = view.device_type;
+  words[DEVICE_INDEX] = view.device_index;
+  words[RANK] = view.rank;
+  words[TRACKED] = tracked;
+  uint64_t elements = 1;
   for (int dim = view.rank - 1; dim >= 0; dim--) {
     shape[dim] = view.shape[dim];
-    strides[dim] = view.strides ? view.strides[dim] : (int64_t)dense;
-    dense *= (uint64_t)view.shape[dim];
+    strides[dim] = view.strides ? view.strides[dim] : (int64_t)elements;
+    elements *= (uint64_t)view.shape[dim];
   }
-  c->size += 4 + 2 * view.rank;
-  return true;
+  c->size += TENSOR_WORDS + 2 * view.rank;
+  return c->takes == ALL || view.data || !elements; // lazy zeros have no memory
 }
 
 static kind kind_of(PyObject *object) {
   if (object == Py_None) return NOTHING;
-  if (PyFloat_CheckExact(object) || PyBytes_CheckExact(object)) return VALUE;
+  if (PyFloat_CheckExact(object)) return FLOAT;
+  if (PyBytes_CheckExact(object)) return BYTES;
   unsigned long flags = PyType_GetFlags(Py_TYPE(object));
-  return flags & Py_TPFLAGS_LONG_SUBCLASS    ? INTEGER
-         : flags & Py_TPFLAGS_TUPLE_SUBCLASS ? INTEGERS
-                                             : TENSOR;
+  if (flags & Py_TPFLAGS_LONG_SUBCLASS) return INTEGER;
+  return flags & (Py_TPFLAGS_TUPLE_SUBCLASS | Py_TPFLAGS_LIST_SUBCLASS) ? INTEGERS : TENSOR;
 }
 
-// 1, 0 if a tensor is not plain and had to be, or -1.
-static int make_key(call *c, const nf_py_host *host, bool only_plain) {
-  PyObject *threads = PyObject_CallNoArgs(host->threads);
-  bool added = threads && add_integer(c, threads);
-  Py_XDECREF(threads);
-  for (Py_ssize_t index = 0; added && index < c->arguments.count; index++) {
+static int make_key(call *c, const nf_py_host *host) {
+  int plain = c->takes != ALL ? nf_py_is_plain_call(host) : 1;
+  if (plain != 1) return plain;
+  int casting = c->takes == BARE ? nf_py_is_casting(host) : 0;
+  if (casting) return casting < 0 ? -1 : 0;
+  int tracking = c->takes != ALL ? nf_py_is_tracking(host) : 0;
+  if (tracking < 0 || !add_states(c, host)) return -1;
+  c->tracking = tracking;
+  for (Py_ssize_t index = 0; plain == 1 && index < c->arguments.count; index++) {
     PyObject *object = c->arguments.objects[index];
     kind what = kind_of(object);
-    int plain = only_plain && what == TENSOR ? nf_py_is_plain_tensor(host, object) : 1;
-    if (plain != 1) return plain;
     if (!has_room(c, 2)) return -1;
     c->arguments.data[index] = NULL;
     c->starts[index] = c->size;
     c->key[c->size++] = what;
-    added = what == TENSOR     ? add_tensor(c, host, index)
-            : what == INTEGERS ? add_integers(c, object)
-                               : what != INTEGER || add_integer(c, object);
+    if (what == TENSOR) plain = add_tensor(c, host, index);
+    if (what == INTEGERS && !add_integers(c, object)) return -1;
+    if (what == INTEGER && !add_integer(c, object)) return -1;
   }
-  return added ? 1 : -1;
+  return plain;
 }
 
 // ---- Planning
@@ -109,25 +137,27 @@ static PyObject *tuple_of(const int64_t *words, int64_t count) {
 
 static PyObject *describe(const int64_t *words) {
   if (*words++ != TENSOR) Py_RETURN_NONE;
-  int dtype = (int)words[0];
-  return Py_BuildValue("(iii)(ii)NN", dtype >> 8 & 0xff, dtype & 0xff, dtype >> 16, (int)words[1],
-                       (int)words[2], tuple_of(words + 4, words[3]),
-                       tuple_of(words + 4 + words[3], words[3]));
+  const int64_t *shape = words + TENSOR_WORDS, rank = words[RANK];
+  return Py_BuildValue("(LLL)NNN", (long long)words[DTYPE], (long long)words[DEVICE_TYPE],
+                       (long long)words[DEVICE_INDEX], tuple_of(shape, rank),
+                       tuple_of(shape + rank, rank), PyBool_FromLong(words[TRACKED]));
+}
+
+static PyObject *objects_of(const call *c) {
+  PyObject *objects = PyTuple_New(c->arguments.count);
+  for (Py_ssize_t i = 0; objects && i < c->arguments.count; i++)
+    PyTuple_SetItem(objects, i, Py_NewRef(c->arguments.objects[i]));
+  return objects;
 }
 
 static PyObject *ask_planner(const launcher *self, const call *c) {
-  PyObject *objects = PyTuple_New(c->arguments.count);
-  PyObject *views = objects ? PyTuple_New(c->arguments.count) : NULL;
+  PyObject *views = PyTuple_New(c->arguments.count);
   for (Py_ssize_t i = 0; views && i < c->arguments.count; i++) {
-    PyTuple_SetItem(objects, i, Py_NewRef(c->arguments.objects[i]));
     PyObject *view = describe(c->key + c->starts[i]);
     if (!view || PyTuple_SetItem(views, i, view) != 0) Py_CLEAR(views);
   }
-  PyObject *outcome =
-      views ? PyObject_CallFunction(self->planner, "OOi", objects, views, (int)c->key[0]) : NULL;
-  Py_XDECREF(objects);
-  Py_XDECREF(views);
-  return outcome;
+  if (!views) return NULL;
+  return PyObject_CallFunction(self->planner, "NNi", objects_of(c), views, (int)c->key[0]);
 }
 
 static void replace(PyObject **place, PyObject *value) {
@@ -165,9 +195,7 @@ static PyObject *carry_out(launcher *self, const call *c) {
   if ((PyObject *)Py_TYPE(outcome) == nf_py_state_of(self)->plan_type) {
     results = nf_py_run_plan(outcome, self->host, &c->arguments);
   } else {
-    PyObject *objects = PyTuple_New(c->arguments.count);
-    for (Py_ssize_t i = 0; objects && i < c->arguments.count; i++)
-      PyTuple_SetItem(objects, i, Py_NewRef(c->arguments.objects[i]));
+    PyObject *objects = objects_of(c);
     results = objects ? PyObject_CallObject(outcome, objects) : NULL;
     Py_XDECREF(objects);
   }
@@ -175,17 +203,16 @@ static PyObject *carry_out(launcher *self, const call *c) {
   return results;
 }
 
-static PyObject *launch(launcher *self, PyObject *const *objects, Py_ssize_t count,
-                        bool only_plain) {
+static PyObject *launch(launcher *self, PyObject *const *objects, Py_ssize_t count, scope takes) {
   if (count > NF_PY_MAX_ARGUMENTS) return PyErr_Format(PyExc_TypeError, "too many arguments");
   call c;
   c.arguments.objects = objects;
   c.arguments.count = count;
   c.owner_count = c.size = 0;
-  int keyed = only_plain ? nf_py_is_plain_call(self->host) : 1;
-  if (keyed == 1) keyed = make_key(&c, self->host, only_plain);
+  c.takes = takes;
+  int keyed = make_key(&c, self->host);
   // What DLPack cannot show, such as a meta tensor, is not plain either.
-  if (keyed < 0 && only_plain && PyErr_ExceptionMatches(PyExc_Exception)) {
+  if (keyed < 0 && takes != ALL && PyErr_ExceptionMatches(PyExc_Exception)) {
     PyErr_Clear();
     keyed = 0;
   }
@@ -195,11 +222,15 @@ static PyObject *launch(launcher *self, PyObject *const *objects, Py_ssize_t cou
 }
 
 static PyObject *run(PyObject *self, PyObject *const *objects, Py_ssize_t count) {
-  return launch((launcher *)self, objects, count, false);
+  return launch((launcher *)self, objects, count, ALL);
 }
 
 static PyObject *attempt(PyObject *self, PyObject *const *objects, Py_ssize_t count) {
-  return launch((launcher *)self, objects, count, true);
+  return launch((launcher *)self, objects, count, BARE);
+}
+
+static PyObject *offer(PyObject *self, PyObject *const *objects, Py_ssize_t count) {
+  return launch((launcher *)self, objects, count, PLAIN);
 }
 
 // ----
@@ -230,6 +261,7 @@ static void deallocate(PyObject *object) {
 
 static PyMethodDef methods[] = {
     {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL},
+    {"offer", (PyCFunction)(void (*)(void))offer, METH_FASTCALL},
     {"attempt", (PyCFunction)(void (*)(void))attempt, METH_FASTCALL},
     {0},
 };

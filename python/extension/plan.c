@@ -164,7 +164,7 @@ typedef struct {
   int held_count;
 } launch;
 
-// A counter comes as 8 bytes, or as a tensor that holds it.
+// A counter comes as 8 bytes, as a tensor that holds it, or as None for 0.
 static bool bind_arguments(const plan_object *self, const nf_py_arguments *given, launch *l) {
   const nf_slot *slots = nf_kernel_signature(self->kernel->kernel)->slots;
   nf_kernel_defaults(self->kernel->kernel, l->args);
@@ -210,9 +210,11 @@ static bool run(plan_object *self, launch *l) {
   PyThreadState *thread = self->is_long ? PyEval_SaveThread() : NULL;
   nf_status status = nf_run(&self->plan, l->args, &l->execution, &error);
   if (thread) PyEval_RestoreThread(thread);
-  if (status) return nf_py_raise(status, &error);
-  nf_py_state_of(self)->launches++;
-  return true;
+  if (status)
+    nf_py_raise(status, &error);
+  else
+    nf_py_state_of(self)->launches++;
+  return !status;
 }
 
 PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments *arguments) {

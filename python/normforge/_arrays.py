@@ -38,7 +38,7 @@ class ArrayHost(Host):
         self.namespace = namespace
         self.native = _core.Host(
             export=_export,
-            threads=_threads,
+            states=(_threads,),
             stream=lambda _: 0,
             capturing=lambda: False,
             exchange=None,
@@ -48,6 +48,7 @@ class ArrayHost(Host):
             lazy=bool,
             tracks="",
             tracking=bool,
+            casting=bool,
         )
 
     def allocator(self, view: View) -> Callable[[], Any]:
@@ -84,9 +85,26 @@ def _namespace_of(array: Any) -> Any:
     return sys.modules.get(type(array).__module__.partition(".")[0])
 
 
-def _check_array(name: str, array: Any) -> None:
+def _readable(name: str, array: Any, host: Host) -> Any:
+    """The array, or for PyTorch's lazy tensors one whose memory holds their values."""
     if not hasattr(array, "__dlpack__"):
         raise TypeError(f"'{name}' must be an array with __dlpack__, not {type(array).__name__}")
+    if hasattr(array, "resolve_neg"):
+        return _torch_host().readable(name, array)
+    if not isinstance(host, ArrayHost):
+        raise TypeError(f"'{name}' must be a torch.Tensor, as x is, not {type(array).__name__}")
+    return array
+
+
+def _check_export(name: str, array: Any) -> None:
+    try:
+        _export(array)
+    except BufferError as error:
+        raise TypeError(f"'{name}' cannot be shared through DLPack: {error}") from None
+
+
+def _torch_host() -> Any:
+    return importlib.import_module("normforge.torch._host")
 
 
 def _counter(name: str, value: Any) -> bytes:
@@ -124,24 +142,22 @@ class Kernel:
         """
         definition = definition_of(self._key)
         tensors, scalars = self._parameters.sort(arguments, training)
-        _check_array("x", x)
+        host, convert = _host_for(x)
+        inputs = {"x": _readable("x", x, host)}
         for name, tensor in zip(self._parameters.tensors, tensors, strict=True):
-            if tensor is not None:
-                _check_array(name, tensor)
+            inputs[name] = None if tensor is None else _readable(name, tensor, host)
         if seed is None:
             seed = secrets.randbits(64) if definition.probabilities else 0
         dim = definition.channel_dim if channel_dim is None else integer("channel_dim", channel_dim)
-        host, convert = _host_for(x)
-        results = engine_of(host, definition).forward.run(
-            dim,
-            None,
-            False,
-            _counter("seed", seed),
-            _counter("offset", offset),
-            x,
-            *tensors,
-            *scalars,
-        )
+        counters = _counter("offset", offset), _counter("seed", seed)
+        launcher = engine_of(host, definition).forward
+        try:
+            results = launcher.run(dim, None, False, *counters, *inputs.values(), *scalars)
+        except BufferError:
+            for name, array in inputs.items():
+                if array is not None:
+                    _check_export(name, array)
+            raise
         if convert:
             results = tuple(map(convert, results))
         return results[0] if len(results) == 1 else results
@@ -152,16 +168,16 @@ def _host_for(x: Any) -> tuple[Host, Callable[[Any], Any] | None]:
 
     On the CPU that is NumPy, since another library's own arrays may be immutable.
     """
+    if hasattr(x, "resolve_neg"):
+        return _torch_host().host, None
     namespace = _namespace_of(x)
-    if namespace is not None and namespace is sys.modules.get("torch"):
-        return importlib.import_module("normforge.torch._host").host, None
     if hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] not in (1, 3):
         if not hasattr(namespace, "empty"):
             raise TypeError(
                 f"'x' is not on the CPU, and {type(x).__name__} offers no way to allocate"
             )
         return _host_of(namespace), None
-    numpy = importlib.import_module("numpy")
+    numpy = sys.modules.get("numpy") or importlib.import_module("numpy")
     return _host_of(numpy), None if namespace is numpy else getattr(namespace, "from_dlpack", None)
 
 

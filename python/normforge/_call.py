@@ -1,11 +1,11 @@
 """Checks a call's arguments against a kernel, and says what its results look like."""
 
+import functools
 import math
 import operator
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, NamedTuple
-
 
 from ._definition import Definition, Slot, Traced
 from ._frame import Frame, Shape, lies_channels_last
@@ -36,25 +36,32 @@ class View(NamedTuple):
     strides: Shape
 
 
-def view_of(raw: "RawView | None") -> View | None:
-    if raw is None:
-        return None
-    (code, bits, lanes), (device_type, index), shape, strides = raw
+@functools.cache
+def _spell(packed: int, device_type: int, index: int) -> tuple[str, str]:
+    lanes, code, bits = packed >> 16, packed >> 8 & 0xFF, packed & 0xFF
     family = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}.get(code)
     named = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}.get(code, f"DLPack code {code}")
     dtype = (f"{family}{bits}" if family else named) + (f"x{lanes}" if lanes != 1 else "")
     devices = {1: "cpu", 3: "cpu", 2: f"cuda:{index}", 13: f"cuda:{index}"}
-    return View(dtype, devices.get(device_type, f"DLPack device {device_type}"), shape, strides)
+    return dtype, devices.get(device_type, f"DLPack device {device_type}")
+
+
+def view_of(raw: "RawView | None") -> View | None:
+    return None if raw is None else View(*_spell(*raw[0]), raw[1], raw[2])
 
 
 def number(name: str, value: Any) -> float:
+    if isinstance(value, float | int):
+        return float(value)
     if isinstance(value, str | bytes) or not hasattr(value, "__float__"):
         raise TypeError(f"'{name}' must be a number, not {type(value).__name__}")
+    if getattr(value, "ndim", 0) or getattr(value, "requires_grad", False):
+        raise TypeError(f"'{name}' must be a number, which has no dimensions and no gradient")
     return float(value)
 
 
 def integer(name: str, value: Any) -> int:
-    if not hasattr(value, "__index__"):
+    if not isinstance(value, int) and not hasattr(value, "__index__"):
         raise TypeError(f"'{name}' must be an int, not {type(value).__name__}")
     return operator.index(value)
 
@@ -67,6 +74,8 @@ class Parameters:
         self.scalars = tuple((slot.name, slot.value) for slot in definition.scalars)
         self.probabilities = tuple(definition.probabilities)
         self.names = frozenset(self.tensors).union(name for name, _ in self.scalars)
+        for name in self.names & {"channel_dim", "training"}:
+            raise ValueError(f"'{name}' is an option of every call; give the argument another name")
 
     def sort(self, given: Mapping[str, Any], training: bool) -> tuple[list[Any], list[float]]:
         for name in given:
@@ -139,7 +148,7 @@ class Checked(NamedTuple):
     device: str
 
     def result(self, name: str, shape: Shape | None = None) -> View:
-        """A new tensor for a slot. A statistic is flat, and a gradient is given its input's shape."""
+        """A new tensor for a slot. A statistic is flat; a gradient is given its input's shape."""
         slot = self.kernel.slots[name]
         if name in ("mean", "rstd"):
             count = math.prod(self.frame.shape_of(slot.axes))

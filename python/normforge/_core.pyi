@@ -3,8 +3,9 @@ from typing import Any, TypeAlias, final
 
 VERSION: str
 
-# DLPack's (code, bits, lanes) and (device type, index), then shape and strides.
-RawView: TypeAlias = tuple[tuple[int, int, int], tuple[int, int], tuple[int, ...], tuple[int, ...]]
+# DLPack's dtype (lanes << 16 | code << 8 | bits), device type and device index; the shape; the
+# strides; and whether Launcher.offer found that the tensor wants a gradient.
+RawView: TypeAlias = tuple[tuple[int, int, int], tuple[int, ...], tuple[int, ...], bool]
 
 # Given a call's arguments, a view of each that is a tensor, and the thread count. It gives a bound
 # plan, a function to call with the arguments, or None, which the call then returns.
@@ -18,12 +19,11 @@ def available_threads() -> int: ...
 
 @final
 class Kernel:
-    def describe(self) -> tuple[str, str, int, int, list[Any], list[Any], list[tuple[int, int]]]:
-        """Name, steps, channels, groups, slots, nodes and (slot, node) for each output."""
-
-    def backward_reads(self, absent: int, /) -> int:
-        """The slots that the gradient kernel needs. Compiles nothing."""
-
+    # Name, steps, channels, groups, slots, nodes and (slot, node) for each output.
+    def describe(self) -> tuple[str, str, int, int, list[Any], list[Any], list[Any]]: ...
+    # The slots that the gradient kernel needs. Compiles nothing.
+    def backward_reads(self, absent: int, /) -> int: ...
+    # A use is a name and its flags, and then three strides unless the tensor is dense.
     def plan(
         self,
         host: Host,
@@ -33,24 +33,20 @@ class Kernel:
         device: tuple[int, int],
         uses: tuple[tuple[Any, ...], ...],
         /,
-    ) -> Plan:
-        """A use is a name and its flags, and then three strides unless the tensor is dense."""
+    ) -> Plan: ...
 
 @final
 class Plan:
-    def needs(self) -> tuple[int, int]:
-        """The slots that it reads, and its workspace's bytes."""
-
+    # The slots that it reads, and its workspace's bytes.
+    def needs(self) -> tuple[int, int]: ...
+    # Takes (slot, argument), and (slot, allocate, the argument to give that or -1). The result in
+    # slot -1 is the workspace.
     def bind(
         self,
         arguments: tuple[tuple[int, int], ...],
         results: tuple[tuple[int, Callable[..., Any], int], ...],
         /,
-    ) -> None:
-        """Takes (slot, argument) and (slot, allocate, argument to give that or -1).
-
-        The result in slot -1 is the workspace.
-        """
+    ) -> None: ...
 
 @final
 class Host:
@@ -58,22 +54,26 @@ class Host:
         self,
         *,
         export: Callable[[Any], object],  # a tensor as a DLPack capsule
-        threads: Callable[[], int],
+        states: tuple[Callable[[], int], ...],  # the thread count, and what else plans depend on
         stream: Callable[[int], int],  # of a GPU
         capturing: Callable[[], bool],  # a CUDA graph
         exchange: object,  # a __dlpack_c_exchange_api__, which then replaces export and stream
         library: bytes,  # a loaded library whose threads to use, or empty
-        # The rest say which calls Launcher.attempt may take.
+        # These say which calls are plain.
         plain_types: tuple[type, ...],  # the first is the base of the others
         conditions: tuple[object, ...],  # a function, the very object that it must return, ...
         lazy: Callable[[Any], bool],  # whether a tensor's memory differs from its values
+        # These say which of those Launcher.attempt leaves.
         tracks: str,  # the attribute of a tensor that wants a gradient
         tracking: Callable[[], bool],  # whether gradients are being recorded
+        casting: Callable[[], bool],  # whether operators may choose other dtypes, as in autocast
     ) -> None: ...
 
 @final
 class Launcher:
     def __init__(self, host: Host, planner: Planner, /) -> None: ...
     def run(self, *arguments: object) -> tuple[Any, ...]: ...
-    def attempt(self, *arguments: object) -> tuple[Any, ...] | None:
-        """As run, but None if the call or one of its tensors is not plain."""
+    # As run, but None if the call or one of its tensors is not plain.
+    def offer(self, *arguments: object) -> tuple[Any, ...] | None: ...
+    # As offer, but also None while the host is casting, or if a tensor wants a gradient.
+    def attempt(self, *arguments: object) -> tuple[Any, ...] | None: ...

@@ -50,6 +50,7 @@ class Traced:
         self.slots = {slot.name: slot for slot in map(Slot._make, slots)}
         self.nodes = [Node._make(node) for node in nodes]
         self.stores = dict(stores)
+        self.backward_reads = functools.cache(native.backward_reads)
 
     def having(self, role: int) -> list[Slot]:
         return [slot for slot in self.slots.values() if slot.role == role]
@@ -83,8 +84,8 @@ end
 """.replace("\n", " ")
 
 # The derivatives of these need their arguments at most, never their own result.
-_PLAIN_OPS = {"constant", "load", "add", "sub", "mul", "neg", "round", "where", "draw"}
 _CONDITIONS = {"lt", "le", "eq", "ne", "and", "or", "not"}
+_PLAIN_OPS = {"load", "add", "sub", "mul", "neg", "round", "where", *_CONDITIONS}
 
 _FLOATS = ("f32", "f16", "bf16")
 
@@ -124,9 +125,14 @@ class Definition:
         Not y, which the next layer may overwrite, nor one whose derivative needs its value: a
         second derivative could not be formed once the inputs were gone.
         """
+        inputs = {slot.number for slot in self.inputs}
+        varies: list[bool] = []  # with an input: what does not has no derivative
         plain: list[bool] = []
         for node in base.nodes:
-            plain.append(node.op in _PLAIN_OPS | _CONDITIONS and all(plain[i] for i in node.args))
+            is_input = node.op == "load" and node.slot in inputs
+            varies.append(is_input or any(varies[i] for i in node.args))
+            simple = node.op in _PLAIN_OPS or not varies[-1]
+            plain.append(simple and all(plain[i] for i in node.args))
         return [
             slot
             for slot in self.outputs[1:]

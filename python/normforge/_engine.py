@@ -160,14 +160,15 @@ def _refuse(message: str, *_: object) -> None:
 class Engine:
     """A kernel's launchers. Each takes the channel dimension, the layout, and then:
 
-    forward: whether to make statistics, seed, offset, the inputs and the scalars. It gives the
+    forward: whether to make statistics, offset, seed, the inputs and the scalars. It gives the
     outputs and then any statistics. A layout of None is read from x.
 
-    backward: the inputs whose gradients are wanted and the slots that were kept, as masks; seed,
-    offset, the inputs, the scalars, the outputs, the statistics and the outputs' gradients. An input
-    that was not kept is zeros, and an output is None. It gives the wanted gradients.
+    backward: the inputs whose gradients are wanted and the slots that were kept, as masks; offset,
+    seed, the inputs, the outputs, the statistics, the outputs' gradients and the scalars. An input
+    that was not kept is any tensor of its shape and dtype, and an output is None. It gives the
+    wanted gradients.
 
-    Seed and offset are 8 bytes each, or a tensor that holds them.
+    Offset and seed are 8 bytes each, a tensor that holds them, or None for 0.
     """
 
     def __init__(self, host: Host, definition: Definition) -> None:
@@ -179,26 +180,21 @@ class Engine:
         self, backward: bool, given: tuple[Any, ...], raw: Sequence[Any], threads: int
     ) -> _core.Plan | Callable[..., Any]:
         kernel = self.definition
-        slots = kernel.inputs + kernel.scalars + (kernel.outputs + kernel.statistics) * backward
-        names = ["seed", "offset", *(slot.name for slot in slots)]
-        names += [f"grad_{slot.name}" for slot in kernel.outputs] * backward
+        names = ["offset", "seed", *(slot.name for slot in kernel.inputs)]
+        if backward:
+            names += [slot.name for slot in kernel.outputs + kernel.statistics]
+            names += [f"grad_{slot.name}" for slot in kernel.outputs]
+        names += [slot.name for slot in kernel.scalars]
         first = len(given) - len(names)
         arguments = {name: Argument(i, view_of(raw[i])) for i, name in enumerate(names, first)}
-        for slot in kernel.inputs:
-            position, view = arguments[slot.name]
-            if view is None and given[position] is not None:
-                raise TypeError(
-                    f"'{slot.name}' must be a tensor, not {type(given[position]).__name__}"
-                )
         try:
             if backward:
                 outcome = self._plan_backward(arguments, given[:2], *given[2:4], threads)
             else:
                 outcome = plan_forward(self.host, kernel, arguments, given[:2], given[2], threads)
         except UnavailableError as error:
-            return functools.partial(
-                _refuse, str(error)
-            )  # remembered, as a compile may be slow to fail
+            # Remembered, since a compile may be slow to fail.
+            return functools.partial(_refuse, str(error))
         if isinstance(outcome, Copies):
             return functools.partial(
                 self._run_on_copies, self.backward if backward else self.forward, outcome
@@ -223,10 +219,8 @@ class Engine:
         }
         planning = Planning(self.host, call, arguments, results)
         outcome = planning.finish(True, threads)
-        # A general kernel also reads what only unwanted gradients need, and zeros will do for that.
-        needs = call.kernel.native.backward_reads(
-            gradient_absences(call.kernel, views, list(results))
-        )
+        # A general kernel also reads what only unwanted gradients need, where any values will do.
+        needs = call.kernel.backward_reads(gradient_absences(call.kernel, views, list(results)))
         dropped = sum(1 << slot.number for slot in inputs) & ~kept
         outputs = sum(1 << slot.number for slot in self.definition.outputs)
         if planning.reads & dropped & (dropped if needs & outputs & ~planning.reads else needs):

@@ -16,7 +16,7 @@ class SpecError(ValueError):
 
 
 class UnavailableError(RuntimeError):
-    """This machine cannot build or run a kernel: it lacks a compiler, say, or its GPU is too old."""
+    """This machine cannot build or run a kernel: it has no compiler, say, or too old a GPU."""
 
 
 # By nf_status.

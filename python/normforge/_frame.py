@@ -3,6 +3,7 @@
 Extents may be symbolic: they are compared and multiplied here, and never hashed.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -29,7 +30,7 @@ def without_ones(shape: Sequence[int]) -> list[int]:
 
 
 class Frame:
-    """The first `sample_rank` dimensions before the channels' are samples; the others, positions."""
+    """The first `sample_rank` dimensions before the channels' are samples, the rest positions."""
 
     def __init__(
         self,
@@ -100,7 +101,7 @@ class Frame:
             long = [own[dim] for dim in dims if dim in own and shape[own[dim]] > 1]
             merges = all(
                 strides[outer] == strides[inner] * shape[inner]
-                for outer, inner in zip(long, long[1:], strict=False)
+                for outer, inner in itertools.pairwise(long)
             )
             found.append(strides[long[-1]] if long else 1)
             if (not merges or (axis == innermost and found[-1] != 1)) and 0 not in shape:

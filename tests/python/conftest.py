@@ -24,7 +24,7 @@ def _seeded():
 
 @pytest.fixture
 def kernels_run():
-    """`with kernels_run():` fails unless kernels ran, `launches` times if given, with no fallback."""
+    """`with kernels_run():` fails unless kernels ran, `launches` if given, and none fell back."""
 
     @contextlib.contextmanager
     def check(launches=None):

@@ -2,10 +2,11 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.utils.dlpack
 from torch import Tensor
 from torch.autograd import forward_ad
 
@@ -30,32 +31,69 @@ def is_recorded() -> bool:
     )
 
 
+def needs_operator(tensors: Sequence[Tensor | None]) -> bool:
+    for tensor in tensors:
+        if tensor is not None and (type(tensor) not in PLAIN_TYPES or tensor.is_meta):
+            return True
+    return is_recorded()
+
+
 def is_transformed() -> bool:
     """Whether torch.func or forward-mode differentiation is at work."""
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
-# The opposite of the two functions above, and no autocast, in a form that C can test quickly.
+# The opposite of is_recorded and is_transformed, in a form that C can test quickly.
 _CONDITIONS = (
     *(torch._C._len_torch_dispatch_stack, 0),
     *(torch._C._is_torch_function_mode_enabled, False),
     *(torch._C._is_tracing, False),
     *(torch._C._are_functorch_transforms_active, False),
     *(functools.partial(getattr, forward_ad, "_current_level"), -1),
-    *(torch._C._is_any_autocast_enabled, False),
 )
 
+# The norms that autocast runs in float32, which depends on the device and on PyTorch's release.
+_WIDENED = frozenset(
+    (name, device)
+    for name in ("layer_norm", "rms_norm", "group_norm")
+    for device in ("cpu", "cuda")
+    if torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", f"Autocast{device.upper()}")
+)
 
-def _export(tensor: Any) -> object:
-    return torch.utils.dlpack.to_dlpack(tensor)
+# With no argument the function asks about CUDA, and is quicker.
+_AUTOCAST_STATES: dict[str, Callable[[], bool]] = {
+    "cpu": functools.partial(torch.is_autocast_enabled, "cpu"),
+    "cuda": torch.is_autocast_enabled,
+}
+
+
+def is_widened(name: str, x: Tensor) -> bool:
+    """Whether autocast makes the result of this norm float32."""
+    if x.dtype is torch.float32:
+        return False
+    return (name, x.device.type) in _WIDENED and torch.is_autocast_enabled(x.device.type)
+
+
+def resolved(tensor: Tensor) -> Tensor:
+    """A tensor whose memory holds its values, unlike a lazily negated view or lazy zeros."""
+    return tensor.clone() if tensor.is_neg() or tensor._is_zerotensor() else tensor
+
+
+def readable(name: str, tensor: Tensor) -> Tensor:
+    """For `normforge.kernel`, which knows nothing of autograd or of the dispatcher."""
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise TypeError(f"'{name}' requires a gradient, for which use normforge.torch.kernel")
+    if type(tensor) not in PLAIN_TYPES or tensor.is_meta or tensor.layout is not torch.strided:
+        raise TypeError(f"'{name}' is no plain tensor, for which use normforge.torch.kernel")
+    return resolved(tensor.detach())
 
 
 class TorchHost(Host):
     def __init__(self) -> None:
         self.empty_like = torch.empty_like
         self.native = _core.Host(
-            export=_export,
-            threads=torch.get_num_threads,
+            export=torch.utils.dlpack.to_dlpack,
+            states=(torch.get_num_threads, *{_AUTOCAST_STATES[device] for _, device in _WIDENED}),
             stream=lambda index: torch.cuda.current_stream(index).cuda_stream,
             capturing=torch.cuda.is_current_stream_capturing,
             exchange=getattr(Tensor, "__dlpack_c_exchange_api__", None),
@@ -65,6 +103,7 @@ class TorchHost(Host):
             lazy=Tensor.is_neg,  # DLPack shows a lazily negated view as if it were not
             tracks="requires_grad",
             tracking=torch.is_grad_enabled,
+            casting=torch._C._is_any_autocast_enabled,
         )
 
     def allocator(self, view: View) -> Callable[[], Tensor]:

@@ -9,17 +9,8 @@ from torch.compiler import is_dynamo_compiling
 
 from .._call import Parameters, integer
 from .._definition import definition_of, key_of_text, keys_of_file
-from .._engine import engine_of
-from .._errors import UnavailableError
-from ._apply import apply
-from ._host import host
-
-_ZERO = bytes(8)
-
-
-def check_tensor(name: str, tensor: object, optional: bool = True) -> None:
-    if not isinstance(tensor, Tensor) and not (optional and tensor is None):
-        raise TypeError(f"'{name}' must be a torch.Tensor, not {type(tensor).__name__}")
+from ._apply import check_tensor, dispatch
+from ._eager import attempt
 
 
 class Kernel(torch.nn.Module):
@@ -32,7 +23,7 @@ class Kernel(torch.nn.Module):
         super().__init__()
         definition = definition_of(key)
         self._key, self._channel_dim = key, definition.channel_dim
-        self._arguments = Parameters(definition)
+        self._arguments, self._output_count = Parameters(definition), len(definition.outputs)
 
     def extra_repr(self) -> str:
         return definition_of(self._key).steps
@@ -54,25 +45,15 @@ class Kernel(torch.nn.Module):
             arguments, self.training if training is None else training
         )
         dim = self._channel_dim if channel_dim is None else integer("channel_dim", channel_dim)
-        results = None if is_dynamo_compiling() else self._attempt(dim, x, tensors, scalars)
+        tensors = [x, *tensors]
+        results = None if is_dynamo_compiling() else attempt(self._key, tensors, scalars, dim, None)
         if results is None:
-            check_tensor("x", x, optional=False)
-            for name, tensor in zip(self._arguments.tensors, tensors, strict=True):
-                check_tensor(name, tensor)
-            results = tuple(apply(self._key, [x, *tensors], scalars, dim))
+            for name, tensor in zip(("x", *self._arguments.tensors), tensors, strict=True):
+                check_tensor(name, tensor, optional=name != "x")
+            outputs = dispatch(self._key, tensors, scalars, dim, None)
+            # What torch.fx gives has no length.
+            results = tuple([outputs[index] for index in range(self._output_count)])
         return results[0] if len(results) == 1 else results
-
-    def _attempt(
-        self, dim: int, x: Tensor, tensors: list[Any], scalars: list[float]
-    ) -> tuple[Tensor, ...] | None:
-        for index in self._arguments.probabilities:
-            if scalars[index]:
-                return None
-        launcher = engine_of(host, definition_of(self._key)).forward
-        try:
-            return launcher.attempt(dim, None, False, _ZERO, _ZERO, x, *tensors, *scalars)
-        except (TypeError, ValueError, UnavailableError):
-            return None  # the full path has a fallback for it, or raises the error again
 
 
 def kernel(spec: str) -> Kernel:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .._call import Checked, check
 from .._definition import definition_of
-from ._autograd import Call, Kept, gradients, keep, launch_backward, launch_forward
+from ._autograd import Call, Kept, gradients, launch_backward, launch_forward, recipe_of
 from ._host import host, view_of
 
 library = torch.library.Library("normforge", "DEF")  # type: ignore[no-untyped-call]
@@ -26,7 +26,7 @@ def squeeze(tensors: Sequence[Tensor | None]) -> tuple[list[Tensor], int]:
     return [tensor for tensor in tensors if tensor is not None], given
 
 
-def spread(tensors: Sequence[Tensor], given: int, count: int) -> list[Tensor | None]:
+def spread(tensors: Sequence[Tensor | None], given: int, count: int) -> list[Tensor | None]:
     rest = iter(tensors)
     return [next(rest) if given >> i & 1 else None for i in range(count)]
 
@@ -55,7 +55,7 @@ def _read_forward(arguments: Sequence[Any]) -> tuple[Call, Tensor | None, list[T
 
 
 def _forward(*arguments: Any) -> list[Tensor]:
-    return list(launch_forward(*_read_forward(arguments), True))
+    return list(launch_forward(*_read_forward(arguments)))
 
 
 def _fake_forward(*arguments: Any) -> list[Tensor]:
@@ -67,14 +67,21 @@ def _fake_forward(*arguments: Any) -> list[Tensor]:
 
 def _keep(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
     call, seed, tensors = _read_forward(inputs)
-    keep(ctx, call, seed, tensors, output)
-    ctx.mark_non_differentiable(*output[len(call.definition.outputs) :])
+    dtypes = tuple(None if tensor is None else tensor.dtype for tensor in tensors)
+    wanted = sum(1 << i for i, t in enumerate(tensors) if t is not None and t.requires_grad)
+    recipe = recipe_of(call.definition, call.channel_dim, call.channels_last, dtypes, wanted)
+    recipe.keep(ctx, call.scalars, (None, seed, *tensors, *output))
+    ctx.mark_non_differentiable(*output[recipe.output_count :])
 
 
 def _differentiate(ctx: Any, grads: Sequence[Tensor | None]) -> tuple[Any, ...]:
-    found = gradients(ctx, grads[: len(ctx.call.definition.outputs)], run_backward)
-    given = [grad for grad, dtype in zip(found, ctx.dtypes, strict=True) if dtype]
-    return None, None if ctx.call.scalars else [], None, None, None, given, None
+    recipe = ctx.recipe
+    found = gradients(
+        recipe, ctx.scalars, ctx.saved_tensors, grads[: recipe.output_count], run_backward
+    )
+    inputs = spread(found, recipe.wanted, len(recipe.dtypes))
+    given = [grad for grad, dtype in zip(inputs, recipe.dtypes, strict=True) if dtype]
+    return None, None if ctx.scalars else [], None, None, None, given, None
 
 
 # ---- Backward: from the inputs, outputs, statistics and incoming gradients, the wanted gradients

@@ -1,4 +1,4 @@
-"""A kernel's graph in PyTorch's own operations: for what no kernel covers, and second derivatives."""
+"""A kernel's graph in PyTorch's operations: for what no kernel covers, and second derivatives."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -9,6 +9,7 @@ from torch import Tensor
 from .._call import NAMES, Checked, check
 from .._definition import Definition, Node, Slot
 from .._frame import ALL_AXES, GROUP, MEMBER, POSITION, SAMPLE
+from .._stats import count_fallback
 from ._host import view_of
 from ._philox import draw
 
@@ -32,6 +33,9 @@ def check_loosely(
     channels_last: bool | None,
 ) -> Checked:
     """As `check`, with float64 passing for float32."""
+    for slot, tensor in zip(definition.inputs, tensors, strict=True):
+        if tensor is not None and (tensor.is_nested or tensor.layout is not torch.strided):
+            raise TypeError(f"'{slot.name}' must be a strided tensor, not a nested or sparse one")
     views = [None if tensor is None else view_of(tensor) for tensor in tensors]
     narrowed = [v._replace(dtype="float32") if v and v.dtype == "float64" else v for v in views]
     return check(definition, narrowed, channel_dim, channels_last)
@@ -126,7 +130,7 @@ class _Evaluation:
                 return self._constant(0)
             case "where":
                 return torch.where(args[0].bool(), args[1], args[2])
-        return _RENAMED.get(node.op, getattr(torch, node.op, torch.Tensor))(*args)
+        return (_RENAMED.get(node.op) or getattr(torch, node.op))(*args)
 
     def _where_used(self) -> dict[int, Tensor | None]:
         """For each node, where its value reaches an output. None is everywhere."""
@@ -147,7 +151,7 @@ class _Evaluation:
         return used
 
     def run(self, cuts: Mapping[int, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        """Each node's value. One in `cuts` goes on as that tensor, and the second list has its own."""
+        """Each node's value. One in `cuts` goes on as that tensor; the second list has its own."""
         nodes = self.call.kernel.nodes
         tracked = torch.is_grad_enabled() and any(
             load.requires_grad for load in self.loads.values()
@@ -166,9 +170,17 @@ class _Evaluation:
         return values, replaced
 
 
-def forward(
-    call: Checked, tensors: Sequence[Tensor | None], scalars: Sequence[float], seed: Tensor | None
+def fall_back(
+    reason: str,
+    definition: Definition,
+    tensors: Sequence[Tensor | None],
+    scalars: Sequence[float],
+    seed: Tensor | None,
+    layout: tuple[int, bool | None],
 ) -> list[Tensor]:
+    """The kernel's outputs, counted as a fallback."""
+    call = check_loosely(definition, tensors, *layout)
+    count_fallback(reason)
     evaluation = _Evaluation(call, tensors, scalars, seed)
     values, _ = evaluation.run({})
     return [
@@ -178,13 +190,15 @@ def forward(
 
 
 def _pull_back(
-    seeds: Sequence[tuple[Tensor, Tensor]], to: Sequence[Tensor]
+    seeds: Sequence[tuple[Tensor, Tensor]], to: Sequence[Tensor], differentiable: bool
 ) -> Sequence[Tensor | None]:
     live = [(value.expand_as(grad), grad) for value, grad in seeds if value.requires_grad]
     if not live:
         return [None] * len(to)
     values, grads = zip(*live, strict=True)
-    return torch.autograd.grad(values, to, grads, create_graph=True, allow_unused=True)
+    return torch.autograd.grad(
+        values, to, grads, retain_graph=True, create_graph=differentiable, allow_unused=True
+    )
 
 
 def backward(
@@ -196,7 +210,7 @@ def backward(
     grads: Sequence[Tensor | None],
     wanted: int,
 ) -> list[Tensor]:
-    """The wanted gradients, as differentiable functions of what forward kept.
+    """The wanted gradients, which in grad mode are differentiable functions of what was kept.
 
     The graph is cut at each kept output. What comes after a cut then depends on that tensor alone,
     as in the gradient kernel, and the zeros that stand for dropped inputs reach no derivative.
@@ -205,6 +219,7 @@ def backward(
     def own(tensor: Tensor) -> Tensor:  # a node that nothing outside this function leads to
         return tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()
 
+    differentiable = torch.is_grad_enabled()
     with torch.enable_grad():
         inputs = [own(t) if t is not None and wanted >> i & 1 else t for i, t in enumerate(tensors)]
         evaluation = _Evaluation(call, inputs, scalars, seed)
@@ -221,9 +236,9 @@ def backward(
             if grad is not None
         ]
         for index, value in reversed(list(zip(sorted(cuts), replaced, strict=True))):
-            (grad,) = _pull_back(seeds, [cuts[index]])
+            (grad,) = _pull_back(seeds, [cuts[index]], differentiable)
             if grad is not None:
                 seeds.append((value, grad))
         leaves = [t for i, t in enumerate(inputs) if t is not None and wanted >> i & 1]
-        found = _pull_back(seeds, leaves)
+        found = _pull_back(seeds, leaves, differentiable)
     return [torch.zeros_like(t) if g is None else g for t, g in zip(leaves, found, strict=True)]
