@@ -7,7 +7,8 @@
 #include "model.h"
 
 int main() {
-  const int rows = 64, channels = 1024, threads = 1;
+  const int64_t rows = 64, channels = 1024;
+  const int threads = 1;
   std::vector<float> x(rows * channels), residual(x.size(), 2), weight(channels, 10), y(x.size());
   for (size_t i = 0; i < x.size(); i++) x[i] = i % 2 ? 5 : -1;
 

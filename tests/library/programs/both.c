@@ -8,9 +8,11 @@
 enum { WRONG = 1, ALLOCATED };
 
 void *malloc(size_t size) { (void)size, _exit(ALLOCATED); }
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library's are reserved
 void *calloc(size_t count, size_t size) { (void)count, (void)size, _exit(ALLOCATED); }
 void *realloc(void *old, size_t size) { (void)old, (void)size, _exit(ALLOCATED); }
 void *aligned_alloc(size_t unit, size_t size) { (void)unit, (void)size, _exit(ALLOCATED); }
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 static bool near(float value, float wanted) {
   return value - wanted < 1e-4 && wanted - value < 1e-4;
