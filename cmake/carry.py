@@ -31,7 +31,8 @@ def soname_offset(image: bytes) -> int:
 
 
 def notice_in(header: Path) -> str:
-    comments: list[str] = re.findall(r"/\*.*?\*/", header.read_text(errors="replace"), re.DOTALL)
+    text = header.read_text(errors="replace")
+    comments: list[str] = re.findall(r"/\*.*?\*/|(?://[^\n]*\n)+", text, re.DOTALL)
     for comment in comments:
         if re.search("hereby granted|Redistribution and use|disclaims copyright|SPDX", comment):
             return comment + "\n"

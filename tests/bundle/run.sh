@@ -129,7 +129,15 @@ sys.exit(None if sys.argv[1] or torch.cuda.is_available() else "PyTorch finds no
 
 stage_python() {
   prepare_python python || return
-  part python 95 "$python" -m pytest -q -p no:cacheprovider --continue-on-collection-errors -k cuda
+  local file library options=(-q -p no:cacheprovider --continue-on-collection-errors -k cuda)
+  for library in transformers timm diffusers; do
+    "$python" -c "import importlib.util as u; exit(not u.find_spec('$library'))" && continue
+    while read -r file; do
+      verdict skipped python "$file needs $library"
+      options+=(--ignore "$file")
+    done < <(grep -lE "^(import|from) $library\b" tests/python/test_*.py)
+  done
+  part python 95 env HF_HUB_OFFLINE=1 "$python" -m pytest "${options[@]}"
   report "$(grep -E '^(FAILED|ERROR|SKIPPED) ' "$results/python.log" | sed 's/^/  /')"
 }
 
