@@ -3,15 +3,19 @@
 from ._functional import group_norm, layer_norm, rms_norm
 from ._kernel import Kernel, kernel, load
 from ._modules import GroupNorm, LayerNorm, RMSNorm
+from ._patch import PatchReport, patch, unpatch
 
 __all__ = [
     "GroupNorm",
     "Kernel",
     "LayerNorm",
+    "PatchReport",
     "RMSNorm",
     "group_norm",
     "kernel",
     "layer_norm",
     "load",
+    "patch",
     "rms_norm",
+    "unpatch",
 ]

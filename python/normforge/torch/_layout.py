@@ -37,6 +37,18 @@ def order_of(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
     return order
 
 
+def is_channels_last_image(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """As PyTorch judges it: each dimension steps over all of those inside it."""
+    if len(shape) not in (4, 5) or strides[1] == 0:
+        return False
+    span = 0
+    for dim in [1, *range(len(shape) - 1, 1, -1), 0]:
+        if strides[dim] < span:
+            return False
+        span = strides[dim] * shape[dim]
+    return True
+
+
 def result_order(
     layout: str, shape: Sequence[int], strides: Sequence[int], channel_dim: int, on_cpu: bool
 ) -> list[int]:
@@ -44,10 +56,8 @@ def result_order(
         return order_of(shape, strides)
     if layout == "channels_last":
         return channels_last_order(shape, channel_dim)
-    if layout == "image" and on_cpu and len(shape) in (4, 5):
-        order = order_of(shape, strides)
-        if order == channels_last_order(shape, 1):
-            return order
+    if layout == "image" and on_cpu and is_channels_last_image(shape, strides):
+        return channels_last_order(shape, 1)
     return contiguous_order(shape)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ._functional import group_norm, layer_norm, rms_norm
-from ._layout import contiguous_order, result_order
+from ._layout import arranged, channels_last_order, is_channels_last_image
 
 
 def parameter(module: nn.Module, name: str) -> Any:
@@ -15,6 +15,10 @@ def parameter(module: nn.Module, name: str) -> Any:
     """
     table = module._parameters
     return table[name] if name in table else getattr(module, name)
+
+
+def _is_strided(x: Any) -> bool:
+    return isinstance(x, Tensor) and not x.is_contiguous() and not x.is_nested
 
 
 class LayerNorm(nn.LayerNorm):
@@ -29,16 +33,18 @@ class RMSNorm(nn.RMSNorm):
     """As `torch.nn.RMSNorm`, with its arguments and state_dict."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return rms_norm(x, self.normalized_shape, parameter(self, "weight"), self.eps)
+        y = rms_norm(x, self.normalized_shape, parameter(self, "weight"), self.eps)
+        if _is_strided(x) and is_channels_last_image(x.shape, x.stride()):
+            return arranged(y, channels_last_order(x.shape, 1))
+        return y
 
 
 class GroupNorm(nn.GroupNorm):
-    """As `torch.nn.GroupNorm`, with its arguments, its state_dict and its result's strides."""
+    """As `torch.nn.GroupNorm`, with its arguments and state_dict."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if isinstance(input, Tensor) and not input.is_contiguous():
-            order = result_order("image", input.shape, input.stride(), 1, input.is_cpu)
-            if order == contiguous_order(input.shape):
-                input = input.contiguous()
+        x = input
+        if _is_strided(x) and not (x.is_cpu and is_channels_last_image(x.shape, x.stride())):
+            x = x.contiguous()
         weight, bias = parameter(self, "weight"), parameter(self, "bias")
-        return group_norm(input, self.num_groups, weight, bias, self.eps)
+        return group_norm(x, self.num_groups, weight, bias, self.eps)
