@@ -5,10 +5,7 @@
 
 #include <stdint.h>
 
-enum { NF_DL_MAJOR = 1 };
-enum { NF_DL_CPU = 1, NF_DL_CUDA = 2, NF_DL_CUDA_HOST = 3, NF_DL_CUDA_MANAGED = 13 };
-enum { NF_DL_INT, NF_DL_UINT, NF_DL_FLOAT, NF_DL_BFLOAT = 4, NF_DL_COMPLEX, NF_DL_BOOL };
-enum { NF_DL_F8E4M3 = 10, NF_DL_F8E5M2 = 12 };
+enum { NF_DL_MAJOR = 1, NF_DL_CUDA = 2 };
 
 typedef struct {
   void *data;

@@ -4,7 +4,7 @@
 // tracked, and each None, integer and sequence of integers. Of a float or bytes it holds the kind.
 #include "extension.h"
 
-enum { KEY_WORDS = 1024, MAX_REMEMBERED = 512 };
+enum { KEY_WORDS = 1024, MAX_REMEMBERED = 512, ONE_THREAD_ELEMENTS = 4096 };
 
 typedef enum { NOTHING, FLOAT, BYTES, INTEGER, INTEGERS, TENSOR } kind;
 
@@ -29,7 +29,7 @@ typedef struct {
   int64_t key[KEY_WORDS];
   int size;
   scope takes;
-  bool tracking;
+  bool tracking, is_large;
 } call;
 
 // ---- The key
@@ -55,14 +55,23 @@ static bool add_integers(call *c, PyObject *sequence) {
   return added;
 }
 
-static bool add_states(call *c, const nf_py_host *host) {
-  bool added = true;
-  for (Py_ssize_t i = 0, count = PyTuple_Size(host->states); added && i < count; i++) {
-    PyObject *state = PyObject_CallNoArgs(PyTuple_GetItem(host->states, i));
-    added = state && has_room(c, 1) && add_integer(c, state);
-    Py_XDECREF(state);
-  }
+static bool add_answer(call *c, PyObject *function) {
+  PyObject *answer = PyObject_CallNoArgs(function);
+  bool added = answer && has_room(c, 1) && add_integer(c, answer);
+  Py_XDECREF(answer);
   return added;
+}
+
+// These end the key, with the thread count last. Asking costs a small call too much, so each is
+// asked only where it matters.
+static bool add_states(call *c, const nf_py_host *host, bool casting) {
+  for (Py_ssize_t i = 1; casting && i < PyTuple_Size(host->states); i++)
+    if (!add_answer(c, PyTuple_GetItem(host->states, i))) return false;
+  if (!has_room(c, 2)) return false;
+  c->key[c->size++] = casting;
+  if (c->is_large) return add_answer(c, PyTuple_GetItem(host->states, 0));
+  c->key[c->size++] = 1;
+  return true;
 }
 
 // This and make_key give 1, 0 if the method does not take the call, or -1.
@@ -89,6 +98,7 @@ static int add_tensor(call *c, const nf_py_host *host, Py_ssize_t index) {
     strides[dim] = view.strides ? view.strides[dim] : (int64_t)elements;
     elements *= (uint64_t)view.shape[dim];
   }
+  c->is_large |= elements > ONE_THREAD_ELEMENTS;
   c->size += TENSOR_WORDS + 2 * view.rank;
   return c->takes == ALL || view.data || !elements; // lazy zeros have no memory
 }
@@ -105,10 +115,12 @@ static kind kind_of(PyObject *object) {
 static int make_key(call *c, const nf_py_host *host) {
   int plain = c->takes != ALL ? nf_py_is_plain_call(host) : 1;
   if (plain != 1) return plain;
-  int casting = c->takes == BARE ? nf_py_is_casting(host) : 0;
-  if (casting) return casting < 0 ? -1 : 0;
-  int tracking = c->takes != ALL ? nf_py_is_tracking(host) : 0;
-  if (tracking < 0 || !add_states(c, host)) return -1;
+  int casting = c->takes != ALL ? nf_py_is_casting(host) : 0;
+  if (casting == 1 && c->takes == BARE) return 0;
+  int tracking = c->takes != ALL && casting >= 0 ? nf_py_is_tracking(host) : 0;
+  if (casting < 0 || tracking < 0) return -1;
+  c->key[c->size++] = c->arguments.count;
+  c->is_large = false;
   c->tracking = tracking;
   for (Py_ssize_t index = 0; plain == 1 && index < c->arguments.count; index++) {
     PyObject *object = c->arguments.objects[index];
@@ -121,7 +133,7 @@ static int make_key(call *c, const nf_py_host *host) {
     if (what == INTEGERS && !add_integers(c, object)) return -1;
     if (what == INTEGER && !add_integer(c, object)) return -1;
   }
-  return plain;
+  return plain == 1 && !add_states(c, host, casting) ? -1 : plain;
 }
 
 // ---- Planning
@@ -157,7 +169,8 @@ static PyObject *ask_planner(const launcher *self, const call *c) {
     if (!view || PyTuple_SetItem(views, i, view) != 0) Py_CLEAR(views);
   }
   if (!views) return NULL;
-  return PyObject_CallFunction(self->planner, "NNi", objects_of(c), views, (int)c->key[0]);
+  return PyObject_CallFunction(self->planner, "NNi", objects_of(c), views,
+                               (int)c->key[c->size - 1]);
 }
 
 static void replace(PyObject **place, PyObject *value) {

@@ -14,7 +14,6 @@ typedef struct {
 
 typedef struct {
   int slot;
-  int like;           // the argument that `allocate` is given, or -1 for none
   PyObject *allocate; // belongs to `results` below
 } result;
 
@@ -145,10 +144,9 @@ static PyObject *bind(PyObject *object, PyObject *arguments) {
   }
   for (; self->result_count < PyTuple_Size(results); self->result_count++) {
     result *each = &self->allocations[self->result_count];
-    if (!PyArg_ParseTuple(PyTuple_GetItem(results, self->result_count), "iOi", &each->slot,
-                          &each->allocate, &each->like) ||
-        !check_index(each->slot, WORKSPACE, slots) ||
-        !check_index(each->like, -1, NF_PY_MAX_ARGUMENTS))
+    if (!PyArg_ParseTuple(PyTuple_GetItem(results, self->result_count), "iO", &each->slot,
+                          &each->allocate) ||
+        !check_index(each->slot, WORKSPACE, slots))
       return NULL;
     self->returned_count += each->slot != WORKSPACE;
   }
@@ -184,14 +182,12 @@ static bool bind_arguments(const plan_object *self, const nf_py_arguments *given
   return true;
 }
 
-static bool allocate_results(const plan_object *self, const nf_py_host *host,
-                             const nf_py_arguments *given, PyObject *returned, launch *l) {
+static bool allocate_results(const plan_object *self, const nf_py_host *host, PyObject *returned,
+                             launch *l) {
   int count = 0;
   for (const result *each = self->allocations; each < self->allocations + self->result_count;
        each++) {
-    if (!check_index(each->like, -1, (int)given->count)) return false;
-    PyObject *tensor = PyObject_CallFunctionObjArgs(
-        each->allocate, each->like < 0 ? NULL : given->objects[each->like], NULL);
+    PyObject *tensor = PyObject_CallNoArgs(each->allocate);
     if (!tensor) return false;
     if (each->slot == WORKSPACE)
       l->held[l->held_count++] = tensor;
@@ -227,7 +223,7 @@ PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments
   PyObject *returned = PyTuple_New(self->returned_count);
   bool done =
       returned && bind_arguments(self, arguments, &l) &&
-      allocate_results(self, host, arguments, returned, &l) &&
+      allocate_results(self, host, returned, &l) &&
       (self->device == NF_CPU || nf_py_stream(host, self->device_index, &l.execution.stream)) &&
       run(self, &l);
   while (l.held_count) Py_XDECREF(l.held[--l.held_count]);

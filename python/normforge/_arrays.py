@@ -31,25 +31,29 @@ def _threads() -> int:
     return min(available, int(limit)) if limit.isdecimal() and int(limit) else available
 
 
+# A library with no pool, no autograd and no stream but the legacy default one.
+PLAIN_HOST: dict[str, Any] = {
+    "export": _export,
+    "states": (_threads,),
+    "stream": lambda _: 0,
+    "capturing": bool,
+    "exchange": None,
+    "library": b"",
+    "plain_types": (),
+    "conditions": (),
+    "lazy": bool,
+    "tracks": "",
+    "tracking": bool,
+    "casting": bool,
+}
+
+
 class ArrayHost(Host):
-    """Allocates with a namespace's `empty`. On a GPU it uses the legacy default stream."""
+    """Allocates with a namespace's `empty`."""
 
     def __init__(self, namespace: Any) -> None:
         self.namespace = namespace
-        self.native = _core.Host(
-            export=_export,
-            states=(_threads,),
-            stream=lambda _: 0,
-            capturing=lambda: False,
-            exchange=None,
-            library=b"",
-            plain_types=(),
-            conditions=(),
-            lazy=bool,
-            tracks="",
-            tracking=bool,
-            casting=bool,
-        )
+        self.native = _core.Host(**PLAIN_HOST)
 
     def allocator(self, view: View) -> Callable[[], Any]:
         dtype = getattr(self.namespace, view.dtype, None)

@@ -1,7 +1,6 @@
 """Checks a call's arguments against a kernel, and says what its results look like."""
 
 import functools
-import math
 import operator
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
@@ -51,9 +50,9 @@ def view_of(raw: "RawView | None") -> View | None:
 
 
 def number(name: str, value: Any) -> float:
-    if isinstance(value, float | int):
+    if isinstance(value, (float, int)):
         return float(value)
-    if isinstance(value, str | bytes) or not hasattr(value, "__float__"):
+    if isinstance(value, (str, bytes)) or not hasattr(value, "__float__"):
         raise TypeError(f"'{name}' must be a number, not {type(value).__name__}")
     if getattr(value, "ndim", 0) or getattr(value, "requires_grad", False):
         raise TypeError(f"'{name}' must be a number, which has no dimensions and no gradient")
@@ -101,13 +100,14 @@ class Parameters:
 
 
 def _check_tensor(slot: Slot, view: View | None, x: View, frame: Frame) -> None:
-    wanted = frame.shape_of(slot.axes)
     if view is None:
         if not slot.optional:
+            wanted = frame.shape_of(slot.axes)
             raise TypeError(f"the tensor '{slot.name}', of shape {wanted}, is missing")
     elif view.device != x.device:
         raise ValueError(f"'{slot.name}' must be on {x.device}, as x is, not on {view.device}")
     elif not frame.accepts(slot.axes, view.shape):
+        wanted = frame.shape_of(slot.axes)
         raise ValueError(
             f"'{slot.name}' must have shape {wanted}, not {view.shape}: x has shape {x.shape}, "
             f"with its channels in dimension {frame.channel_dim}"
@@ -151,8 +151,7 @@ class Checked(NamedTuple):
         """A new tensor for a slot. A statistic is flat; a gradient is given its input's shape."""
         slot = self.kernel.slots[name]
         if name in ("mean", "rstd"):
-            count = math.prod(self.frame.shape_of(slot.axes))
-            return View(NAMES[slot.dtype], self.device, (count,), (1,))
+            return View(NAMES[slot.dtype], self.device, (self.frame.count(slot.axes),), (1,))
         shape = self.frame.shape_of(slot.axes) if shape is None else shape
         return View(
             NAMES[slot.dtype], self.device, shape, self.frame.dense_strides(slot.axes, shape)

@@ -39,12 +39,11 @@ class Kernel:
 class Plan:
     # The slots that it reads, and its workspace's bytes.
     def needs(self) -> tuple[int, int]: ...
-    # Takes (slot, argument), and (slot, allocate, the argument to give that or -1). The result in
-    # slot -1 is the workspace.
+    # Takes (slot, argument) and (slot, allocate). The result in slot -1 is the workspace.
     def bind(
         self,
         arguments: tuple[tuple[int, int], ...],
-        results: tuple[tuple[int, Callable[..., Any], int], ...],
+        results: tuple[tuple[int, Callable[[], Any]], ...],
         /,
     ) -> None: ...
 
@@ -54,7 +53,7 @@ class Host:
         self,
         *,
         export: Callable[[Any], object],  # a tensor as a DLPack capsule
-        states: tuple[Callable[[], int], ...],  # the thread count, and what else plans depend on
+        states: tuple[Callable[[], int], ...],  # the thread count, then the ways of casting
         stream: Callable[[int], int],  # of a GPU
         capturing: Callable[[], bool],  # a CUDA graph
         exchange: object,  # a __dlpack_c_exchange_api__, which then replaces export and stream

@@ -49,6 +49,7 @@ class Traced:
         self.name, self.steps, self.channels, self.groups, slots, nodes, stores = native.describe()
         self.slots = {slot.name: slot for slot in map(Slot._make, slots)}
         self.nodes = [Node._make(node) for node in nodes]
+        self.optional = [name for name, slot in self.slots.items() if slot.optional]
         self.stores = dict(stores)
         self.backward_reads = functools.cache(native.backward_reads)
 

@@ -15,12 +15,13 @@ from ._frame import Frame, Shape
 _ABSENT, _INDIRECT = 1, 4  # flags of nf_tensor_use
 _WORKSPACE = -1
 
+_Strides = dict[str, Shape | None]  # by tensor, as Frame.axis_strides gives them
+
 
 class Host(ABC):
     """An array library."""
 
     native: _core.Host
-    empty_like: Callable[[Any], Any] | None = None  # keeps the strides of a dense tensor
 
     @abstractmethod
     def allocator(self, view: View) -> Callable[[], Any]: ...
@@ -71,37 +72,35 @@ class Planning:
             if view and name not in ("mean", "rstd", "seed", "offset")
         }
 
-    def _strides_in(self, frame: Frame) -> dict[str, Shape | None]:
+    def _strides_in(self, frame: Frame) -> _Strides:
         return {
             name: frame.axis_strides(self.slots[name].axes, view.shape, view.strides)
             for name, view in self.tensors.items()
         }
 
-    def _choose_frame(self, backward: bool) -> Frame:
+    def _choose_frame(self, backward: bool) -> tuple[Frame, _Strides]:
         """Where rows are alike, another line between samples and positions may save a copy.
 
         Not in backward, whose sums over rows would change their order.
         """
-        usual = self.call.frame
+        usual, strides = self.call.frame, self._strides_in(self.call.frame)
         free = self.call.definition.rows_alike and usual.channels_last and not backward
-        for rank in range(1, usual.channel_dim + 1) if free else ():
+        for rank in range(2, usual.channel_dim + 1) if free and None in strides.values() else ():
             frame = Frame(usual.shape, usual.channel_dim, usual.groups, True, rank)
-            if None not in self._strides_in(frame).values():
-                return frame
-        return usual
+            if None not in (others := self._strides_in(frame)).values():
+                return frame, others
+        return usual, strides
 
-    def _use(self, name: str, strides: Mapping[str, Shape | None]) -> tuple[Any, ...] | None:
-        if name in strides:
-            return (name, 0, *(strides[name] or ()))
-        if name in ("seed", "offset") and name in self.arguments and self.arguments[name].view:
-            return (name, _INDIRECT)
-        return (name, _ABSENT) if self.slots[name].optional and name not in self.results else None
-
-    def _allocation(self, number: int, view: View) -> tuple[int, Callable[..., Any], int]:
-        for position, given in self.arguments.values():
-            if given == view and self.host.empty_like:
-                return number, self.host.empty_like, position
-        return number, self.host.allocator(view), -1
+    def _uses(self, strides: _Strides) -> tuple[tuple[Any, ...], ...]:
+        """Of the tensors that are not present and dense."""
+        uses = [(name, 0, *found) for name, found in strides.items() if found]
+        for name in self.call.kernel.optional:
+            if name not in strides and name not in self.results:
+                uses.append((name, _ABSENT))
+        for name in ("seed", "offset"):
+            if name in self.arguments and self.arguments[name].view:
+                uses.append((name, _INDIRECT))
+        return tuple(uses)
 
     def _device(self) -> tuple[int, int]:
         kind, _, index = self.call.device.partition(":")
@@ -110,12 +109,10 @@ class Planning:
         return int(kind == "cuda"), int(index or 0)
 
     def finish(self, backward: bool, threads: int) -> _core.Plan | Copies:
-        frame = self._choose_frame(backward)
-        strides = self._strides_in(frame)
-        uses = tuple(filter(None, (self._use(name, strides) for name in self.slots)))
+        frame, strides = self._choose_frame(backward)
         threads = self.host.threads_for(math.prod(frame.shape), threads)
         plan = self.call.kernel.native.plan(
-            self.host.native, backward, frame.extents, threads, self._device(), uses
+            self.host.native, backward, frame.extents, threads, self._device(), self._uses(strides)
         )
         self.reads, workspace = plan.needs()
         copies = {
@@ -132,9 +129,9 @@ class Planning:
             results[_WORKSPACE] = View("uint8", self.call.device, (workspace,), (1,))
         plan.bind(
             tuple(
-                (self.slots[name].number, each.position) for name, each in self.arguments.items()
+                [(self.slots[name].number, place) for name, (place, _) in self.arguments.items()]
             ),
-            tuple(self._allocation(number, view) for number, view in results.items()),
+            tuple([(number, self.host.allocator(view)) for number, view in results.items()]),
         )
         return plan
 
@@ -173,18 +170,18 @@ class Engine:
 
     def __init__(self, host: Host, definition: Definition) -> None:
         self.host, self.definition = host, definition
+        inputs = ["offset", "seed", *(slot.name for slot in definition.inputs)]
+        results = [slot.name for slot in definition.outputs + definition.statistics]
+        results += [f"grad_{slot.name}" for slot in definition.outputs]
+        scalars = [slot.name for slot in definition.scalars]
+        self._names = {False: inputs + scalars, True: inputs + results + scalars}
         self.forward = _core.Launcher(host.native, functools.partial(self._plan, False))
         self.backward = _core.Launcher(host.native, functools.partial(self._plan, True))
 
     def _plan(
         self, backward: bool, given: tuple[Any, ...], raw: Sequence[Any], threads: int
     ) -> _core.Plan | Callable[..., Any]:
-        kernel = self.definition
-        names = ["offset", "seed", *(slot.name for slot in kernel.inputs)]
-        if backward:
-            names += [slot.name for slot in kernel.outputs + kernel.statistics]
-            names += [f"grad_{slot.name}" for slot in kernel.outputs]
-        names += [slot.name for slot in kernel.scalars]
+        kernel, names = self.definition, self._names[backward]
         first = len(given) - len(names)
         arguments = {name: Argument(i, view_of(raw[i])) for i, name in enumerate(names, first)}
         try:
@@ -219,13 +216,26 @@ class Engine:
         }
         planning = Planning(self.host, call, arguments, results)
         outcome = planning.finish(True, threads)
-        # A general kernel also reads what only unwanted gradients need, where any values will do.
-        needs = call.kernel.backward_reads(gradient_absences(call.kernel, views, list(results)))
-        dropped = sum(1 << slot.number for slot in inputs) & ~kept
-        outputs = sum(1 << slot.number for slot in self.definition.outputs)
-        if planning.reads & dropped & (dropped if needs & outputs & ~planning.reads else needs):
+        dropped = planning.reads & ~kept & sum([1 << slot.number for slot in inputs])
+        if dropped and self._misses(call.kernel, views, list(results), planning.reads, dropped):
             raise UnavailableError("the gradient kernel at hand reads a tensor that was not kept")
         return outcome
+
+    def _misses(
+        self,
+        kernel: Traced,
+        given: Mapping[str, object],
+        wanted: Sequence[str],
+        reads: int,
+        dropped: int,
+    ) -> bool:
+        """Whether a wanted gradient would come from an input that is read but was not kept.
+
+        A general kernel also reads what only unwanted gradients need, where any values will do.
+        """
+        needs = kernel.backward_reads(gradient_absences(kernel, given, wanted))
+        outputs = sum(1 << slot.number for slot in self.definition.outputs)
+        return bool(needs & outputs & ~reads or needs & dropped)
 
     def _run_on_copies(
         self, launcher: _core.Launcher, copies: Copies, *given: Any

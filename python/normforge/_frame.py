@@ -42,18 +42,17 @@ class Frame:
     ) -> None:
         self.shape, self.groups, self.channels_last = tuple(shape), groups, channels_last
         self.channel_dim = channel = channel_dim % len(shape)
-        self._samples = list(range(min(sample_rank, channel)))
-        self._positions = [dim for dim in range(len(self._samples), len(shape)) if dim != channel]
+        first = min(sample_rank, channel)
+        self._samples = list(range(first))
+        self._positions = [*range(first, channel), *range(channel + 1, len(shape))]
         inner = [*self._positions, channel] if channels_last else [channel, *self._positions]
         self.order = self._samples + inner  # in memory
-
-    @property
-    def extents(self) -> tuple[int, int, int]:
-        return (
-            math.prod(self.shape[dim] for dim in self._samples),
-            math.prod(self.shape[dim] for dim in self._positions),
-            self.shape[self.channel_dim],
+        self.extents = (
+            math.prod(self.shape[:first]),
+            math.prod(self.shape[first:channel] + self.shape[channel + 1 :]),
+            self.shape[channel],
         )
+        self._dense = self._pack({dim: dim for dim in self.order}, shape)
 
     def covered(self, axes: int) -> dict[int, int]:
         """The dimensions of x that a tensor over these axes has, in order, with its extents."""
@@ -68,6 +67,16 @@ class Frame:
             )
         return dict(sorted(extents.items()))
 
+    def count(self, axes: int) -> int:
+        """The elements of a tensor over these axes."""
+        samples, positions, channels = self.extents
+        return (
+            (samples if axes & SAMPLE else 1)
+            * (positions if axes & POSITION else 1)
+            * (self.groups if axes & GROUP else 1)
+            * (channels // self.groups if axes & MEMBER else 1)
+        )
+
     def shape_of(self, axes: int) -> Shape:
         return self.shape if axes == ALL_AXES else tuple(self.covered(axes).values())
 
@@ -75,6 +84,8 @@ class Frame:
         """A tensor that lacks an axis may have dimensions of 1 anywhere, as for broadcasting."""
         if axes == ALL_AXES:
             return tuple(shape) == self.shape
+        if len(shape) == 1 and not axes & ~CHANNEL:
+            return shape[0] == self.count(axes)
         return without_ones(shape) == without_ones(self.shape_of(axes))
 
     def _own_dims(self, axes: int, shape: Sequence[int]) -> dict[int, int]:
@@ -84,16 +95,23 @@ class Frame:
         theirs = [dim for dim, extent in self.covered(axes).items() if extent != 1]
         return dict(zip(theirs, (dim for dim, n in enumerate(shape) if n != 1), strict=True))
 
-    def dense_strides(self, axes: int, shape: Sequence[int]) -> Shape:
-        own, strides, step = self._own_dims(axes, shape), [1] * len(shape), 1
+    def _pack(self, own: dict[int, int], shape: Sequence[int]) -> Shape:
+        strides, step = [1] * len(shape), 1
         for dim in reversed(self.order):
             if dim in own:
                 strides[own[dim]] = step
                 step *= shape[own[dim]] or 1
         return tuple(strides)
 
+    def dense_strides(self, axes: int, shape: Sequence[int]) -> Shape:
+        if axes == ALL_AXES:
+            return self._dense
+        return (1,) if len(shape) == 1 else self._pack(self._own_dims(axes, shape), shape)
+
     def axis_strides(self, axes: int, shape: Shape, strides: Shape) -> Shape | None:
-        """By sample, position and channel; None if a kernel needs a copy of the tensor."""
+        """By sample, position and channel. Empty if it is dense; None if a kernel needs a copy."""
+        if strides == self.dense_strides(axes, shape):
+            return ()
         own = self._own_dims(axes, shape)
         innermost = (2 if axes & MEMBER else None) if self.channels_last else 1
         found = []

@@ -38,6 +38,13 @@ Test(spec, gradients_follow_their_tensors) {
       "grad_sum:f16:spgm grad_y:f16:spgm");
 }
 
+Test(spec, dtypes_of_single_inputs) {
+  cr_assert_str_eq(
+      slots_of(KERNEL("param_dtype = 'bf16', dtypes = { residual = 'half', bias = 'f8e5m2', own = "
+                      "'f16' }, residual, bias, scale, scale { 'own', dtype = 'f32' }")),
+      "x:f32:spgm residual:f16:spgm bias:f8e5m2:gm scale:bf16:gm own:f32:gm y:f32:spgm");
+}
+
 Test(spec, own_tensors_and_scalars) {
   cr_assert_str_eq(slots_of(STEP("return input('a', 'sample', 'channel', { dtype = 'half' }) * "
                                  "input 'b' + input 'b' * scalar('c', 2)")),

@@ -168,3 +168,13 @@ WRONG(foreign_value,
       "local s\nkernel 'a' { function(x) s = x return x end }\nkernel 'b' { function(x) return x + "
       "s end }",
       3, "belongs to another kernel")
+
+// ---- The dtypes of single inputs
+
+WRONG(dtypes_as_text, KERNEL("dtypes = 'f16'"), 2, "'dtypes' must be a table")
+WRONG(dtypes_as_list, KERNEL("dtypes = { 'f16' }"), 2, "name")
+WRONG(dtypes_of_x, KERNEL("dtypes = { x = 'f16' }"), 2, "'x' is reserved")
+WRONG(dtypes_unknown, KERNEL("dtypes = { bias = 'f64' }, bias"), 2, "f64")
+WRONG(dtypes_of_nothing, KERNEL("dtypes = { gama = 'f16' }, rms_norm"), 2, "'gama', which is no")
+WRONG(dtypes_of_an_output, KERNEL("dtypes = { s = 'f16' }, output 's'"), 2,
+      "'s', which is no input")

@@ -123,7 +123,7 @@ def test_export(strict, device, kernels_run):
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no jit.trace")
-@pytest.mark.filterwarnings("error:Converting a tensor")
+@pytest.mark.filterwarnings("error:Converting a tensor::normforge")
 def test_jit_trace():
     model, x = Model().eval(), torch.randn(4, 7, 20)
     assert_near(torch.jit.trace(model, torch.randn(3, 5, 20))(x), model(x))

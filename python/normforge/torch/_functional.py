@@ -109,7 +109,7 @@ def _by_torch(tensors: Sequence[Any]) -> bool:
 def _row_norm(
     name: str, x: Tensor, size: Any, parameters: Sequence[Tensor | None], eps: Any
 ) -> Tensor:
-    if not isinstance(size, list | tuple):
+    if not isinstance(size, (list, tuple)):
         raise TypeError(f"'normalized_shape' must be a tuple of ints, not {type(size).__name__}")
     shape = tuple(size)
     if not shape or tuple(x.shape[-len(shape) :]) != shape:

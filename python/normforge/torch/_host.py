@@ -88,9 +88,19 @@ def readable(name: str, tensor: Tensor) -> Tensor:
     return resolved(tensor.detach())
 
 
+def allocator(view: View) -> Callable[[], Tensor]:
+    dtype, device = getattr(torch, view.dtype), torch.device(view.device)
+    return functools.partial(
+        torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device
+    )
+
+
+# What Inductor's code allocates with: the same allocator, in half the time, past the dispatcher.
+_empty_on_cpu = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None)
+
+
 class TorchHost(Host):
     def __init__(self) -> None:
-        self.empty_like = torch.empty_like
         self.native = _core.Host(
             export=torch.utils.dlpack.to_dlpack,
             states=(torch.get_num_threads, *{_AUTOCAST_STATES[device] for _, device in _WIDENED}),
@@ -107,10 +117,10 @@ class TorchHost(Host):
         )
 
     def allocator(self, view: View) -> Callable[[], Tensor]:
-        dtype, device = getattr(torch, view.dtype), torch.device(view.device)
-        return functools.partial(
-            torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device
-        )
+        if view.device == "cpu" and _empty_on_cpu:
+            dtype = getattr(torch, view.dtype)
+            return functools.partial(_empty_on_cpu, view.shape, view.strides, dtype)
+        return allocator(view)
 
     def copy(self, tensor: Any, view: View) -> Tensor:
         return self.allocator(view)().copy_(tensor.detach())

@@ -12,7 +12,7 @@ from torch import Tensor
 from .._call import Checked, check
 from .._definition import definition_of
 from ._autograd import Call, Kept, gradients, launch_backward, launch_forward, recipe_of
-from ._host import host, view_of
+from ._host import allocator, view_of
 
 library = torch.library.Library("normforge", "DEF")  # type: ignore[no-untyped-call]
 
@@ -62,7 +62,7 @@ def _fake_forward(*arguments: Any) -> list[Tensor]:
     call, _, inputs = _read_forward(arguments)
     checked = _check(call, inputs, False)
     slots = call.definition.outputs + call.definition.statistics
-    return [host.allocator(checked.result(slot.name))() for slot in slots]
+    return [allocator(checked.result(slot.name))() for slot in slots]
 
 
 def _keep(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
@@ -113,7 +113,7 @@ def _fake_backward(*arguments: Any) -> list[Tensor]:
     call, kept, _ = _read_backward(arguments)
     checked = _check(call, kept.inputs, True)
     return [
-        host.allocator(checked.result(f"grad_{slot.name}", tuple(tensor.shape)))()
+        allocator(checked.result(f"grad_{slot.name}", tuple(tensor.shape)))()
         for index, (slot, tensor) in enumerate(
             zip(call.definition.inputs, kept.inputs, strict=True)
         )
