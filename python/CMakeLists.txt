@@ -6,6 +6,8 @@ set_target_properties(normforge_extension PROPERTIES OUTPUT_NAME _core PREFIX ""
 target_compile_definitions(normforge_extension PRIVATE Py_LIMITED_API=0x030A0000)
 # Python's tables hold functions as void pointers.
 target_compile_options(normforge_extension PRIVATE -Wno-pedantic)
+# A small call is mostly calls into the interpreter.
+target_compile_options(normforge_extension PRIVATE -fno-plt)
 target_link_libraries(normforge_extension PRIVATE normforge_jit Python::Module Threads::Threads
                       ${CMAKE_DL_LIBS})
 target_link_options(normforge_extension PRIVATE LINKER:--exclude-libs,ALL)

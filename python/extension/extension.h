@@ -51,6 +51,7 @@ typedef struct {
   PyObject_HEAD const nf_dl_exchange *exchange; // or null
   PyObject *export, *states, *stream, *capturing;
   PyObject *plain_types, *conditions, *lazy, *tracks, *tracking, *casting;
+  PyTypeObject *base_type, *other_type; // the first and last of plain_types, or null
   nf_py_pool pool;
 } nf_py_host;
 

@@ -35,6 +35,9 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywo
   self->tracks = Py_NewRef(given.tracks);
   self->tracking = Py_NewRef(given.tracking);
   self->casting = Py_NewRef(given.casting);
+  Py_ssize_t types = PyTuple_Size(self->plain_types);
+  self->base_type = types ? (PyTypeObject *)PyTuple_GetItem(self->plain_types, 0) : NULL;
+  self->other_type = types ? (PyTypeObject *)PyTuple_GetItem(self->plain_types, types - 1) : NULL;
   nf_py_pool_init(&self->pool, *library ? library : NULL);
   return (PyObject *)self;
 }
@@ -68,8 +71,7 @@ static bool open_capsule(PyObject *capsule, nf_dl_tensor *view) {
 bool nf_py_view(const nf_py_host *host, PyObject *tensor, nf_dl_tensor *view, PyObject **owner) {
   *owner = NULL;
   // The exchange API takes the object's type on trust.
-  if (host->exchange && PyTuple_Size(host->plain_types) &&
-      PyObject_TypeCheck(tensor, (PyTypeObject *)PyTuple_GetItem(host->plain_types, 0)))
+  if (host->exchange && host->base_type && PyObject_TypeCheck(tensor, host->base_type))
     return host->exchange->view_of_object(tensor, view) == 0;
   *owner = PyObject_CallFunctionObjArgs(host->export, tensor, NULL);
   return *owner && open_capsule(*owner, view);
@@ -102,10 +104,8 @@ int nf_py_is_plain_call(const nf_py_host *host) {
 }
 
 int nf_py_is_plain_tensor(const nf_py_host *host, PyObject *tensor) {
-  int plain = 0;
-  for (Py_ssize_t i = PyTuple_Size(host->plain_types) - 1; !plain && i >= 0; i--)
-    plain = (PyObject *)Py_TYPE(tensor) == PyTuple_GetItem(host->plain_types, i);
-  return plain ? is(PyObject_CallFunctionObjArgs(host->lazy, tensor, NULL), Py_False) : 0;
+  if (Py_TYPE(tensor) != host->base_type && Py_TYPE(tensor) != host->other_type) return 0;
+  return is(PyObject_CallFunctionObjArgs(host->lazy, tensor, NULL), Py_False);
 }
 
 int nf_py_is_casting(const nf_py_host *host) {

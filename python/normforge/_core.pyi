@@ -59,7 +59,7 @@ class Host:
         exchange: object,  # a __dlpack_c_exchange_api__, which then replaces export and stream
         library: bytes,  # a loaded library whose threads to use, or empty
         # These say which calls are plain.
-        plain_types: tuple[type, ...],  # the first is the base of the others
+        plain_types: tuple[type, ...],  # at most two: a class, and a subclass of it
         conditions: tuple[object, ...],  # a function, the very object that it must return, ...
         lazy: Callable[[Any], bool],  # whether a tensor's memory differs from its values
         # These say which of those Launcher.attempt leaves.

@@ -94,12 +94,10 @@ class Planning:
     def _uses(self, strides: _Strides) -> tuple[tuple[Any, ...], ...]:
         """Of the tensors that are not present and dense."""
         uses = [(name, 0, *found) for name, found in strides.items() if found]
-        for name in self.call.kernel.optional:
-            if name not in strides and name not in self.results:
-                uses.append((name, _ABSENT))
-        for name in ("seed", "offset"):
-            if name in self.arguments and self.arguments[name].view:
-                uses.append((name, _INDIRECT))
+        present = strides.keys() | self.results.keys()
+        uses += [(name, _ABSENT) for name in self.call.kernel.optional if name not in present]
+        counters = [name for name in ("seed", "offset") if name in self.arguments]
+        uses += [(name, _INDIRECT) for name in counters if self.arguments[name].view]
         return tuple(uses)
 
     def _device(self) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 import numpy as np
 import pytest
-from numpy import float32, uint8  # noqa: F401, as the library's dtypes
+from numpy import float32, uint8  # the library's dtypes
 
 import normforge
 from normforge import _arrays, _core

@@ -3,9 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from comparing import assert_near, with_gradients
 
 import normforge.torch as nft
+from comparing import assert_near, with_gradients
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

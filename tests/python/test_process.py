@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from comparing import assert_near, assert_same, leaf, with_gradients
 
 import normforge
 import normforge.torch as nft
+from comparing import assert_near, assert_same, leaf, with_gradients
 
 ROOT = Path(__file__).parents[2]
 

@@ -49,7 +49,7 @@ _CONDITIONS = (
     *(torch._C._is_torch_function_mode_enabled, False),
     *(torch._C._is_tracing, False),
     *(torch._C._are_functorch_transforms_active, False),
-    *(functools.partial(getattr, forward_ad, "_current_level"), -1),
+    *(functools.partial(vars(forward_ad).get, "_current_level"), -1),
 )
 
 # The norms that autocast runs in float32, which depends on the device and on PyTorch's release.
