@@ -184,7 +184,7 @@ class Engine:
         arguments = {name: Argument(i, view_of(raw[i])) for i, name in enumerate(names, first)}
         try:
             if backward:
-                outcome = self._plan_backward(arguments, given[:2], *given[2:4], threads)
+                outcome = self._plan_backward(arguments, given[:2], given[2], given[3], threads)
             else:
                 outcome = plan_forward(self.host, kernel, arguments, given[:2], given[2], threads)
         except UnavailableError as error:

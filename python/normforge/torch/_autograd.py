@@ -87,7 +87,7 @@ class Recipe:
     def _slots_to_keep(self) -> int:
         """The full-size tensors that backward reads, and all the small ones."""
         definition, inputs = self.definition, self.definition.inputs
-        dtypes = [dtype and _SHORT_NAMES[dtype] for dtype in self.dtypes]
+        dtypes = [None if dtype is None else _SHORT_NAMES[dtype] for dtype in self.dtypes]
         kernel = definition.adapted(dtypes, self.layout[1], True)
         given = {slot.name: dtype for slot, dtype in zip(inputs, dtypes, strict=True)}
         names = [slot.name for slot in definition.keepable]

@@ -98,7 +98,7 @@ class _Function(torch.autograd.Function):
 
 
 # Function.apply adds only what torch.func needs, and no call comes here while that is at work.
-_apply_function: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, _Function).apply  # type: ignore[misc]
+_apply_function: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, _Function).apply
 
 _runner_of = functools.cache(Runner)
 

@@ -25,7 +25,7 @@ _FLOAT32_EPS = 2.0**-23
 def _eps_follows_input() -> bool:
     """Whether rms_norm's eps=None is the epsilon of a 16-bit input's dtype, and not of float32."""
     small = torch.full((1,), 2.0**-7, dtype=torch.bfloat16, device="cpu")
-    return F.rms_norm(small, (1,)).item() < 0.5  # type: ignore[arg-type]
+    return F.rms_norm(small, (1,)).item() < 0.5
 
 
 _EPS_FOLLOWS_INPUT = _eps_follows_input()
@@ -156,7 +156,7 @@ def rms_norm(
         if results is not None:
             return results[0]  # type: ignore[no-any-return]
     if _by_torch((input, weight)):
-        return F.rms_norm(input, normalized_shape, weight, eps)  # type: ignore[arg-type]
+        return F.rms_norm(input, normalized_shape, weight, eps)
     if eps is None:
         follows = _EPS_FOLLOWS_INPUT and not is_widened("rms_norm", input)
         eps = torch.finfo(input.dtype).eps if follows else _FLOAT32_EPS

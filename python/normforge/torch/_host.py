@@ -102,7 +102,7 @@ _empty_on_cpu = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None)
 class TorchHost(Host):
     def __init__(self) -> None:
         self.native = _core.Host(
-            export=torch.utils.dlpack.to_dlpack,
+            export=torch.utils.dlpack.to_dlpack,  # type: ignore[attr-defined]
             states=(torch.get_num_threads, *{_AUTOCAST_STATES[device] for _, device in _WIDENED}),
             stream=lambda index: torch.cuda.current_stream(index).cuda_stream,
             capturing=torch.cuda.is_current_stream_capturing,

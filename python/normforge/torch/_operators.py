@@ -14,7 +14,7 @@ from .._definition import definition_of
 from ._autograd import Call, Kept, gradients, launch_backward, launch_forward, recipe_of
 from ._host import allocator, view_of
 
-library = torch.library.Library("normforge", "DEF")  # type: ignore[no-untyped-call]
+library: Any = torch.library.Library("normforge", "DEF")  # type: ignore[no-untyped-call]
 
 _CALL = "str kernel, float[] scalars, int channel_dim, bool channels_last, Tensor? seed"
 library.define(f"forward({_CALL}, Tensor[] tensors, int given) -> Tensor[]")

@@ -157,7 +157,8 @@ class _Evaluation:
             load.requires_grad for load in self.loads.values()
         )
         used = self._where_used() if tracked and any(node.op == "where" for node in nodes) else {}
-        values, replaced = [], []
+        values: list[Tensor] = []
+        replaced: list[Tensor] = []
         for index, node in enumerate(nodes):
             args: list[Tensor] = [values[i] for i in node.args]
             # PyTorch gives an untaken branch a zero gradient, which an infinity there makes NaN.
