@@ -15,6 +15,7 @@ from diffusers.models import normalization as diffusers_norms
 from diffusers.models.resnet import ResnetBlock2D, TemporalResnetBlock
 from timm.layers import activations, fast_norm, norm, norm_act
 from torch import nn
+from torch._subclasses import FakeTensorMode
 from torch.nn.utils import parametrize
 from torch.testing import assert_close
 from transformers import BertConfig
@@ -200,6 +201,23 @@ def test_calls_outside_the_form_go_to_the_original(monkeypatch):
     for dtype in (BF16, F16):
         with torch.autocast("cpu", dtype):
             assert_close(patched(x), original(x), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["llama", "t5", "olmo", "convnext first", "timm RmsNorm2d"])
+@torch.no_grad()
+def test_result_dtype_under_cudas_autocast(name):
+    """Fake tensors go through the real autocast rules, and need no GPU."""
+    original, patched = pair(NORMS[name]())
+    torch.set_autocast_enabled("cuda", True)
+    try:
+        with FakeTensorMode():
+            x = torch.empty(2, C, 3, C, dtype=F16, device="cuda")
+            state = {key: x.new_empty(C) for key, _ in original.named_parameters()}
+            found, _, fallbacks = counted(torch.func.functional_call, patched, state, x)
+            assert found.dtype is torch.func.functional_call(original, state, x).dtype
+            assert fallbacks == 0
+    finally:
+        torch.set_autocast_enabled("cuda", False)
 
 
 # ---- Unfamiliar norms
