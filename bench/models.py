@@ -66,7 +66,7 @@ def interleave(calls, seconds):
     for call in calls:
         call()
     times, end = ([], []), time.perf_counter() + seconds
-    while len(times[0]) < 4 or time.perf_counter() < end:
+    while len(times[0]) < 6 or time.perf_counter() < end:
         for index in (0, 1) if len(times[0]) % 2 else (1, 0):
             start = time.perf_counter()
             calls[index]()
