@@ -68,7 +68,7 @@ _attempt_layer_norm, _attempt_rms_norm, _attempt_group_norm = (
 
 
 def _check_floats(tensors: Sequence[Any]) -> None:
-    for name, tensor in zip(("input", "weight", "bias"), tensors, strict=False):
+    for name, tensor in zip(("input", "weight", "bias")[: len(tensors)], tensors, strict=True):
         check_tensor(name, tensor, optional=name != "input")
         allowed = _FLOATS if tensors[0].dtype is torch.float64 else _FLOATS[:-1]
         if tensor is not None and tensor.dtype not in allowed:
@@ -81,7 +81,7 @@ def _check_floats(tensors: Sequence[Any]) -> None:
 def _check_parameters(
     x: Tensor, parameters: Sequence[Tensor | None], shape: tuple[int, ...]
 ) -> None:
-    for name, tensor in zip(("weight", "bias"), parameters, strict=False):
+    for name, tensor in zip(("weight", "bias")[: len(parameters)], parameters, strict=True):
         if tensor is not None and tuple(tensor.shape) != shape:
             raise ValueError(f"'{name}' must have shape {shape}, not {tuple(tensor.shape)}")
         if tensor is not None and tensor.device != x.device:
