@@ -1,0 +1,4 @@
+"""Drop-in replacements for layers of timm, fairseq, xformers and ComfyUI, a module for each.
+
+Importing this package imports no framework. Importing one of its modules imports PyTorch.
+"""
