@@ -21,6 +21,7 @@ typedef struct {
   // where its kernel is defined, but was written further down.
   int blame_at, blamed;
   char blamed_word[32]; // or to the first line from there on that holds this
+  bool looks_back;      // and then upwards: Lua reads a list's item once it has seen the next
 } reader;
 
 // ---- Places
@@ -60,7 +61,9 @@ static const char *find_word(const char *text, size_t size, const char *word, si
 static int blamed_line(const reader *spec) {
   int running = running_line(spec->L);
   if (running != spec->blame_at) return running;
-  for (int line = running; spec->blamed_word[0] && line < running + MAX_KERNEL_LINES; line++) {
+  for (int distance = 0; spec->blamed_word[0] && distance < MAX_KERNEL_LINES; distance++) {
+    int line = spec->looks_back ? running - distance : running + distance;
+    if (line < 1) break;
     size_t length;
     const char *text = line_text(spec, line, &length);
     const char *comment = text ? memmem(text, length, "--", 2) : NULL;
@@ -144,10 +147,12 @@ static int place_here(lua_State *L) {
 }
 
 // place.blame(where): errors from here on belong to a line, given by number or by a word in it, or
-// with nil to the current one. Lua gives a whole table constructor one line number.
+// with nil to the current one. Lua gives a whole table constructor one line number. A second
+// argument, "before", looks for the word in the lines before.
 static int place_blame(lua_State *L) {
   reader *spec = reader_of(L);
   spec->blame_at = running_line(L);
+  spec->looks_back = lua_toboolean(L, 2);
   spec->blamed = lua_isinteger(L, 1) ? (int)lua_tointeger(L, 1) : 0;
   snprintf(spec->blamed_word, sizeof spec->blamed_word, "%s",
            lua_type(L, 1) == LUA_TSTRING ? lua_tostring(L, 1) : "");

@@ -162,7 +162,9 @@ local function check_named_dtypes()
   place.blame "dtypes"
   for _, name in ipairs(check.sorted_keys(open.dtypes)) do
     local slot = open.named[name]
-    if not slot or slot.role ~= "input" then check.fail("'dtypes' names '%s', which is no input of the kernel", name) end
+    if not slot or slot.role ~= "input" then
+      check.fail("'dtypes' names '%s', which is no input of the kernel", name)
+    end
   end
   place.blame()
 end

@@ -20,6 +20,7 @@ end
 local LITERALS = { True = "true", False = "false", None = "nil", null = "nil" }
 
 local function refuse_name(name, fields, prefix)
+  place.blame(type(name) == "string" and name or nil, "before")
   if type(name) == "string" and WITHHELD[prefix .. name] then
     check.fail("'%s' is not available in a spec", prefix .. name)
   elseif LITERALS[name] then

@@ -3,19 +3,9 @@
 #ifndef NF_PYTHON_DLPACK_H
 #define NF_PYTHON_DLPACK_H
 
-#include <stdint.h>
+#include "runtime/core/dltensor.h"
 
-enum { NF_DL_MAJOR = 1, NF_DL_CUDA = 2 };
-
-typedef struct {
-  void *data;
-  int32_t device_type, device_index;
-  int32_t rank;
-  uint8_t code, bits;
-  uint16_t lanes;
-  const int64_t *shape, *strides; // null strides: row-major
-  uint64_t byte_offset;
-} nf_dl_tensor;
+enum { NF_DL_MAJOR = 1 };
 
 // What a capsule named "dltensor_versioned" holds. One named "dltensor" starts with its tensor.
 typedef struct {

@@ -96,6 +96,7 @@ WRONG(unnamed_option, KERNEL("layer_norm(768)"), 2, "name the options")
 WRONG(needless_option, KERNEL("gelu { approximate = 'tanh' }"), 2, "'gelu' takes no options")
 WRONG(nil_option, KERNEL("gate(silu, nil)"), 2, "'gate' was given nil")
 WRONG(missing_option, KERNEL("bias,\ngroup_norm"), 3, "'group_norm' needs groups = ...")
+WRONG(bare_unknown_name, KERNEL("rellu,\n\nbias"), 2, "unknown name 'rellu'")
 WRONG(negative_eps, KERNEL("rms_norm { eps = -1 }"), 2,
       "'eps' must be a finite number, 0 or more, not -1")
 WRONG(affine, KERNEL("rms_norm { affine = 1 }"), 2, "'affine' must be true, false or \"scale\"")

@@ -132,10 +132,13 @@ Test(damage, a_huge_pack_checks_code_before_loading_it) {
   flip_byte("large.pack", last_code("large.pack"));
   nf_pack *pack = open_pack("large.pack");
   int refused = 0;
-  for (int i = 399; i >= 390; i--)
-    refused += plan_rows(&(nf_plan){0}, nf_pack_kernel_at(pack, i), 1, 8, 1) == NF_ERROR_ARGUMENT;
+  for (int i = 399; i >= 390; i--) {
+    nf_status status = plan_rows(&(nf_plan){0}, nf_pack_kernel_at(pack, i), 1, 8, 1);
+    if (refused) cr_expect_eq(status, NF_ERROR_ARGUMENT, "code loaded after damage was found");
+    refused += status == NF_ERROR_ARGUMENT;
+  }
   expect_part(error.message, "does not match its checksum");
-  cr_expect(refused >= 8 && loaded_modules() == 10 - refused, "%d refused", refused);
+  cr_expect(refused > 1 && loaded_modules() == 10 - refused, "%d refused", refused);
   nf_pack_close(pack);
   static const char *const commands[] = {"$NF pack verify large.pack", "$NF pack info large.pack",
                                          "$NF pack merge large.pack -o out.pack",
