@@ -68,7 +68,7 @@ static int default_tile(const nf_computation *computation) {
     // Wide rows in backward share their trips to the parameters' running totals.
     if (computation->variant.direction == NF_BACKWARD && channels >= 2048 && channels <= 8192)
       return 2;
-    return clamp(1024 / channels, 1, 16); // enough to hide the latency of the statistics
+    return clamp(3072 / channels, 1, 16); // enough to hide the latency of the statistics
   case NF_COLUMNS:
   case NF_PIXELS: return 256;
   default: return 8192;
