@@ -63,8 +63,8 @@ nf_status nf_gpu_load(nf_gpu_module *loaded, const void *cubin, const char *ptx,
 
 // ---- Launching
 
-// A null `name` is the workspace. Managed memory moves to whichever GPU uses it.
-static nf_status check_pointer(const nf_gpu *gpu, const void *pointer, const char *name,
+// Managed memory moves to whichever GPU uses it.
+nf_status nf_gpu_check_pointer(const nf_gpu *gpu, const void *pointer, const char *name,
                                nf_error *error) {
   nf_cu_enum attributes[] = {NF_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
                              NF_CU_POINTER_ATTRIBUTE_IS_MANAGED,
@@ -93,10 +93,10 @@ static nf_status check_pointers(const nf_planned *plan, const nf_gpu *gpu, const
     int index = __builtin_ctzll(rest);
     const nf_slot *slot = &plan->module->signature.slots[index];
     if (!args[index].in || !nf_product(plan->geometry.extent, slot->axes)) continue;
-    nf_status status = check_pointer(gpu, args[index].in, slot->name, error);
+    nf_status status = nf_gpu_check_pointer(gpu, args[index].in, slot->name, error);
     if (status) return status;
   }
-  return workspace ? check_pointer(gpu, workspace, NULL, error) : NF_OK;
+  return workspace ? nf_gpu_check_pointer(gpu, workspace, NULL, error) : NF_OK;
 }
 
 // The kernels' one argument, as abi.h describes it, at its largest.

@@ -51,6 +51,7 @@ typedef struct {
   uint32_t reader_lanes;        // of one warp
   uint16_t writer, reader_warp; // a thread, and the first thread of that warp
   int16_t other_reader;         // a thread of another warp, or -1
+  bool atomic, contended;       // the last write; and whether other atomics were unordered with it
 } shared_history;
 
 typedef struct {
@@ -94,10 +95,11 @@ handler run_barrier, run_barrier_and, run_barrier_or, run_barrier_count;
 bool pass_barrier(machine *m);
 
 // memory.c
-handler run_load, run_store;
+handler run_load, run_store, run_atomic_add, run_atomic_min;
 
 // races.c
 void check_shared(site where, shared_history *history, uint32_t size, bool store);
+void check_shared_atomic(site where, shared_history *history, uint32_t size);
 void check_global(site where, allocation *memory, uint64_t offset, uint32_t size, bool store);
 void order_lanes(warp *w, uint32_t lanes);
 void forget_global_history(machine *m);

@@ -16,6 +16,7 @@ typedef struct {
   uint32_t size, sector_count;
   uint64_t highest_sector, sectors[LANES];
   allocation *memory; // that the last lane used
+  bool atomic;
 } request;
 
 static const char *verb(const request *r) { return r->store ? "store" : "load"; }
@@ -62,7 +63,10 @@ static unsigned char *locate_shared(const request *r, uint64_t address) {
   for (const shared_region *region = m->regions; region < m->regions + m->region_count; region++) {
     uint64_t offset = address - region->extent.start;
     if (!fits(offset, r->size, region->extent.size)) continue;
-    check_shared(r->where, region->history + offset, r->size, r->store);
+    if (r->atomic)
+      check_shared_atomic(r->where, region->history + offset, r->size);
+    else
+      check_shared(r->where, region->history + offset, r->size, r->store);
     return region->bytes + offset;
   }
   ILLEGAL(r->where, "shared %s out of bounds: %u bytes at 0x%" PRIx64, verb(r), r->size, address);
@@ -127,4 +131,26 @@ void run_store(warp *w, const instruction *op, uint32_t lanes) {
     for (size_t i = 0; i < op->vector; i++)
       copy_element(bytes + i * size, &w->slots[op->sources[1 + i].slot][lane], size);
   }
+}
+
+// On shared memory only.
+static void run_atomic(warp *w, const instruction *op, uint32_t lanes, bool add) {
+  size_t size = op->types[0].bits / 8;
+  request r = {{w, op}, true, (uint32_t)size, .atomic = true};
+  EACH_LANE(lane, lanes) {
+    unsigned char *bytes = locate(&r, lane);
+    uint64_t old = 0, given = w->slots[op->sources[1].slot][lane] & low_bits(op->types[0].bits);
+    copy_element(&old, bytes, size);
+    uint64_t result = add ? old + given : given < old ? given : old;
+    copy_element(bytes, &result, size);
+    w->slots[op->results[0].slot][lane] = old;
+  }
+}
+
+void run_atomic_add(warp *w, const instruction *op, uint32_t lanes) {
+  run_atomic(w, op, lanes, true);
+}
+
+void run_atomic_min(warp *w, const instruction *op, uint32_t lanes) {
+  run_atomic(w, op, lanes, false);
 }

@@ -65,17 +65,35 @@ static void note_write(site where, shared_history *byte) {
   *byte = (shared_history){.write_time = m->time, .writer = (uint16_t)thread_of(where)};
 }
 
+static bool is_contended(site where, const shared_history *byte) {
+  return byte->contended && byte->write_time >= where.warp->machine->barrier_time;
+}
+
 void check_shared(site where, shared_history *history, uint32_t size, bool store) {
   for (shared_history *byte = history; byte < history + size; byte++) {
     if (!store && byte->write_time < where.warp->machine->block_time)
       HAZARD(where, "load of unwritten shared memory");
-    if (!has_seen(where, byte->writer, byte->write_time))
+    if (is_contended(where, byte) || !has_seen(where, byte->writer, byte->write_time))
       HAZARD(where, "shared race: %s after a store by thread %d", store ? "store" : "load",
              byte->writer);
     if (store)
       note_write(where, byte);
     else
       note_read(where, byte);
+  }
+}
+
+// Atomics race with loads and stores, but not with each other.
+void check_shared_atomic(site where, shared_history *history, uint32_t size) {
+  for (shared_history *byte = history; byte < history + size; byte++) {
+    if (byte->write_time < where.warp->machine->block_time)
+      HAZARD(where, "atomic on unwritten shared memory");
+    bool unordered = is_contended(where, byte) || !has_seen(where, byte->writer, byte->write_time);
+    if (unordered && !byte->atomic)
+      HAZARD(where, "shared race: atomic after a store by thread %d", byte->writer);
+    note_write(where, byte);
+    byte->atomic = true;
+    byte->contended = unordered;
   }
 }
 

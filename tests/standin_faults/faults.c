@@ -68,6 +68,19 @@ Test(faults, misaligned) {
   CHECK(cases, 1, 1, MISALIGNED_ADDRESS);
 }
 
+// Atomics never race with each other, so the clean twins' threads all use one word.
+Test(faults, atomics) {
+#define ZEROED "setp.eq.u32 %p0, %t, 0; @%p0 st.shared.u32 [tile], 0; "
+#define ADD "atom.shared.add.u32 %r0, [tile], 1; "
+  static const twins cases[] = {
+      {ZEROED "bar.sync 0; atom.shared.min.u32 %r0, [tile+#], %t;", "0", "4", "unwritten"},
+      {ZEROED "#" ADD, "bar.sync 0;", "", "atomic after a store"},
+      {ZEROED "bar.sync 0;" ADD "# setp.eq.u32 %p0, %t, 63; @%p0 ld.shared.u32 %r0, [tile];",
+       "bar.sync 0;", "", "shared race: load"},
+  };
+  CHECK(cases, 1, 64, LAUNCH_FAILED);
+}
+
 Test(faults, freed_memory) {
   nf_cu_function function = kernel_of("ld.global.u32 %r0, [%in];");
   SUCCEEDS(launch_on(NULL, function, 1, 1, 0));

@@ -1,0 +1,175 @@
+// Selectors: generating, building and keeping the selection kernels.
+#include "selector.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "cuda_builder.h"
+#include "generator/embedded.h"
+#include "generator/selection.h"
+#include "module.h"
+#include "runtime/core/error.h"
+#include "runtime/core/host.h"
+
+typedef struct entry {
+  struct entry *next;
+  nf_select_code code;
+  nf_image image;
+  nf_phase phases[NF_SELECT_KERNELS];
+  nf_arena *arena; // holds what follows, and the names of the phases
+  int architecture;
+  const nf_target *target;
+  const char *symbol, *recipe, *source;
+} entry;
+
+struct nf_selector {
+  pthread_mutex_t lock; // over the builder and the entries
+  nf_builder builder;
+  nf_arena *arena;
+  const nf_target *target;
+  bool any_device;
+  entry *entries;
+};
+
+typedef struct {
+  nf_selector *selector;
+  const char *target;
+} opening;
+
+static void find_target(nf_arena *arena, void *data) {
+  static const nf_target any_gpu = {"cuda", .device = NF_CUDA};
+  const opening *o = data;
+  o->selector->any_device = strcasecmp(o->target, "native") == 0;
+  o->selector->target = strcasecmp(o->target, any_gpu.name) == 0
+                            ? &any_gpu
+                            : nf_target_named(arena, o->target, nf_host_features());
+}
+
+nf_status nf_selector_open(nf_selector **result, const nf_jit_options *options, nf_error *error) {
+  if (!result)
+    return NF_REPORT(error, NF_ERROR_ARGUMENT, "a selector needs a place for its handle");
+  *result = NULL;
+  nf_selector *selector = calloc(1, sizeof *selector);
+  if (!selector) return nf_arena_status(NULL, NF_OK, error);
+  pthread_mutex_init(&selector->lock, NULL);
+  opening o = {selector, options && options->target ? options->target : "native"};
+  nf_status status = nf_builder_init(&selector->builder, options, error);
+  if (!status) selector->arena = nf_arena_new();
+  if (!status && !(selector->arena && nf_protect(selector->arena, find_target, &o)))
+    status = nf_arena_status(selector->arena, NF_ERROR_ARGUMENT, error);
+  if (status)
+    nf_selector_close(selector);
+  else
+    *result = selector;
+  return status;
+}
+
+static void release(entry *e) {
+  nf_image_close(&e->image);
+  nf_arena_free(e->arena);
+  free(e);
+}
+
+void nf_selector_close(nf_selector *selector) {
+  if (!selector) return;
+  for (entry *e = selector->entries, *next; e; e = next) {
+    next = e->next;
+    release(e);
+  }
+  nf_builder_destroy(&selector->builder);
+  pthread_mutex_destroy(&selector->lock);
+  nf_arena_free(selector->arena);
+  free(selector);
+}
+
+int64_t nf_selector_take_compiles(nf_selector *selector) {
+  pthread_mutex_lock(&selector->lock);
+  int64_t compiles = selector->builder.compiles;
+  selector->builder.compiles = 0;
+  pthread_mutex_unlock(&selector->lock);
+  return compiles;
+}
+
+// ---- Building
+
+static void write_recipe(nf_arena *arena, void *data) {
+  static const char *const kernels[NF_SELECT_KERNELS] = {"short",  "whole",  "count",
+                                                         "choose", "locate", "finish"};
+  _Static_assert((int)NF_SELECT_KERNELS <= (int)NF_MAX_PHASES, "each is a phase of one module");
+  entry *e = data;
+  if (e->architecture)
+    e->target = nf_target_named(arena, nf_format(arena, "sm_%d", e->architecture), 0);
+  e->symbol = nf_selection_symbol(arena, e->code.dtype, e->target);
+  e->recipe = nf_format(arena, "%s %s", nf_generator_fingerprint, e->symbol);
+  for (int i = 0; i < NF_SELECT_KERNELS; i++)
+    e->phases[i].kernel = nf_format(arena, "%s_%s", e->symbol, kernels[i]);
+  e->code.on_gpu.module = (nf_module){.phase_count = NF_SELECT_KERNELS, .phases = e->phases};
+}
+
+static void write_source(nf_arena *arena, void *data) {
+  entry *e = data;
+  e->source = nf_emit_selection(arena, e->code.dtype, e->target);
+}
+
+static nf_status expand(void *data, const char **source, nf_error *error) {
+  entry *e = data;
+  if (!nf_protect(e->arena, write_source, e))
+    return nf_arena_status(e->arena, NF_ERROR_COMPILE, error);
+  *source = e->source;
+  return NF_OK;
+}
+
+static nf_status build(entry *e, nf_builder *builder, int device_index, nf_error *error) {
+  nf_status status = NF_OK;
+  if (e->code.device == NF_CUDA)
+    status = nf_choose_architecture(&e->code.on_gpu.gpu, device_index, e->target->architecture,
+                                    &e->architecture, error);
+  if (status) return status;
+  e->arena = nf_arena_new();
+  if (!e->arena || !nf_protect(e->arena, write_recipe, e))
+    return nf_arena_status(e->arena, NF_ERROR_ARGUMENT, error);
+  nf_build_job job = {
+      e->symbol, e->recipe, strlen(e->recipe), e->target->flags, e->target->features, expand, e};
+  if (e->architecture) return nf_build_cuda(builder, &job, e->architecture, &e->code.on_gpu, error);
+  if ((status = nf_build(builder, &job, &e->image, error))) return status;
+  const void *run = nf_image_symbol(&e->image, e->symbol);
+  if (!run) return NF_REPORT(error, NF_ERROR_COMPILE, "the compiler's output lacks %s", e->symbol);
+  memcpy(&e->code.run, run, sizeof e->code.run);
+  return NF_OK;
+}
+
+static nf_status find_or_build(nf_selector *selector, const nf_select_problem *problem,
+                               const nf_select_code **code, nf_error *error) {
+  for (const entry *e = selector->entries; e; e = e->next) {
+    *code = &e->code;
+    if (e->code.dtype == problem->dtype && e->code.device == problem->device &&
+        (problem->device == NF_CPU || e->code.on_gpu.gpu.index == problem->device_index))
+      return NF_OK;
+  }
+  entry *e = calloc(1, sizeof *e);
+  if (!e) return nf_arena_status(NULL, NF_OK, error);
+  *e = (entry){selector->entries, {problem->dtype, problem->device}, .target = selector->target};
+  nf_status status = build(e, &selector->builder, problem->device_index, error);
+  if (status) {
+    release(e);
+    return status;
+  }
+  selector->entries = e;
+  *code = &e->code;
+  return NF_OK;
+}
+
+nf_status nf_selector_code(nf_selector *selector, const nf_select_problem *problem,
+                           const nf_select_code **code, nf_error *error) {
+  if (!selector->any_device && problem->device != selector->target->device)
+    return NF_REPORT(error, NF_ERROR_ARGUMENT,
+                     "the problem's device is %s, but the selector was opened for the target "
+                     "\"%s\": change the device, or use the target \"native\", which serves both",
+                     problem->device == NF_CUDA ? "NF_CUDA" : "NF_CPU", selector->target->name);
+  pthread_mutex_lock(&selector->lock);
+  nf_status status = find_or_build(selector, problem, code, error);
+  pthread_mutex_unlock(&selector->lock);
+  return status;
+}
