@@ -23,6 +23,9 @@ static inline nf_py_state *nf_py_state_of(void *object) {
 // Sets the exception that goes with a status, and returns null.
 PyObject *nf_py_raise(nf_status status, const nf_error *error);
 
+// For nf_jit_options. It may be called on any thread, with or without the interpreter's lock.
+void nf_py_warn(void *unused, const char *message);
+
 // A zeroed instance of one of this module's types, and the end of its deallocation.
 void *nf_py_new(PyObject *type);
 void nf_py_free(void *object);
@@ -85,6 +88,13 @@ void nf_py_set_tuning(nf_jit_options *options);
 
 // Allocates the plan's results, runs it, and returns them as a tuple.
 PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments *arguments);
+
+// ---- Selection (select.c)
+
+PyObject *nf_py_open_selector(PyObject *module, PyObject *unused);
+PyObject *nf_py_select(PyObject *module, PyObject *arguments);
+
+// ----
 
 static inline void *nf_py_data_of(const nf_dl_tensor *view) {
   return view->data ? (char *)view->data + view->byte_offset : NULL;

@@ -7,17 +7,6 @@
 
 static void close_spec(PyObject *capsule) { nf_spec_close(PyCapsule_GetPointer(capsule, NULL)); }
 
-// It may be called on any thread, with or without the interpreter's lock.
-static void warn(void *unused, const char *message) {
-  (void)unused;
-  PyGILState_STATE lock = PyGILState_Ensure();
-  PyObject *errors = PyImport_ImportModule("normforge._errors");
-  Py_XDECREF(errors ? PyObject_CallMethod(errors, "warn", "y", message) : NULL);
-  Py_XDECREF(errors);
-  PyErr_Clear();
-  PyGILState_Release(lock);
-}
-
 static PyObject *list_kernels(const nf_py_state *state, nf_spec *spec, PyObject *capsule) {
   PyObject *kernels = PyList_New(0);
   for (int index = 0; kernels && nf_spec_kernel_at(spec, index); index++) {
@@ -34,7 +23,7 @@ static PyObject *list_kernels(const nf_py_state *state, nf_spec *spec, PyObject 
 
 PyObject *nf_py_read_spec(PyObject *module, PyObject *arguments) {
   const char *text, *path;
-  nf_jit_options options = {.warn = warn};
+  nf_jit_options options = {.warn = nf_py_warn};
   if (!PyArg_ParseTuple(arguments, "yyy", &text, &path, &options.packs)) return NULL;
   nf_py_set_tuning(&options);
   nf_spec *spec;

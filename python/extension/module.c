@@ -11,6 +11,16 @@ PyObject *nf_py_raise(nf_status status, const nf_error *error) {
   return NULL;
 }
 
+void nf_py_warn(void *unused, const char *message) {
+  (void)unused;
+  PyGILState_STATE lock = PyGILState_Ensure();
+  PyObject *errors = PyImport_ImportModule("normforge._errors");
+  Py_XDECREF(errors ? PyObject_CallMethod(errors, "warn", "y", message) : NULL);
+  Py_XDECREF(errors);
+  PyErr_Clear();
+  PyGILState_Release(lock);
+}
+
 void *nf_py_new(PyObject *type) { return PyType_GenericAlloc((PyTypeObject *)type, 0); }
 
 void nf_py_free(void *object) {
@@ -48,6 +58,8 @@ static int fill(PyObject *module) {
 
 static PyMethodDef functions[] = {
     {"read_spec", nf_py_read_spec, METH_VARARGS},
+    {"open_selector", nf_py_open_selector, METH_NOARGS},
+    {"select", nf_py_select, METH_VARARGS},
     {"counters", counters, METH_NOARGS},
     {"available_threads", available_threads, METH_NOARGS},
     {0},

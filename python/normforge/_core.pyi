@@ -16,6 +16,22 @@ Planner: TypeAlias = Callable[
 def read_spec(text: bytes, path: bytes, packs: bytes, /) -> list[Kernel]: ...
 def counters() -> tuple[int, int]: ...
 def available_threads() -> int: ...
+def open_selector() -> object: ...
+
+# Plans and runs an nf_select. The caller vouches that the tensors are as it says.
+def select(
+    selector: object,
+    host: Host,
+    dtype: int,
+    shape: tuple[int, ...],  # outer, length and inner
+    strides: tuple[int, ...],
+    threads: int,
+    device: tuple[int, int],
+    ranks: tuple[int, ...],
+    tensors: tuple[Any, Any, Any],  # x, the values, and the indices or None
+    allocate: Callable[[int], Any],  # a workspace of that many bytes
+    /,
+) -> None: ...
 
 @final
 class Kernel:

@@ -12,8 +12,7 @@ static void open_native(void) { open_on("native"); }
 TestSuite(cpu, .init = open_native, .fini = close_selector);
 
 static void every_path(nf_dtype dtype) {
-  const int64_t lengths[] = {1,   2,   7,   16,   31,       32,   33,
-                             127, 128, 129, 1000, LONG - 1, LONG, 70 << 10};
+  const int64_t lengths[] = {1, 2, 7, 16, 33, 64, 65, 128, 129, 1000, LONG - 1, LONG, 70 << 10};
   for (size_t i = 0; i < sizeof lengths / sizeof *lengths; i++)
     for (pattern kind = 0; kind < PATTERN_COUNT; kind++)
       expect_exact((nf_select_problem){dtype, lengths[i] > 1000 ? 1 : 5, lengths[i], 1,
@@ -61,6 +60,17 @@ Test(cpu, strides) {
       expect_exact((nf_select_problem){NF_F32, 2, n, 3, &layouts[i], 2, 2}, SPREAD);
     expect_exact((nf_select_problem){NF_BF16, 1, n, 35, NULL, 1, 2}, ANY_BITS);
     expect_exact((nf_select_problem){NF_F32, 17, n, 1, &(nf_select_strides){1, 17, 0}, 1}, SPREAD);
+  }
+}
+
+// The histograms would hide a broken bracket, by being right. Each trip over a row that tasks share
+// is one parallel call, and settling the candidates is another.
+Test(cpu, only_a_misleading_sample_costs_more_than_one_trip) {
+  for (pattern kind = 0; kind <= SAMPLES_APART; kind++) {
+    parallel_calls = 0;
+    expect_exact((nf_select_problem){NF_F32, 1, 100003, 1, .rank_count = 8, .threads = 3}, kind);
+    const int filter_settle_locate = 3;
+    cr_expect_eq(parallel_calls > filter_settle_locate, kind >= SAMPLES_LOW, "pattern %d", kind);
   }
 }
 

@@ -12,6 +12,7 @@
 nf_selector *selector;
 const nf_gpu *gpu;
 nf_error error;
+int parallel_calls;
 
 void open_on(const char *target) {
   close_selector();
@@ -132,12 +133,17 @@ static void prepare(trial *t, pattern kind) {
     t->ranks[k] = k < 3 ? usual[k] : (int64_t)mixed((uint64_t)k) % p->length;
 }
 
+static void counted_parallel_for(void *pool, int count, nf_task *task, void *data) {
+  parallel_calls++;
+  nf_openmp_parallel_for(pool, count, task, data);
+}
+
 static void run(trial *t, bool with_indices) {
   char *at[BUFFERS];
   for (int i = 0; i < BUFFERS; i++)
     at[i] = gpu ? to_gpu(t->buffers[i].bytes, t->buffers[i].size) : t->buffers[i].bytes;
   nf_execution execution = {at[WORKSPACE] + 1, t->buffers[WORKSPACE].size - 1,
-                            with_indices ? nf_openmp_parallel_for : NULL};
+                            with_indices ? counted_parallel_for : NULL};
   SUCCEEDS(nf_select(&t->plan, at[X] + t->origin * nf_dtype_bytes(t->problem.dtype), t->ranks,
                      at[VALUES], with_indices ? (int64_t *)at[INDICES] : NULL, &execution, &error));
   for (int i = 0; gpu && i < BUFFERS; i++) from_gpu(t->buffers[i].bytes, at[i], t->buffers[i].size);

@@ -30,6 +30,7 @@ enum { MOST_RANKS = 11 };
 extern nf_selector *selector;
 extern const nf_gpu *gpu; // null until open_on_gpu
 extern nf_error error;
+extern int parallel_calls; // by the runs that give indices
 
 void open_on(const char *target);
 void open_on_gpu(void);

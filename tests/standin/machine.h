@@ -47,11 +47,11 @@ struct warp {
 
 // Who touched a byte of shared memory, and when.
 typedef struct {
-  uint64_t write_time, read_time;
+  uint64_t write_time, read_time, atomic_time;
   uint32_t reader_lanes;        // of one warp
   uint16_t writer, reader_warp; // a thread, and the first thread of that warp
   int16_t other_reader;         // a thread of another warp, or -1
-  bool atomic, contended;       // the last write; and whether other atomics were unordered with it
+  int16_t updater; // the thread of the atomics since the last barrier, or -1 for several
 } shared_history;
 
 typedef struct {

@@ -55,27 +55,35 @@ static void note_read(site where, shared_history *byte) {
   byte->read_time = m->time;
 }
 
-static void note_write(site where, shared_history *byte) {
+static void check_readers(site where, const shared_history *byte) {
   const machine *m = where.warp->machine;
   if (byte->read_time >= m->barrier_time) {
     uint32_t unseen = unseen_readers(where, byte);
     int reader = unseen ? (int)(byte->reader_warp + first_lane(unseen)) : byte->other_reader;
     if (reader >= 0) HAZARD(where, "shared race: store after a load by thread %d", reader);
   }
+}
+
+static void note_write(site where, shared_history *byte) {
+  const machine *m = where.warp->machine;
+  check_readers(where, byte);
   *byte = (shared_history){.write_time = m->time, .writer = (uint16_t)thread_of(where)};
 }
 
-static bool is_contended(site where, const shared_history *byte) {
-  return byte->contended && byte->write_time >= where.warp->machine->barrier_time;
+static bool has_others_atomics(site where, const shared_history *byte) {
+  return byte->atomic_time >= where.warp->machine->barrier_time &&
+         byte->updater != (int)thread_of(where);
 }
 
 void check_shared(site where, shared_history *history, uint32_t size, bool store) {
   for (shared_history *byte = history; byte < history + size; byte++) {
     if (!store && byte->write_time < where.warp->machine->block_time)
       HAZARD(where, "load of unwritten shared memory");
-    if (is_contended(where, byte) || !has_seen(where, byte->writer, byte->write_time))
+    if (!has_seen(where, byte->writer, byte->write_time))
       HAZARD(where, "shared race: %s after a store by thread %d", store ? "store" : "load",
              byte->writer);
+    if (has_others_atomics(where, byte))
+      HAZARD(where, "shared race: %s after another thread's atomic", store ? "store" : "load");
     if (store)
       note_write(where, byte);
     else
@@ -83,17 +91,16 @@ void check_shared(site where, shared_history *history, uint32_t size, bool store
   }
 }
 
-// Atomics race with loads and stores, but not with each other.
+// Atomics race with loads and stores, but not with each other. Only a block's barrier orders them.
 void check_shared_atomic(site where, shared_history *history, uint32_t size) {
+  const machine *m = where.warp->machine;
   for (shared_history *byte = history; byte < history + size; byte++) {
-    if (byte->write_time < where.warp->machine->block_time)
-      HAZARD(where, "atomic on unwritten shared memory");
-    bool unordered = is_contended(where, byte) || !has_seen(where, byte->writer, byte->write_time);
-    if (unordered && !byte->atomic)
+    if (byte->write_time < m->block_time) HAZARD(where, "atomic on unwritten shared memory");
+    if (!has_seen(where, byte->writer, byte->write_time))
       HAZARD(where, "shared race: atomic after a store by thread %d", byte->writer);
-    note_write(where, byte);
-    byte->atomic = true;
-    byte->contended = unordered;
+    check_readers(where, byte);
+    byte->updater = (int16_t)(has_others_atomics(where, byte) ? -1 : (int)thread_of(where));
+    byte->atomic_time = m->time;
   }
 }
 

@@ -4,6 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from ..torch import group_norm, layer_norm
+from ._quantile import torch_quantile
+
+__all__ = ["Fp32GroupNorm", "Fp32LayerNorm", "torch_quantile"]
 
 
 class Fp32GroupNorm(nn.GroupNorm):

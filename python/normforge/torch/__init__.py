@@ -4,6 +4,7 @@ from ._functional import group_norm, layer_norm, rms_norm
 from ._kernel import Kernel, kernel, load
 from ._modules import GroupNorm, LayerNorm, RMSNorm
 from ._patch import PatchReport, patch, unpatch
+from ._quantiles import quantiles
 
 __all__ = [
     "GroupNorm",
@@ -16,6 +17,7 @@ __all__ = [
     "layer_norm",
     "load",
     "patch",
+    "quantiles",
     "rms_norm",
     "unpatch",
 ]
