@@ -129,23 +129,23 @@ static int64_t divide_for_gpu(nf_select_planned *plan) {
 
 // ----
 
-nf_status nf_select_plan_init(nf_select_plan *result, nf_selector *selector,
+nf_status nf_select_plan_init(nf_select_plan *plan, nf_selector *selector,
                               const nf_select_problem *problem, nf_error *error) {
-  if (!result || !selector || !problem)
+  if (!plan || !selector || !problem)
     return BAD("the plan, the selector and the problem may not be null");
-  nf_select_planned plan = {0};
+  nf_select_planned planned = {0};
   nf_status status = check(problem, error);
-  if (!status) status = nf_selector_code(selector, problem, &plan.code, error);
+  if (!status) status = nf_selector_code(selector, problem, &planned.code, error);
   if (status) return status;
-  plan.work = (nf_select_work){shape_of(problem), .rank_count = problem->rank_count};
+  planned.work = (nf_select_work){shape_of(problem), .rank_count = problem->rank_count};
   int64_t bytes = 0;
   if (problem->outer && problem->inner)
     bytes = problem->device == NF_CUDA
-                ? divide_for_gpu(&plan)
-                : divide_for_cpu(&plan.work, nf_dtype_bytes(problem->dtype), problem->threads);
-  plan.workspace_bytes = bytes ? (size_t)bytes + NF_WORKSPACE_ALIGNMENT - 1 : 0;
-  *result = (nf_select_plan){0};
-  memcpy(result, &plan, sizeof plan);
+                ? divide_for_gpu(&planned)
+                : divide_for_cpu(&planned.work, nf_dtype_bytes(problem->dtype), problem->threads);
+  planned.workspace_bytes = bytes ? (size_t)bytes + NF_WORKSPACE_ALIGNMENT - 1 : 0;
+  *plan = (nf_select_plan){0};
+  memcpy(plan, &planned, sizeof planned);
   return NF_OK;
 }
 

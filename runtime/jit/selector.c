@@ -47,22 +47,22 @@ static void find_target(nf_arena *arena, void *data) {
                             : nf_target_named(arena, o->target, nf_host_features());
 }
 
-nf_status nf_selector_open(nf_selector **result, const nf_jit_options *options, nf_error *error) {
-  if (!result)
+nf_status nf_selector_open(nf_selector **selector, const nf_jit_options *options, nf_error *error) {
+  if (!selector)
     return NF_REPORT(error, NF_ERROR_ARGUMENT, "a selector needs a place for its handle");
-  *result = NULL;
-  nf_selector *selector = calloc(1, sizeof *selector);
-  if (!selector) return nf_arena_status(NULL, NF_OK, error);
-  pthread_mutex_init(&selector->lock, NULL);
-  opening o = {selector, options && options->target ? options->target : "native"};
-  nf_status status = nf_builder_init(&selector->builder, options, error);
-  if (!status) selector->arena = nf_arena_new();
-  if (!status && !(selector->arena && nf_protect(selector->arena, find_target, &o)))
-    status = nf_arena_status(selector->arena, NF_ERROR_ARGUMENT, error);
+  *selector = NULL;
+  nf_selector *opened = calloc(1, sizeof *opened);
+  if (!opened) return nf_arena_status(NULL, NF_OK, error);
+  pthread_mutex_init(&opened->lock, NULL);
+  opening o = {opened, options && options->target ? options->target : "native"};
+  nf_status status = nf_builder_init(&opened->builder, options, error);
+  if (!status) opened->arena = nf_arena_new();
+  if (!status && !(opened->arena && nf_protect(opened->arena, find_target, &o)))
+    status = nf_arena_status(opened->arena, NF_ERROR_ARGUMENT, error);
   if (status)
-    nf_selector_close(selector);
+    nf_selector_close(opened);
   else
-    *result = selector;
+    *selector = opened;
   return status;
 }
 
