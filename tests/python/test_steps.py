@@ -87,8 +87,6 @@ def test_quantize(dtype, device, kernels_run):
 def test_parameters_in_eight_bits(device, kernels_run):
     x, w = torch.randn(3, 24, device=device), torch.randn(24, device=device)
     w = w.to(torch.float8_e4m3fn)
-    if torch.__version__ < "2.9":
-        pytest.skip("this PyTorch cannot share float8 through DLPack")
     with kernels_run(1):
         assert torch.equal(nft.kernel("scale()")(x, scale=w), x * w.float())
 

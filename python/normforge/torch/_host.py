@@ -1,5 +1,7 @@
 """PyTorch as a host: its tensors, allocator, threads and streams."""
 
+import contextlib
+import ctypes
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -99,10 +101,35 @@ def allocator(view: View) -> Callable[[], Tensor]:
 _empty_on_cpu = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None)
 
 
+_FLOAT8_CODES = {torch.float8_e4m3fn: 10, torch.float8_e5m2: 12}  # DLDataTypeCode
+_CODE_OFFSET = 20  # in a DLTensor, after its data, device and rank
+
+
+def _exporter() -> Callable[[Tensor], Any]:
+    """to_dlpack. Older releases refuse float8, which then goes as bytes and is relabelled."""
+    to_dlpack: Callable[[Tensor], Any] = torch.utils.dlpack.to_dlpack  # type: ignore[attr-defined]
+    with contextlib.suppress(RuntimeError, BufferError):
+        to_dlpack(torch.empty(1, dtype=torch.float8_e4m3fn, device="cpu"))
+        return to_dlpack
+    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+
+    def export(tensor: Tensor) -> Any:
+        if tensor.dtype not in _FLOAT8_CODES:
+            return to_dlpack(tensor)
+        capsule = to_dlpack(tensor.detach().view(torch.uint8))
+        code = ctypes.c_uint8.from_address(address_of(capsule, b"dltensor") + _CODE_OFFSET)
+        code.value = _FLOAT8_CODES[tensor.dtype]
+        return capsule
+
+    return export
+
+
 class TorchHost(Host):
     def __init__(self) -> None:
         self.native = _core.Host(
-            export=torch.utils.dlpack.to_dlpack,  # type: ignore[attr-defined]
+            export=_exporter(),
             states=(torch.get_num_threads, *{_AUTOCAST_STATES[device] for _, device in _WIDENED}),
             stream=lambda index: torch.cuda.current_stream(index).cuda_stream,
             capturing=torch.cuda.is_current_stream_capturing,
