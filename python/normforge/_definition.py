@@ -144,23 +144,29 @@ class Definition:
         """`dtypes` are those of the inputs, with None for one that is absent."""
         key = (tuple(dtypes), channels_last, backward)
         if key not in self._adapted:
-            entries = {True: "", False: ""}
-            pairs = list(zip(self.inputs[1:], dtypes[1:], strict=True))
-            # An absent parameter has the dtype of the others, so that one general kernel serves.
-            usual = next((d for slot, d in pairs if d in _FLOATS and _is_parameter(slot)), None)
-            for slot, given in pairs:
-                if dtype := given or (usual if _is_parameter(slot) else None):
-                    entries[_is_parameter(slot)] += f'["{slot.name}"] = "{dtype}", '
-            adapter = _ADAPTER.format(
-                name=self.name,
-                layout="channels_last" if channels_last else "channels_first",
-                backward=str(backward).lower(),
-                dtype=dtypes[0],
-                tensors=entries[False],
-                parameters=entries[True],
-            )
-            (self._adapted[key],) = _trace(adapter + self._text, self._path)
+            text = self.adapted_text(dtypes, channels_last, backward)
+            (self._adapted[key],) = _trace(text, self._path)
         return self._adapted[key]
+
+    def adapted_text(
+        self, dtypes: Sequence[str | None], channels_last: bool, backward: bool
+    ) -> str:
+        entries = {True: "", False: ""}
+        pairs = list(zip(self.inputs[1:], dtypes[1:], strict=True))
+        # An absent parameter has the dtype of the others, so that one general kernel serves.
+        usual = next((d for slot, d in pairs if d in _FLOATS and _is_parameter(slot)), None)
+        for slot, given in pairs:
+            if dtype := given or (usual if _is_parameter(slot) else None):
+                entries[_is_parameter(slot)] += f'["{slot.name}"] = "{dtype}", '
+        adapter = _ADAPTER.format(
+            name=self.name,
+            layout="channels_last" if channels_last else "channels_first",
+            backward=str(backward).lower(),
+            dtype=dtypes[0],
+            tensors=entries[False],
+            parameters=entries[True],
+        )
+        return adapter + self._text
 
 
 # A key is the kernel's name, path and whole text, so that a pickle or an exported graph that holds

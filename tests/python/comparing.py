@@ -1,6 +1,7 @@
 """Ways to run a function with its gradients, and to compare the results."""
 
 import os
+from unittest import mock
 
 import torch
 from torch.autograd import forward_ad
@@ -14,6 +15,18 @@ TOLERANCES = {torch.float32: 1e-5, torch.float16: 2.0**-9, torch.bfloat16: 2.0**
 def by_reference():
     """Within this, calls take the package's fallback, whatever their dtypes."""
     return forward_ad.dual_level()
+
+
+def scripted(function):
+    """torch.jit.script. Where PyTorch no longer has it, the branches that it would compile."""
+    if hasattr(torch.jit, "script"):
+        return torch.jit.script(function)
+
+    def call(*arguments):
+        with mock.patch("torch.jit.is_scripting", return_value=True):
+            return function(*arguments)
+
+    return call
 
 
 def as_tuple(results):

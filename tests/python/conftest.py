@@ -4,7 +4,9 @@ import contextlib
 import os
 import subprocess
 import sys
+import sysconfig
 import textwrap
+from pathlib import Path
 
 import pytest
 import torch
@@ -49,6 +51,18 @@ def falls_back():
         assert normforge.stats()["fallbacks"] - before == count
 
     return check
+
+
+@pytest.fixture
+def standin():
+    """The environment in which a new process has the stand-in for its CUDA driver."""
+    drivers = sorted(Path(__file__).parents[2].glob("build*/standin/libcuda.so.1"))
+    drivers = [path for path in drivers if "sanitize" not in path.parts[-3]]
+    compilers = Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib/libnvrtc.so.1[23]")
+    nvrtc = os.environ.get("NORMFORGE_NVRTC") or next(compilers, None)
+    if not (drivers and nvrtc):
+        pytest.skip("needs NVRTC, and the CMake target `standin`")
+    return {"NORMFORGE_LIBCUDA": str(drivers[0]), "NORMFORGE_NVRTC": str(nvrtc)}
 
 
 @pytest.fixture

@@ -67,18 +67,20 @@ _attempt_layer_norm, _attempt_rms_norm, _attempt_group_norm = (
 # ---- Every other call
 
 
-def _check_floats(tensors: Sequence[Any]) -> None:
+def _check_floats(tensors: Sequence[Any], stored: Sequence[torch.dtype]) -> None:
     for name, tensor in zip(("input", "weight", "bias")[: len(tensors)], tensors, strict=True):
         check_tensor(name, tensor, optional=name != "input")
         allowed = _FLOATS if tensors[0].dtype is torch.float64 else _FLOATS[:-1]
-        if tensor is not None and tensor.dtype not in allowed:
+        if tensor is None or (name != "input" and tensor.dtype in stored):
+            continue
+        if tensor.dtype not in allowed:
             raise TypeError(
                 f"'{name}' must be float32, bfloat16 or float16, or float64 if the input is, "
                 f"not {tensor.dtype}"
             )
 
 
-def _check_parameters(
+def check_parameters(
     x: Tensor, parameters: Sequence[Tensor | None], shape: tuple[int, ...]
 ) -> None:
     for name, tensor in zip(("weight", "bias")[: len(parameters)], parameters, strict=True):
@@ -90,8 +92,8 @@ def _check_parameters(
             )
 
 
-def _by_torch(tensors: Sequence[Any]) -> bool:
-    """Whether to call PyTorch's own function."""
+def by_torch(tensors: Sequence[Any], stored: Sequence[torch.dtype] = ()) -> bool:
+    """Whether to call PyTorch's own function. Parameters may also have a dtype of `stored`."""
     if any(is_stand_in(tensor) for tensor in tensors):
         reason: str | None = "torch.fx and other stand-ins for tensors"
     elif not is_dynamo_compiling() and torch._C._is_tracing():
@@ -99,16 +101,14 @@ def _by_torch(tensors: Sequence[Any]) -> bool:
     elif isinstance(tensors[0], Tensor) and tensors[0].is_complex():
         reason = "complex tensors"
     else:
-        _check_floats(tensors)
+        _check_floats(tensors, stored)
         reason = uncovered(tensors)
     if reason and not is_dynamo_compiling():
         count_fallback(reason)
     return reason is not None
 
 
-def _row_norm(
-    name: str, x: Tensor, size: Any, parameters: Sequence[Tensor | None], eps: Any
-) -> Tensor:
+def checked_shape(x: Tensor, size: Any, parameters: Sequence[Tensor | None]) -> tuple[int, ...]:
     if not isinstance(size, (list, tuple)):
         raise TypeError(f"'normalized_shape' must be a tuple of ints, not {type(size).__name__}")
     shape = tuple(size)
@@ -117,12 +117,44 @@ def _row_norm(
             "'normalized_shape' must be the last dimensions of the input's shape "
             f"{tuple(x.shape)}, not {shape}"
         )
-    _check_parameters(x, parameters, shape)
+    check_parameters(x, parameters, shape)
+    return shape
+
+
+def checked_groups(x: Tensor, num_groups: Any, parameters: Sequence[Tensor | None]) -> int:
+    groups = integer("num_groups", num_groups)
+    if x.ndim < 2:
+        raise ValueError(f"'input' must have shape (N, C, ...), not {tuple(x.shape)}")
+    if groups < 1 or x.shape[1] % groups:
+        raise ValueError(
+            f"'num_groups' must divide the input's {x.shape[1]} channels, and {groups} does not"
+        )
+    check_parameters(x, parameters, (x.shape[1],))
+    return groups
+
+
+def over_last(
+    key: str, rank: int, x: Tensor, parameters: Sequence[Tensor | None], eps: Any
+) -> Tensor:
+    """Runs a kernel whose channels are the last `rank` dimensions. The result is contiguous."""
     tensors = [x, *parameters]
-    if len(shape) > 1:
-        tensors = [None if tensor is None else tensor.flatten(-len(shape)) for tensor in tensors]
-    (y,) = apply(_key(name, widened=is_widened(name, x)), tensors, [number("eps", eps)], -1, True)
-    return y.view(x.shape) if len(shape) > 1 else y
+    if rank > 1:
+        tensors = [None if tensor is None else tensor.flatten(-rank) for tensor in tensors]
+    (y,) = apply(key, tensors, [number("eps", eps)], -1, True)
+    return y.view(x.shape) if rank > 1 else y
+
+
+def _row_norm(
+    name: str, x: Tensor, size: Any, parameters: Sequence[Tensor | None], eps: Any
+) -> Tensor:
+    rank = len(checked_shape(x, size, parameters))
+    return over_last(_key(name, widened=is_widened(name, x)), rank, x, parameters, eps)
+
+
+def default_eps(x: Tensor) -> float:
+    """What rms_norm's eps=None means."""
+    follows = x.dtype is torch.float64 or (_EPS_FOLLOWS_INPUT and not is_widened("rms_norm", x))
+    return torch.finfo(x.dtype).eps if follows else _FLOAT32_EPS
 
 
 def layer_norm(
@@ -137,7 +169,7 @@ def layer_norm(
         results = _attempt_layer_norm(normalized_shape, input, weight, bias, eps)
         if results is not None:
             return results[0]  # type: ignore[no-any-return]
-    if _by_torch((input, weight, bias)):
+    if by_torch((input, weight, bias)):
         return F.layer_norm(input, normalized_shape, weight, bias, eps)
     return _row_norm("layer_norm", input, normalized_shape, (weight, bias), eps)
 
@@ -155,11 +187,9 @@ def rms_norm(
         )
         if results is not None:
             return results[0]  # type: ignore[no-any-return]
-    if _by_torch((input, weight)):
+    if by_torch((input, weight)):
         return F.rms_norm(input, normalized_shape, weight, eps)
-    if eps is None:
-        follows = _EPS_FOLLOWS_INPUT and not is_widened("rms_norm", input)
-        eps = torch.finfo(input.dtype).eps if follows else _FLOAT32_EPS
+    eps = default_eps(input) if eps is None else eps
     return _row_norm("rms_norm", input, normalized_shape, (weight,), eps)
 
 
@@ -175,16 +205,9 @@ def group_norm(
         results = _attempt_group_norm(num_groups, input, weight, bias, eps)
         if results is not None:
             return results[0]  # type: ignore[no-any-return]
-    if _by_torch((input, weight, bias)):
+    if by_torch((input, weight, bias)):
         return F.group_norm(input, num_groups, weight, bias, eps)
-    groups = integer("num_groups", num_groups)
-    if input.ndim < 2:
-        raise ValueError(f"'input' must have shape (N, C, ...), not {tuple(input.shape)}")
-    if groups < 1 or input.shape[1] % groups:
-        raise ValueError(
-            f"'num_groups' must divide the input's {input.shape[1]} channels, and {groups} does not"
-        )
-    _check_parameters(input, (weight, bias), (input.shape[1],))
+    groups = checked_groups(input, num_groups, (weight, bias))
     widened = is_widened("group_norm", input)
     key = _key("group_norm", f"groups = {groups}", widened)
     if not widened and must_regroup(key, input, weight, bias):

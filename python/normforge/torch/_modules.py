@@ -21,6 +21,20 @@ def _is_strided(x: Any) -> bool:
     return isinstance(x, Tensor) and not x.is_contiguous() and not x.is_nested
 
 
+def group_norm_input(x: Tensor) -> Tensor:
+    """In the layout that PyTorch's group_norm gives its result."""
+    if _is_strided(x) and not (x.is_cpu and is_channels_last_image(x.shape, x.stride())):
+        return x.contiguous()
+    return x
+
+
+def rms_norm_result(x: Tensor, y: Tensor) -> Tensor:
+    """In the layout that PyTorch's rms_norm gives it."""
+    if _is_strided(x) and is_channels_last_image(x.shape, x.stride()):
+        return arranged(y, channels_last_order(x.shape, 1))
+    return y
+
+
 class LayerNorm(nn.LayerNorm):
     """As `torch.nn.LayerNorm`, with its arguments and state_dict."""
 
@@ -34,17 +48,12 @@ class RMSNorm(nn.RMSNorm):
 
     def forward(self, x: Tensor) -> Tensor:
         y = rms_norm(x, self.normalized_shape, parameter(self, "weight"), self.eps)
-        if _is_strided(x) and is_channels_last_image(x.shape, x.stride()):
-            return arranged(y, channels_last_order(x.shape, 1))
-        return y
+        return rms_norm_result(x, y)
 
 
 class GroupNorm(nn.GroupNorm):
     """As `torch.nn.GroupNorm`, with its arguments and state_dict."""
 
     def forward(self, input: Tensor) -> Tensor:
-        x = input
-        if _is_strided(x) and not (x.is_cpu and is_channels_last_image(x.shape, x.stride())):
-            x = x.contiguous()
         weight, bias = parameter(self, "weight"), parameter(self, "bias")
-        return group_norm(x, self.num_groups, weight, bias, self.eps)
+        return group_norm(group_norm_input(input), self.num_groups, weight, bias, self.eps)

@@ -1,0 +1,168 @@
+"""Casts in kernels: alone, and fused into the loads and stores of a norm."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .._call import number
+from .._definition import key_of_steps
+from ..torch._apply import apply, uncovered
+from ..torch._form import SPEC_DTYPES, round_step
+from ..torch._functional import (
+    by_torch,
+    check_parameters,
+    checked_groups,
+    checked_shape,
+    group_norm,
+    layer_norm,
+    over_last,
+    rms_norm,
+)
+from ..torch._host import PLAIN_TYPES, is_widened
+from ..torch._layout import order_of, permutations
+from ..torch._modules import group_norm_input, rms_norm_result
+
+_FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+STORED = (*SPEC_DTYPES, *_FLOAT8)
+
+# x cannot be fp8, so the source is another input. x gives the result its dtype, and is never read.
+_CAST = key_of_steps(
+    'backward = true, function() return input("source", "sample", "position", "channel") end',
+    "cast",
+)
+
+
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """As `tensor.to(dtype)`."""
+    if tensor.dtype is dtype:
+        return tensor
+    known = tensor.dtype in STORED and dtype in SPEC_DTYPES and type(tensor) in PLAIN_TYPES
+    if not known or uncovered((tensor,)):
+        return tensor.to(dtype)
+    if not tensor.is_contiguous():
+        forth, back = permutations(order_of(tensor.shape, tensor.stride()), tensor.ndim)
+        return cast(tensor.permute(forth).contiguous(), dtype).permute(back)
+    # Positions are counted at run time, so with one channel a kernel serves every shape.
+    source = tensor.view(1, 1, tensor.numel())
+    x = torch.empty((), dtype=dtype, device=tensor.device).expand(source.shape)
+    return apply(_CAST, [x, source], [], 1, False)[0].view(tensor.shape)
+
+
+# ---- The norms that PyTorch lacks, in its operations. TorchScript compiles these.
+
+
+def plain_simple_norm(x: Tensor, shape: list[int], weight: Tensor | None, eps: float) -> Tensor:
+    dims = [x.dim() - 1 - back for back in range(len(shape))]
+    y = x / (x.var(dims, keepdim=True) + eps).sqrt()
+    return y if weight is None else y * weight
+
+
+def plain_rms_norm2d(x: Tensor, shape: list[int], weight: Tensor | None, eps: float) -> Tensor:
+    y = torch.rms_norm(x.movedim(1, -1), shape, None, eps)
+    return (y if weight is None else y * weight).movedim(-1, 1)
+
+
+_PLAIN: dict[str, Callable[..., Tensor]] = {
+    "layer_norm": F.layer_norm,
+    "group_norm": F.group_norm,
+    "rms_norm": F.rms_norm,
+    "rms_norm2d": plain_rms_norm2d,
+    "simple_norm": plain_simple_norm,
+}
+_UNCAST: dict[str, Callable[..., Tensor]] = {
+    "layer_norm": layer_norm,
+    "group_norm": group_norm,
+    "rms_norm": rms_norm,
+}
+
+
+def _rounds(tensor: Tensor | None, taken: torch.dtype) -> bool:
+    return tensor is not None and taken is not torch.float32 and tensor.dtype is not taken
+
+
+def _kernel(
+    step: str,
+    options: str,
+    x: Tensor,
+    parameters: Sequence[Tensor | None],
+    dtypes: tuple[torch.dtype, torch.dtype],
+) -> tuple[str, Sequence[Tensor | None]]:
+    """Its key, and the parameters that it takes."""
+    taken, result = dtypes
+    steps = f'backward = true, out_dtype = "{SPEC_DTYPES[result]}", '
+    steps += round_step(taken) if _rounds(x, taken) else ""
+    if not any([_rounds(parameter, taken) for parameter in parameters]):
+        return key_of_steps(f"{steps}{step} {{{options}}}", step), parameters
+    # The setting round_params would round them to the dtype that x is stored in.
+    affine = "u"
+    for term, parameter in zip((' * round(input("gamma"', ' + round(input("beta"'), parameters):  # noqa: B905
+        if parameter is not None:
+            affine += f'{term}, "channel"), {{ dtype = "{SPEC_DTYPES[taken]}" }})'
+    steps += f"{step} {{{options}affine = false}}, function(u) return {affine} end"
+    return key_of_steps(steps, step), [each for each in parameters if each is not None]
+
+
+def _fused(
+    name: str,
+    x: Tensor,
+    size: Any,
+    parameters: Sequence[Tensor | None],
+    eps: float,
+    dtypes: tuple[torch.dtype, torch.dtype],
+) -> Tensor:
+    step, options, dim = name, "", 1
+    if name == "group_norm":
+        options = f"groups = {checked_groups(x, size, parameters)}, "
+    elif name == "rms_norm2d":
+        if x.ndim < 2 or not isinstance(size, (list, tuple)) or tuple(size) != (x.shape[1],):
+            raise ValueError(
+                "'normalized_shape' must be (C,) for an input of shape (N, C, ...), "
+                f"not {size} for {tuple(x.shape)}"
+            )
+        check_parameters(x, parameters, (x.shape[1],))
+        step = "rms_norm"
+    else:
+        dim = -len(checked_shape(x, size, parameters))
+    key, parameters = _kernel(step, options, x, parameters, dtypes)
+    if dim == 1 or (dim == -1 and name == "simple_norm"):  # whose results lie as x does
+        return apply(key, [x, *parameters], [number("eps", eps)], dim)[0]
+    return over_last(key, -dim, x, parameters, eps)
+
+
+def _needs_no_cast(
+    name: str, x: Tensor, parameters: Sequence[Tensor | None], taken: torch.dtype
+) -> bool:
+    for tensor in (x, *parameters):
+        if tensor is not None and not (isinstance(tensor, Tensor) and tensor.dtype in SPEC_DTYPES):
+            return False
+        if _rounds(tensor, taken):
+            return False
+    return name in _UNCAST and not is_widened(name, x)
+
+
+def cast_norm(
+    name: str,
+    x: Tensor,
+    size: Any,
+    parameters: Sequence[Tensor | None],
+    eps: float,
+    taken: torch.dtype,
+    result: torch.dtype,
+) -> Tensor:
+    """The norm of `x.to(taken)`, with its parameters cast alike, and rounded once to `result`.
+
+    `size` is the normalized shape, or the number of groups.
+    """
+    if name == "group_norm":
+        x = group_norm_input(x)
+    if result is x.dtype and _needs_no_cast(name, x, parameters, taken):
+        y = _UNCAST[name](x, size, *parameters, eps)
+    elif by_torch((x, *parameters), (*_FLOAT8, torch.float64)):
+        parameters = [None if each is None else each.to(taken) for each in parameters]
+        y = _PLAIN[name](x.to(taken), size, *parameters, eps).to(result)
+    else:
+        y = _fused(name, x, size, parameters, eps, (taken, result))
+    return rms_norm_result(x, y) if name == "rms_norm" else y
