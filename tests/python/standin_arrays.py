@@ -104,9 +104,25 @@ def check_stream_and_indirect_seed():
         assert np.array_equal(y.get(), kernel(ones, seed=value))
 
 
+def check_selection():
+    stream, graph, n = made("cuStreamCreate", 1), c_void_p(), 20000
+    host = _core.Host(**_arrays.PLAIN_HOST | {"stream": lambda _: stream.value})
+    x = np.random.default_rng(0).permutation(n).astype("f")
+    tensors = Array(x), Array(np.zeros(2, "f")), Array(np.zeros(2, np.int64))
+    workspace = Array(np.zeros(1 << 14, uint8))
+    problem = 0, (1, n, 1), (n, 1, 1), 1, (1, DEVICE)
+    call("cuStreamBeginCapture_v2", stream, 0)
+    _core.select(_core.open_selector(), host, *problem, (7, 9000), tensors, lambda _: workspace)
+    call("cuStreamEndCapture", stream, byref(graph))
+    assert not tensors[1].get().any()
+    call("cuGraphLaunch", made("cuGraphInstantiateWithFlags", graph, c_uint64(0)), stream)
+    assert tensors[1].get().tolist() == x[tensors[2].get()].tolist() == [7, 9000]
+
+
 if __name__ == "__main__":
     call("cuInit", 0)
     call("cuCtxPushCurrent_v2", made("cuDevicePrimaryCtxRetain", DEVICE))
     check_device_and_workspace()
     check_stream_and_indirect_seed()
+    check_selection()
     print(normforge.stats()["launches"])

@@ -7,4 +7,4 @@ HERE = Path(__file__).parent
 
 def test_device_stream_seed_and_workspace(python, standin):
     code = f"import runpy; runpy.run_path({str(HERE / 'standin_arrays.py')!r}, run_name='__main__')"
-    assert python(code, **standin) == "6"
+    assert python(code, **standin) == "7"
