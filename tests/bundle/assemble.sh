@@ -7,7 +7,7 @@ python_files=(pyproject.toml tests/python bench/*.py)
 
 rm -rf "$folder"
 mkdir -p "$folder"/{bin,lib,standin,bench,tests/kernels,tests/generator}
-for program in normforge bench_gpu test_kernels test_property test_cuda; do
+for program in normforge bench_gpu test_kernels test_property test_cuda test_select; do
   cp "$build/bin/$program" "$folder/bin"
 done
 cp "$build/standin/libcuda.so.1" "$folder/standin"

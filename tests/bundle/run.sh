@@ -81,6 +81,7 @@ run_tests() {
   part kernels 42 bin/test_kernels "${options[@]}" -j "$jobs" --filter '*/*_cuda' &
   part property 42 bin/test_property "${options[@]}" -j $((jobs / 4 + 1)) &
   part cuda 42 bin/test_cuda "${options[@]}" -j $((jobs / 4 + 1)) &
+  part select 42 bin/test_select "${options[@]}" -j 2 --filter 'cuda/*' &
   wait
 }
 

@@ -86,7 +86,8 @@ Test(cpu, workspace_is_a_small_part_of_a_large_input) {
 
 // Pages that are only read all map to the one page of zeros.
 Test(cpu, a_row_of_more_than_2_to_the_32) {
-  if (!getenv("NF_TEST_HUGE")) cr_skip_test("set NF_TEST_HUGE to read a row of 8 GiB");
+  if (!getenv("NORMFORGE_TEST_FULL"))
+    cr_skip_test("set NORMFORGE_TEST_FULL to read a row of 8 GiB");
   const int64_t length = (1ll << 32) + 5, ranks[] = {length - 1};
   uint16_t *x = calloc((size_t)length, sizeof *x), value;
   if (!x) cr_skip_test("this needs 8 GiB of address space");
