@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from . import _core
 from ._call import Checked, View, check, view_of
-from ._definition import Definition, Traced
+from ._definition import INPUT_GRADIENT, Definition, Traced
 from ._errors import UnavailableError
 from ._frame import Frame, Shape
 
-_ABSENT, _INDIRECT = 1, 4  # flags of nf_tensor_use
+_ABSENT, _ACCUMULATE, _INDIRECT = 1, 2, 4  # flags of nf_tensor_use
 _WORKSPACE = -1
 
 _Strides = dict[str, Shape | None]  # by tensor, as Frame.axis_strides gives them
@@ -92,8 +92,13 @@ class Planning:
         return usual, strides
 
     def _uses(self, strides: _Strides) -> tuple[tuple[Any, ...], ...]:
-        """Of the tensors that are not present and dense."""
-        uses = [(name, 0, *found) for name, found in strides.items() if found]
+        """Of the tensors that are not present and dense. A given input's gradient is added to."""
+        added = [name for name in strides if self.slots[name].role == INPUT_GRADIENT]
+        uses = [
+            (name, _ACCUMULATE * (name in added), *(found or ()))
+            for name, found in strides.items()
+            if found or name in added
+        ]
         present = strides.keys() | self.results.keys()
         uses += [(name, _ABSENT) for name in self.call.kernel.optional if name not in present]
         counters = [name for name in ("seed", "offset") if name in self.arguments]
