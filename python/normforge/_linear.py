@@ -91,13 +91,16 @@ def cast(host: Host, tensor: Any, dtype: str) -> Any:
     return _cast_launcher(host, dtype).run(-1, True, False, None, None, tensor)[0]
 
 
+def block_rows(width: int) -> int:
+    return max(_BLOCK_ROWS, _BLOCK_VALUES // max(width, 1))
+
+
 def widened_blocks(host: Host, *matrices: Any) -> Iterator[list[Any]]:
     """The same few rows of each matrix at a time, as f32. There are no blocks without rows.
 
     x^T grad_y is the sum of its blocks' products, and needs no f32 copy of either.
     """
     count = matrices[0].shape[0]
-    width = sum(matrix.shape[1] for matrix in matrices)
-    rows = max(_BLOCK_ROWS, _BLOCK_VALUES // max(width, 1))
+    rows = block_rows(sum(matrix.shape[1] for matrix in matrices))
     for start in range(0, count, rows):
         yield [cast(host, matrix[start : start + rows], "float32") for matrix in matrices]

@@ -1,0 +1,135 @@
+"""A linear layer that adds its parameters' gradients into f32 buffers."""
+
+from typing import Any
+
+import paddle
+from paddle.autograd import PyLayer
+from paddle.nn.functional.common import linear as plain_linear
+
+from .. import _linear
+from .._errors import UnavailableError
+from .._stats import count_fallback
+from ._host import dtype_of, host, restore, save, uncovered, view_of, wants_gradient
+
+
+def _is_narrow_on_cpu(tensor: Any) -> bool:
+    """Paddle has no matrix product for these."""
+    return not uncovered(tensor) and tensor.dtype != paddle.float32 and tensor.place.is_cpu_place()
+
+
+def _by_kernel(function: Any, tensor: Any, argument: Any) -> tuple[Any] | None:
+    """None, and a counted fallback, if Paddle's operations are to do it."""
+    reason = uncovered(tensor)
+    if not reason and paddle.is_grad_enabled():
+        reason = "gradients that are differentiated again"
+    try:
+        if not reason:
+            return (function(host, tensor, argument),)
+    except UnavailableError as error:
+        reason = f"a linear layer: {error}"
+    count_fallback(reason)
+    return None
+
+
+def _cast(tensor: Any, dtype: str) -> Any:
+    if dtype_of(tensor) == dtype:
+        return tensor
+    done = _by_kernel(_linear.cast, tensor, dtype) if dtype in _linear.COMPUTED else None
+    return done[0] if done else tensor.astype(dtype)
+
+
+def _rows(tensor: Any) -> Any:
+    return tensor.flatten(0, -2) if tensor.ndim > 1 else tensor.unsqueeze(0)
+
+
+def _blocks(*matrices: Any) -> Any:
+    count = _linear.block_rows(sum(matrix.shape[1] for matrix in matrices))
+    for start in range(0, matrices[0].shape[0], count):
+        yield [_cast(matrix[start : start + count], "float32") for matrix in matrices]
+
+
+def _widened_linear(x: Any, weight: Any, bias: Any) -> Any:
+    bias = None if bias is None else _cast(bias, "float32")
+    parts = [
+        _cast(plain_linear(block, weight, bias), dtype_of(x)) for (block,) in _blocks(_rows(x))
+    ]
+    return paddle.concat(parts).reshape([*x.shape[:-1], weight.shape[1]])
+
+
+def _add_product(total: Any, x: Any, grad: Any) -> None:
+    """total += x^T grad, in f32."""
+    if x.place.is_gpu_place() and dtype_of(grad) in ("float16", "bfloat16"):
+        paddle._C_ops.fused_linear_param_grad_add(
+            _cast(x, dtype_of(grad)), grad, total, None, True, False
+        )
+        return
+    for left, right in _blocks(x, grad):
+        total.addmm_(left.t(), right)
+
+
+def _weight_gradient(x: Any, grad: Any) -> Any:
+    if _is_narrow_on_cpu(grad):
+        return sum(paddle.matmul(left, right, True) for left, right in _blocks(x, grad))
+    return paddle.matmul(_cast(x, dtype_of(grad)), grad, True)
+
+
+def _bias_gradient(grad: Any, dtype: str) -> Any:
+    done = _by_kernel(_linear.column_sums, grad, dtype) if dtype in _linear.COMPUTED else None
+    return done[0] if done else grad.astype("float64").sum(0).astype(dtype)
+
+
+def _accumulate(x: Any, grad: Any, weight: Any, bias: Any) -> None:
+    """A parameter that wants no gradient is None. Checks both buffers before it adds to either."""
+    for parameter in (weight, bias):
+        if parameter is None:
+            continue
+        if parameter.main_grad is None:
+            parameter.main_grad = paddle.zeros_like(parameter, dtype="float32")
+        if not parameter.main_grad._is_initialized():
+            raise ValueError("'main_grad' has no memory; set it to None to have a new one")
+        view = view_of(parameter.main_grad)
+        _linear.check_accumulator("main_grad", view, parameter.shape, view_of(grad).device)
+    if weight is not None:
+        _add_product(weight.main_grad, x, grad)
+    if bias is not None and not _by_kernel(_linear.add_column_sums, grad, bias.main_grad):
+        bias.main_grad.add_(grad.astype("float32").sum(0))
+
+
+class FusedLinearWithGradAdd(PyLayer):  # type: ignore[misc]
+    """`apply(x, weight, bias=None, name=None)` is x @ weight + bias.
+
+    If every parameter has a `main_grad`, backward adds into those and gives them no gradient.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Any, weight: Any, bias: Any = None, name: str | None = None) -> Any:
+        if weight.ndim != 2 or (bias is not None and list(bias.shape) != [weight.shape[1]]):
+            raise ValueError("'weight' must have shape [in, out], and 'bias' [out]")
+        save(ctx, x, weight, bias)
+        # Kept apart, since saved-tensor hooks give back copies without attributes.
+        ctx.parameters = [weight] if bias is None else [weight, bias]
+        ctx.wanted = [wants_gradient(tensor) for tensor in (x, weight, bias)]
+        if _is_narrow_on_cpu(x):
+            return _widened_linear(x, _cast(weight, "float32"), bias)
+        return plain_linear(x, weight, bias, name)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
+        x, weight, bias = restore(ctx)
+        grads = [None, None, None]
+        if all(hasattr(parameter, "main_grad") for parameter in ctx.parameters):
+            owners = [ctx.parameters[-i] if ctx.wanted[1 + i] else None for i in (0, 1)]
+            with paddle.no_grad():
+                _accumulate(_rows(x), _rows(grad), *owners)
+        else:
+            if ctx.wanted[1]:
+                grads[1] = _cast(_weight_gradient(_rows(x), _rows(grad)), dtype_of(weight))
+            if ctx.wanted[2]:
+                grads[2] = _bias_gradient(_rows(grad), dtype_of(bias))
+        if ctx.wanted[0]:
+            if _is_narrow_on_cpu(grad):
+                product = _widened_linear(grad, _cast(weight, "float32").t(), None)
+            else:  # under auto_cast, grad is narrower than the weight
+                product = paddle.matmul(grad, _cast(weight, dtype_of(grad)), False, True)
+            grads[0] = _cast(product, dtype_of(x))
+        return tuple(grads[: 1 + len(ctx.parameters)])
