@@ -96,8 +96,4 @@ PyObject *nf_py_select(PyObject *module, PyObject *arguments);
 
 // ----
 
-static inline void *nf_py_data_of(const nf_dl_tensor *view) {
-  return view->data ? (char *)view->data + view->byte_offset : NULL;
-}
-
 #endif

@@ -85,7 +85,7 @@ static int add_tensor(call *c, const nf_py_host *host, Py_ssize_t index) {
   if (tracked < 0 || !nf_py_view(host, tensor, &view, &c->owners[c->owner_count++]) ||
       !has_room(c, TENSOR_WORDS + 2 * (Py_ssize_t)(uint32_t)view.rank))
     return -1;
-  c->arguments.data[index] = nf_py_data_of(&view);
+  c->arguments.data[index] = nf_dl_data(&view);
   int64_t *words = c->key + c->size, *shape = words + TENSOR_WORDS, *strides = shape + view.rank;
   words[DTYPE] = (int64_t)view.lanes << 16 | view.code << 8 | view.bits;
   words[DEVICE_TYPE] = view.device_type;

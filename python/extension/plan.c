@@ -196,7 +196,7 @@ static bool allocate_results(const plan_object *self, const nf_py_host *host, Py
     nf_dl_tensor view;
     if (!nf_py_view(host, tensor, &view, &l->held[l->held_count++])) return false;
     *(each->slot == WORKSPACE ? &l->execution.workspace : &l->args[each->slot].out) =
-        nf_py_data_of(&view);
+        nf_dl_data(&view);
   }
   return true;
 }

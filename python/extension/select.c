@@ -63,7 +63,7 @@ static bool run(selection *s, PyObject *allocate) {
     if (s->tensors[i] == Py_None) continue;
     nf_dl_tensor view;
     if (!nf_py_view(s->host, s->tensors[i], &view, &s->owners[i])) return false;
-    data[i] = nf_py_data_of(&view);
+    data[i] = nf_dl_data(&view);
   }
   nf_execution execution = {data[WORKSPACE], bytes, s->host->pool.parallel_for, &s->host->pool};
   if (s->problem.device == NF_CUDA &&

@@ -106,7 +106,7 @@ stage_native() {
   [[ -z $standin ]] || verdict skipped timing "the driver is the stand-in"
   report "" "$(<"$results/workloads.log")"
   local problems
-  problems=$(grep -hE '^\[(FAIL|SKIP)\]' "$results"/{kernels,property,cuda}.log | grep -v 'is disabled')
+  problems=$(grep -hE '^\[(FAIL|SKIP)\]' "$results"/{kernels,property,cuda,select}.log | grep -v 'is disabled')
   [[ -z $problems ]] || report "" "Tests that failed or were skipped:" "$problems"
 }
 
