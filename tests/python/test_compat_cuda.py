@@ -12,6 +12,7 @@ import torch
 from torch import bfloat16, float8_e4m3fn, float8_e5m2, float16, float32
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import normforge.torch as nft
 from comparing import FULL
 from normforge._call import NAMES
 from normforge._definition import definition_of
@@ -63,6 +64,7 @@ CALLS = {
     "fast_simple_norm": (under_autocast(timm.fast_simple_norm, [24], 1), bfloat16),
     "fp8_RMSNorm": (manual_cast.RMSNorm(24, dtype=float8_e4m3fn), bfloat16),
     "cast_e4m3": (cast_from(float8_e4m3fn), bfloat16),
+    "column_sums": (lambda x: nft.kernel("bias()")(x, bias=torch.ones(24)), bfloat16),
     "smelu": (FusedBiasActivationDropout(0.1, "smelu", 24), bfloat16),
 }
 if FULL:

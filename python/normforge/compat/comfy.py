@@ -13,7 +13,8 @@ from .. import torch as nft
 from ..torch._apply import check_tensor
 from ..torch._functional import default_eps
 from ..torch._host import is_widened
-from ._casts import STORED, cast, cast_norm
+from ._cast import STORED, cast
+from ._norms import cast_norm
 
 __all__ = ["cast_bias_weight", "disable_weight_init", "manual_cast"]
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..torch._apply import check_tensor
 from ..torch._modules import parameter
-from ._casts import cast_norm
+from ._norms import cast_norm
 from ._quantile import torch_quantile
 
 __all__ = ["Fp32GroupNorm", "Fp32LayerNorm", "torch_quantile"]

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..torch._apply import check_tensor
-from ._casts import cast_norm, plain_rms_norm2d, plain_simple_norm
+from ._norms import cast_norm, plain_rms_norm2d, plain_simple_norm
 
 __all__ = [
     "fast_group_norm",

@@ -1,4 +1,4 @@
-"""Casts in kernels: alone, and fused into the loads and stores of a norm."""
+"""Norms whose casts are fused into their loads and stores."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._call import number
 from .._definition import key_of_steps
-from ..torch._apply import apply, uncovered
+from ..torch._apply import apply
 from ..torch._form import SPEC_DTYPES, round_step
 from ..torch._functional import (
     by_torch,
@@ -21,35 +21,9 @@ from ..torch._functional import (
     over_last,
     rms_norm,
 )
-from ..torch._host import PLAIN_TYPES, is_widened
-from ..torch._layout import order_of, permutations
+from ..torch._host import is_widened
 from ..torch._modules import group_norm_input, rms_norm_result
-
-_FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
-STORED = (*SPEC_DTYPES, *_FLOAT8)
-
-# x cannot be fp8, so the source is another input. x gives the result its dtype, and is never read.
-_CAST = key_of_steps(
-    'backward = true, function() return input("source", "sample", "position", "channel") end',
-    "cast",
-)
-
-
-def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    """As `tensor.to(dtype)`."""
-    if tensor.dtype is dtype:
-        return tensor
-    known = tensor.dtype in STORED and dtype in SPEC_DTYPES and type(tensor) in PLAIN_TYPES
-    if not known or uncovered((tensor,)):
-        return tensor.to(dtype)
-    if not tensor.is_contiguous():
-        forth, back = permutations(order_of(tensor.shape, tensor.stride()), tensor.ndim)
-        return cast(tensor.permute(forth).contiguous(), dtype).permute(back)
-    # Positions are counted at run time, so with one channel a kernel serves every shape.
-    source = tensor.view(1, 1, tensor.numel())
-    x = torch.empty((), dtype=dtype, device=tensor.device).expand(source.shape)
-    return apply(_CAST, [x, source], [], 1, False)[0].view(tensor.shape)
-
+from ._cast import FLOAT8
 
 # ---- The norms that PyTorch lacks, in its operations. TorchScript compiles these.
 
@@ -160,7 +134,7 @@ def cast_norm(
         x = group_norm_input(x)
     if result is x.dtype and _needs_no_cast(name, x, parameters, taken):
         y = _UNCAST[name](x, size, *parameters, eps)
-    elif by_torch((x, *parameters), (*_FLOAT8, torch.float64)):
+    elif by_torch((x, *parameters), (*FLOAT8, torch.float64)):
         parameters = [None if each is None else each.to(taken) for each in parameters]
         y = _PLAIN[name](x.to(taken), size, *parameters, eps).to(result)
     else:
