@@ -59,16 +59,16 @@ def cast_from(stored):
 # What to call, and the dtype of its input.
 CALLS = {
     "fast_layer_norm": (under_autocast(timm.fast_layer_norm, [24], 2), float32),
-    "fast_group_norm": (under_autocast(timm.fast_group_norm, 4, 2), float32),
-    "fast_rms_norm2d": (under_autocast(timm.fast_rms_norm2d, [24], 1), float32),
-    "fast_simple_norm": (under_autocast(timm.fast_simple_norm, [24], 1), bfloat16),
     "fp8_RMSNorm": (manual_cast.RMSNorm(24, dtype=float8_e4m3fn), bfloat16),
     "cast_e4m3": (cast_from(float8_e4m3fn), bfloat16),
-    "column_sums": (lambda x: nft.kernel("bias()")(x, bias=torch.ones(24)), bfloat16),
     "smelu": (FusedBiasActivationDropout(0.1, "smelu", 24), bfloat16),
 }
 if FULL:
     CALLS |= {
+        "fast_group_norm": (under_autocast(timm.fast_group_norm, 4, 2), float32),
+        "fast_rms_norm2d": (under_autocast(timm.fast_rms_norm2d, [24], 1), float32),
+        "fast_simple_norm": (under_autocast(timm.fast_simple_norm, [24], 1), bfloat16),
+        "column_sums": (lambda x: nft.kernel("bias()")(x, bias=torch.ones(24)), bfloat16),
         "fast_rms_norm": (under_autocast(timm.fast_rms_norm, [24], 1), float32),
         "Fp32LayerNorm": (Fp32LayerNorm(24), bfloat16),
         "Fp32GroupNorm": (Fp32GroupNorm(4, 24), float16),
