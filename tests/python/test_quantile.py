@@ -65,6 +65,14 @@ def test_layouts(device, kernels_run):
                 assert_same(torch_quantile(view, 0.3, dim), plain(view, 0.3, dim))
 
 
+def test_lazily_negated_views_with_gaps(device, kernels_run):
+    x = torch.randn(6, 70, dtype=torch.complex64, device=device).conj().imag
+    assert x.is_neg()
+    for view in (x, x[::2], x[:1].expand(3, -1)):
+        with kernels_run(1):
+            assert_same(torch_quantile(view, 0.3, 1), plain(view.resolve_neg(), 0.3, 1))
+
+
 def test_scalars_and_empty_tensors(device):
     one = torch.tensor(3.0, device=device)
     for dim in (None, 0, -1):

@@ -58,6 +58,7 @@ def _by_sorting(reason: str, rows: Tensor, ranks: Sequence[int]) -> Selected:
 
 
 def _launch(rows: Tensor, ranks: tuple[int, ...], indexed: bool) -> Selected:
+    rows = resolved(rows)  # first, as a copy has strides of its own
     values, indices = _allocate(rows, len(ranks), 1, indexed)
     _core.select(
         _selector(),
@@ -68,7 +69,7 @@ def _launch(rows: Tensor, ranks: tuple[int, ...], indexed: bool) -> Selected:
         torch.get_num_threads(),
         (int(rows.is_cuda), rows.device.index or 0),
         ranks,
-        (resolved(rows), values, indices if indexed else None),
+        (rows, values, indices if indexed else None),
         functools.partial(rows.new_empty, dtype=torch.uint8),
     )
     return values, indices
