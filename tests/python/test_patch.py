@@ -260,6 +260,10 @@ NEAR_MISSES = {
     "unbiased": lambda m, x: affine(m, centred(x) / (x.var(-1, True, True) + m.epsilon).sqrt()),
     "clamped result": lambda m, x: plain(m, x).clamp(-1e3, 1e3),
     "clamped input": lambda m, x: plain(m, x.clamp(-65504, 65504)),
+    "clamped length": lambda m, x: affine(m, F.normalize(x, dim=-1) * C**0.5),  # zeros stay zeros
+    "hides NaN": lambda m, x: plain(m, x).nan_to_num(),
+    "on square inputs": lambda m, x: plain(m, x) * (2 if x.shape[1:-1][:1] == (C,) else 1),
+    "on strided inputs": lambda m, x: plain(m, x) * (1 if x.is_contiguous() else 2),
     "detached": lambda m, x: affine(m, centred(x) / deviation(m, x).detach()),
     "in eval mode": lambda m, x: plain(m, x) * (1 if m.training else 2),
     "on large batches": lambda m, x: plain(m, x) * (1 if len(x) < 16 else 2),
@@ -318,6 +322,39 @@ def test_an_instances_own_forward():
     assert_matches(original, patched, image())
     nft.unpatch(patched)
     assert patched.forward == types.MethodType(forward, patched)
+
+
+def test_a_forward_put_on_pytorchs_own_class_is_checked(monkeypatch):
+    shipped = nn.LayerNorm.forward
+    doubled = functools.wraps(shipped)(lambda self, x: shipped(self, x) * 2)
+    monkeypatch.setattr(nn.LayerNorm, "forward", doubled)
+    assert "match none" in nft.patch(nn.LayerNorm(C)).skipped[""]
+
+
+class ShiftsOnLookup(nn.LayerNorm):
+    def __getattr__(self, name):
+        value = super().__getattr__(name)
+        return value + 1 if name == "weight" else value
+
+
+class ShiftsInProperty(nn.LayerNorm):
+    @property
+    def weight(self):
+        return nn.Module.__getattr__(self, "weight") + 1
+
+
+@pytest.mark.parametrize("kind", [ShiftsOnLookup, ShiftsInProperty])
+def test_a_subclass_that_computes_its_weight_is_checked(kind):
+    module = nn.LayerNorm(C)
+    module.__class__ = kind
+    assert_matches(*pair(module), image())
+
+
+def test_no_form_is_chosen_that_ordinary_calls_would_miss():
+    assert_matches(*pair(nn.InstanceNorm1d(C)), torch.randn(2, C, 5))
+    scalar = CustomNorm(lambda m, x: affine(m, F.rms_norm(x, x.shape[-1:], None, m.epsilon)))
+    scalar.gain, scalar.shift = nn.Parameter(torch.ones(1)), nn.Parameter(torch.zeros(1))
+    assert list(nft.patch(scalar).skipped) == [""]
 
 
 def test_reasons():
@@ -387,6 +424,21 @@ def test_unpatch_changes_nothing_if_it_cannot_finish():
     with pytest.raises(ValueError, match="'1' became a ParametrizedLlamaRMSNorm"):
         nft.unpatch(model)
     assert counted(model, image())[1:] == (2, 0)
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_unpatch_waits_until_a_wrapper_is_off(name):
+    module, inputs = WHOLE[name]()
+    original, patched = pair(module)
+    inner = patched.forward
+    patched.forward = functools.partial(inner)
+    with pytest.raises(ValueError, match="got another forward"):
+        nft.unpatch(patched)
+    patched.forward = inner  # as accelerate takes its hooks off
+    nft.unpatch(patched)
+    found, *counts = counted(patched, *inputs)
+    assert counts == [0, 0]
+    assert torch.equal(found, original(*inputs))
 
 
 def test_on_the_meta_device_and_in_other_modes():

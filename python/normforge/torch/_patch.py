@@ -129,6 +129,19 @@ def _forward_of(module: nn.Module) -> Callable[..., Any]:
     return own.__func__
 
 
+def _runs_as(module: nn.Module, theirs: type[nn.Module]) -> bool:
+    """Whether it runs the code that PyTorch ships, on its parameters as they are stored."""
+    kind = type(module)
+    return (
+        "forward" not in vars(module)
+        and kind.forward is theirs.forward
+        # Some programs replace the forward of PyTorch's own class, and keep its name.
+        and getattr(kind.forward, "__globals__", None) is vars(nn.modules.normalization)
+        and kind.__getattr__ is nn.Module.__getattr__
+        and not any(hasattr(kind, name) for name in module._parameters)
+    )
+
+
 def _input_name(module: nn.Module, forward: Callable[..., Any]) -> str:
     """Checks all that can be seen without running it."""
     if buffers := [name for name, buffer in module._buffers.items() if buffer is not None]:
@@ -191,7 +204,7 @@ class _Patcher:
             raise NotReplaceableError("it is parametrized; patch the model before doing that")
         forward = _forward_of(module)
         for kind, theirs in _THEIRS.items():
-            if type(module).forward is theirs.forward and "forward" not in vars(module):
+            if _runs_as(module, theirs):
                 return Patch(kind, type(module)), kind
         found = Patch("norm_act" if module._modules else "norm", type(module))
         found.names = (_input_name(module, forward),)
@@ -283,9 +296,13 @@ def unpatch(model: nn.Module) -> list[str]:
             raise ValueError(
                 f"'{name}' became a {type(module).__name__} after it was patched; undo that first"
             )
+        # A wrapper would go on calling our forward. Taking one off leaves ours on the instance.
+        if module.forward != MethodType(type(module).forward, module):
+            raise ValueError(f"'{name}' got another forward after it was patched; undo that first")
     for module in patched.values():
         found = vars(module).pop("_normforge")
+        vars(module).pop("forward", None)
         module.__class__ = found.original
         if found.forward is not None:
-            vars(module).setdefault("forward", MethodType(found.forward, module))
+            vars(module)["forward"] = MethodType(found.forward, module)
     return list(patched)

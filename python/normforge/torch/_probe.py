@@ -22,6 +22,7 @@ _ROW_NORMS = ("layer_norm", "rms_norm", "simple_norm", "l2_norm")
 _USUAL_EPS = (1e-5, 1e-6, 1e-8, 1e-12, 0.0)
 _OTHER_EXTENTS = (2, 3, 2, 2)
 _WIDTHS = (24, 1540)  # for a norm that names none
+_WIDEST_SQUARE = 1024  # a trial of width x width elements is too slow beyond it
 
 
 def eps_attributes(module: nn.Module) -> list[str]:
@@ -49,7 +50,9 @@ def _candidates(stand_in: StandIn) -> Iterator[Form]:
     width = _width_of(stand_in)
     counts = [getattr(stand_in.module, name, 0) for name in ("num_groups", "groups")] + [width]
     groups = {n: None for n in counts if isinstance(n, int) and 0 < n <= width and width % n == 0}
-    norms = [(norm, 1, dim) for dim in (-1, 1) for norm in _ROW_NORMS]
+    # These would match as row norms on the trials' shapes, but on none that they are meant for.
+    has_rows = width != 1 and not isinstance(stand_in.module, nn.InstanceNorm1d)
+    norms = [(norm, 1, dim) for dim in (-1, 1) for norm in _ROW_NORMS if has_rows]
     norms += [("group_norm", count, 1) for count in groups]
     epsilons: list[str | float] = [*eps_attributes(stand_in.module), *_USUAL_EPS]
     for eps, names in itertools.product(epsilons, itertools.permutations(stand_in.shapes)):
@@ -84,6 +87,10 @@ def _finish(form: Form, n: Tensor, parameters: Mapping[str, Tensor], rounding: R
 def _is_close(found: Tensor | None, wanted: Tensor, floor: float = 0) -> bool:
     if found is None or found.dtype is not wanted.dtype:
         return False
+    if (missing := wanted.isnan()).any():
+        if not found.isnan().equal(missing):
+            return False
+        found, wanted = found.masked_fill(missing, 0), wanted.masked_fill(missing, 0)
     typical = wanted.square().mean().sqrt() + floor
     return bool(((found - wanted).abs() <= 1e-4 * (wanted.abs() + typical)).all())
 
@@ -145,13 +152,16 @@ class _Probe:
         return _is_close(found, self._exact(form, x, parameters, eps))
 
     def holds(self, form: Form) -> bool:
-        """At scales that show eps and any clamp, at other sizes, and in both modes."""
+        """At scales that show eps and any clamp, with a NaN, at other sizes, in both modes."""
         rank = form.ranks[0]
         x = self._input(form, rank, _WIDTHS[1])
-        spiked = x.clone()
-        spiked.view(-1)[0] = 1e3
-        inputs = [x * scale for scale in (1e-7, 1e-5, 1e-3, 1e2, 1e6)]
-        inputs += [spiked, x[:1], self._input(form, rank, elements=1 << 15)]
+        inputs = [x * scale for scale in (0, 1e-7, 1e-5, 1e-3, 1e2, 1e6)]
+        for outlier in (1e3, math.nan):
+            inputs.append(x.clone())
+            inputs[-1].view(-1)[0] = outlier
+        inputs += [x[:1], self._input(form, rank, elements=1 << 15)]
+        if 0 < form.width <= _WIDEST_SQUARE:  # some norms tell their dimension by its extent
+            inputs.append(self._random(1, form.width, *[1] * (rank - 3), form.width))
         return (
             all(self._agrees(form, each) for each in inputs)
             and all(self._agrees(form, x, gain, training=False) for gain in (1, -1e5))
@@ -185,6 +195,8 @@ class _Probe:
                 x = arranged(self._input(form, rank), order)
                 y = self.stand_in(x, self.parameters)
                 if y is not None:
+                    if not _is_close(y, self._exact(form, x, self.parameters, self._eps(form))):
+                        raise NotReplaceableError("its results depend on the strides of its input")
                     seen = order_of(y.shape, y.stride())
                     layouts = [
                         each

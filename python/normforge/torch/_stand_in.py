@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
-_MODULE_ATTRIBUTES = frozenset(vars(nn.Module())) | {"forward", "_compiled_call_impl"}
+_MODULE_ATTRIBUTES = frozenset(vars(nn.Module())) | {"forward", "_compiled_call_impl", "_normforge"}
 
 
 class NotReplaceableError(Exception):
