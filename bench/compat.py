@@ -19,6 +19,7 @@ from normforge.compat.comfy import manual_cast
 from normforge.compat.fairseq import Fp32GroupNorm, Fp32LayerNorm
 from normforge.compat.xformers import FusedBiasActivationDropout
 from normforge.torch import FusedLinearWithGradAdd
+from resident import keep_memory_resident
 
 ROUNDS = 11
 TOKENS, IMAGES = (16, 197, 768), (4, 128, 64, 64)
@@ -155,6 +156,7 @@ def linear_with_grad_add(dtype, rows, width):
 
 
 def main():
+    keep_memory_resident()
     print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads\n")
     print("| Layer and input | Pass | ms | Plain, ms | Times as fast | Peak MB | Plain, MB |")
     print("|---|---|--:|--:|--:|--:|--:|")

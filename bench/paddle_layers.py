@@ -8,6 +8,7 @@ import paddle.nn.functional as F
 from paddle.base import core
 
 import normforge.paddle as nf
+from resident import keep_memory_resident
 
 
 def measure(step):
@@ -58,6 +59,7 @@ def compare(rows, width):
 
 
 if __name__ == "__main__":
+    keep_memory_resident()
     print("| Layer | Shape | Paddle, ms | MiB | normforge, ms | MiB |\n|---|---|--:|--:|--:|--:|")
     compare(8, 1024)
     compare(2048, 1024)

@@ -6,7 +6,6 @@ float64 first, and one that is wrong is not timed. The exit status is 1 if normf
 
 import argparse
 import contextlib
-import ctypes
 import functools
 import json
 import platform
@@ -19,6 +18,7 @@ import torch
 
 import normforge
 import normforge.torch as nft
+from resident import keep_memory_resident
 from torch_problems import Problem, read_workloads, shape_for
 
 PEERS = ("eager", "compile")
@@ -134,10 +134,7 @@ def print_result(result):
 
 def prepare_cpu(options):
     """Gives the peers their best: vector code, and outputs that cause no page faults."""
-    trim_threshold, mmap_max = -1, -4  # glibc's M_TRIM_THRESHOLD and M_MMAP_MAX
-    libc = ctypes.CDLL(None)
-    libc.mallopt(trim_threshold, -1)
-    libc.mallopt(mmap_max, 0)
+    keep_memory_resident()
     setting = {"processor": platform.machine(), "threads": torch.get_num_threads()}
     for line in Path("/proc/cpuinfo").read_text().splitlines():
         if line.startswith("model name"):
