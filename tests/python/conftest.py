@@ -57,7 +57,7 @@ def falls_back():
 def standin():
     """The environment in which a new process has the stand-in for its CUDA driver."""
     drivers = sorted(Path(__file__).parents[2].glob("build*/standin/libcuda.so.1"))
-    drivers = [path for path in drivers if "sanitize" not in path.parts[-3]]
+    drivers = [path for path in drivers if not path.parts[-3].endswith(("sanitize", "aarch64"))]
     compilers = Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib/libnvrtc.so.1[23]")
     nvrtc = os.environ.get("NORMFORGE_NVRTC") or next(compilers, None)
     if not (drivers and nvrtc):

@@ -1,8 +1,9 @@
-"""The kernels of normforge.compat on the stand-in driver, against the f64 evaluator.
+"""The kernels of the drop-in layers on the stand-in driver, against the f64 evaluator.
 
 Each layer runs on the CPU, and the spec that it asks for goes to `normforge check`.
 """
 
+import importlib.util
 import os
 import subprocess
 from pathlib import Path
@@ -83,18 +84,13 @@ if FULL:
     }
 
 
-@pytest.mark.parametrize("name", CALLS)
-def test_on_the_stand_in(name, standin, tmp_path):
+def check_on_cuda(text, shape, standin, folder):
     program = Path(standin["NORMFORGE_LIBCUDA"]).parents[1] / "bin" / "normforge"
     if not program.exists():
         pytest.skip("needs the CMake target `normforge`")
-    call, dtype = CALLS[name]
-    with torch.no_grad(), Specs() as specs:
-        call(torch.ones(2, 24, 3, 24, dtype=dtype))
-    ((text, shape),) = specs.found
-    (tmp_path / "spec.lua").write_text(text)
+    (folder / "spec.lua").write_text(text)
     done = subprocess.run(
-        [program, "check", tmp_path / "spec.lua", "--target", "cuda", "--shape", shape],
+        [program, "check", folder / "spec.lua", "--target", "cuda", "--shape", shape],
         env=os.environ | standin,
         capture_output=True,
         text=True,
@@ -104,3 +100,26 @@ def test_on_the_stand_in(name, standin, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     passed = [line.split() for line in done.stdout.splitlines() if line.startswith("ok")]
     assert [line[3:5] for line in passed] == [["cuda", "forward"], ["cuda", "backward"]]
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_on_the_stand_in(name, standin, tmp_path):
+    call, dtype = CALLS[name]
+    with torch.no_grad(), Specs() as specs:
+        call(torch.ones(2, 24, 3, 24, dtype=dtype))
+    ((text, shape),) = specs.found
+    check_on_cuda(text, shape, standin, tmp_path)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("paddle"), reason="needs paddlepaddle")
+def test_paddles_norms_on_the_stand_in(standin, python, tmp_path):
+    forms = python("""
+        from normforge.paddle._norms import Norm, steps_of
+        for norm in Norm(True, True), Norm(True, False), Norm(False, True):
+            print("steps:", steps_of(norm, "bf16"))
+    """)
+    found = [line[6:] for line in forms.splitlines() if line.startswith("steps:")]
+    assert len(found) == 3
+    for steps in found:
+        settings = 'dtype = "f16", param_dtype = "bf16", backward = true'
+        check_on_cuda(f'kernel "k" {{ {settings}, {steps} }}', "6x24", standin, tmp_path)
