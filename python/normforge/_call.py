@@ -21,9 +21,9 @@ NAMES = {
     "i8": "int8",
     "u8": "uint8",
 }
-_SHORT_NAMES = {name: short for short, name in NAMES.items()}
-_COMPUTED = ("float32", "float16", "bfloat16")
-_STORED = (*_COMPUTED, "float8_e4m3fn", "float8_e5m2")
+SHORT_NAMES = {name: short for short, name in NAMES.items()}
+COMPUTED = ("float32", "float16", "bfloat16")
+_STORED = (*COMPUTED, "float8_e4m3fn", "float8_e5m2")
 
 
 class View(NamedTuple):
@@ -135,10 +135,10 @@ def _frame_for(
 
 
 def _short_dtype(slot: Slot, view: View) -> str:
-    allowed = _COMPUTED if slot.name == "x" else _STORED
+    allowed = COMPUTED if slot.name == "x" else _STORED
     if view.dtype not in allowed:
         raise TypeError(f"'{slot.name}' must be {' or '.join(allowed)}, not {view.dtype}")
-    return _SHORT_NAMES[view.dtype]
+    return SHORT_NAMES[view.dtype]
 
 
 class Checked(NamedTuple):

@@ -8,13 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from . import _core
-from ._call import NAMES, View, check, view_of
+from ._call import COMPUTED, SHORT_NAMES, View, check, view_of
 from ._definition import definition_of, key_of_steps
 from ._engine import Argument, Copies, Host, Planning, engine_of
-
-COMPUTED = ("float32", "float16", "bfloat16")
-
-_SHORT_NAMES = {name: short for short, name in NAMES.items()}
 
 # Widened blocks hold about this many values together, but never so few rows that a product is
 # limited by reading and writing its accumulator.
@@ -82,7 +78,7 @@ def add_column_sums(host: Host, rows: Any, into: Any) -> None:
 
 @functools.cache
 def _cast_launcher(host: Host, dtype: str) -> _core.Launcher:
-    key = key_of_steps(f'out_dtype = "{_SHORT_NAMES[dtype]}"', "cast")
+    key = key_of_steps(f'out_dtype = "{SHORT_NAMES[dtype]}"', "cast")
     return engine_of(host, definition_of(key)).forward
 
 

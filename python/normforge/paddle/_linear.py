@@ -7,6 +7,7 @@ from paddle.autograd import PyLayer
 from paddle.nn.functional.common import linear as plain_linear
 
 from .. import _linear
+from .._call import COMPUTED
 from .._errors import UnavailableError
 from .._stats import count_fallback
 from ._host import dtype_of, host, restore, save, uncovered, view_of, wants_gradient
@@ -34,7 +35,7 @@ def _by_kernel(function: Any, tensor: Any, argument: Any) -> tuple[Any] | None:
 def _cast(tensor: Any, dtype: str) -> Any:
     if dtype_of(tensor) == dtype:
         return tensor
-    done = _by_kernel(_linear.cast, tensor, dtype) if dtype in _linear.COMPUTED else None
+    done = _by_kernel(_linear.cast, tensor, dtype) if dtype in COMPUTED else None
     return done[0] if done else tensor.astype(dtype)
 
 
@@ -74,7 +75,7 @@ def _weight_gradient(x: Any, grad: Any) -> Any:
 
 
 def _bias_gradient(grad: Any, dtype: str) -> Any:
-    done = _by_kernel(_linear.column_sums, grad, dtype) if dtype in _linear.COMPUTED else None
+    done = _by_kernel(_linear.column_sums, grad, dtype) if dtype in COMPUTED else None
     return done[0] if done else grad.astype("float64").sum(0).astype(dtype)
 
 
