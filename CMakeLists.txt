@@ -70,7 +70,9 @@ nf_embed(nf_library_files "${library_files}" "")
 
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS generator/lua/*.lua templates/*.in templates/*.h)
 list(REMOVE_ITEM embedded ${library_files})
-list(APPEND embedded "${PROJECT_SOURCE_DIR}/runtime/include/normforge/abi.h")
+foreach(header abi.h types.h)
+  list(APPEND embedded "${PROJECT_SOURCE_DIR}/runtime/include/normforge/${header}")
+endforeach()
 file(GLOB fingerprinted CONFIGURE_DEPENDS generator/*.c generator/*.h)
 nf_embed(nf_embedded_files "${embedded}" "${fingerprinted}")
 

@@ -95,7 +95,8 @@ static int measure(void) {
   nf_kernel_defaults(kernel, args);
   for (int slot = 0; slot < nf_kernel_signature(kernel)->slot_count; slot++)
     if (nf_kernel_signature(kernel)->slots[slot].role != NF_SCALAR) args[slot].out = tensors[slot];
-  nf_execution execution = {malloc(nf_plan_workspace(&plan) + 1), nf_plan_workspace(&plan)};
+  nf_execution execution = {malloc(nf_plan_workspace_bytes(&plan) + 1),
+                            nf_plan_workspace_bytes(&plan)};
   must(nf_run(&plan, args, &execution, &error), &error);
   times[RAN] = nf_monotonic_seconds() - start;
   for (int i = 0; i < PLANS; i++) must(nf_plan_init(&plan, kernel, &problem, &error), &error);

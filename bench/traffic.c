@@ -121,7 +121,7 @@ static void print_row(int number, nf_trial *trial, const nf_trial_options *whole
   printf("%2d %-19s %c %-11s %7.2f %5.0f%% %4.0f%% %4.0f%% %4.0f%% %6.1f %5.2f %5.2f", number,
          nf_kernel_signature(trial->kernel)->name, "FB"[direction], shape,
          counted.full / counted.minimum, counted.small * percent, counted.workspace * percent,
-         (double)nf_plan_workspace(&plan) * reduction * percent,
+         (double)nf_plan_workspace_bytes(&plan) * reduction * percent,
          100 * counted.wide / counted.accessed, counted.instructions / elements,
          counted.f64 / elements, counted.instructions / counted.minimum / INSTRUCTIONS_PER_BYTE);
   print_resources(nf_planned_of(&plan), &compiled);

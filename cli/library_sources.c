@@ -140,9 +140,8 @@ static void push_kernel(lua_State *L, nf_arena *arena, const library_kernel *ker
 // embedded(name), which here knows the library's files too
 static int embedded(lua_State *L) {
   const char *name = luaL_checkstring(L, 1);
-  const nf_file *file = nf_library_files;
-  while (file->name && strcmp(file->name, name) != 0) file++;
-  if (!file->name) file = nf_embedded(name);
+  const nf_file *file = nf_find_file(nf_library_files, name);
+  if (!file) file = nf_embedded(name);
   if (!file) return luaL_error(L, "no embedded file %s", name);
   lua_pushlstring(L, file->text, file->size);
   return 1;

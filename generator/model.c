@@ -85,7 +85,7 @@ static void push_buffer(model *m, const nf_buffer *buffer) {
   set_integer(m, "axes", buffer->shape.axes);
   set_integer(m, "item_bytes", buffer->shape.item_bytes);
   set_flag(m, "shared", buffer->shape.shared);
-  set_flag(m, "relay", !buffer->shape.shared && buffer->shape.axes == NF_ALL_AXES);
+  set_flag(m, "relay", nf_is_relay(&buffer->shape));
   set_integer(m, "fan", buffer->shape.fan);
   if (buffer->index < 0) {
     set_integer(m, "near_items", buffer->near_items);

@@ -1,4 +1,5 @@
 // normforge as a C program calls it, on the suite's tensors. native.py loads this.
+#include <normforge/abi.h>
 #include <normforge/jit.h>
 #include <normforge/openmp.h>
 #include <stdlib.h>
@@ -75,7 +76,7 @@ static nf_status plan(call *c, const request *r, nf_error *error) {
     nf_plan *each = &c->plans[c->plan_count];
     nf_status status = nf_plan_init(each, c->kernel, &problem, error);
     if (status) return status;
-    if (nf_plan_workspace(each) > workspace) workspace = nf_plan_workspace(each);
+    if (nf_plan_workspace_bytes(each) > workspace) workspace = nf_plan_workspace_bytes(each);
   }
   c->execution = (nf_execution){malloc(workspace + 1), workspace, nf_openmp_parallel_for};
   return c->execution.workspace ? NF_OK : NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");

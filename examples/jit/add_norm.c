@@ -25,7 +25,7 @@ static nf_status add_norm(nf_spec *spec, nf_error *error) {
   args[nf_kernel_slot(kernel, "residual")].in = residual;
   args[nf_kernel_slot(kernel, "gamma")].in = weight;
   args[nf_kernel_slot(kernel, "y")].out = y;
-  size_t bytes = nf_plan_workspace(&plan);
+  size_t bytes = nf_plan_workspace_bytes(&plan);
   nf_execution execution = {bytes ? malloc(bytes) : NULL, bytes, nf_openmp_parallel_for};
 
   // As often as needed: no allocation, locking or hashing.

@@ -12,7 +12,7 @@ int main() {
   std::vector<float> x(rows * channels), residual(x.size(), 2), weight(channels, 10), y(x.size());
   for (size_t i = 0; i < x.size(); i++) x[i] = i % 2 ? 5 : -1;
 
-  std::vector<char> workspace(model_add_norm_forward_workspace(rows, 1, channels, threads));
+  std::vector<char> workspace(model_add_norm_forward_workspace_bytes(rows, 1, channels, threads));
   nf_execution execution = {};
   execution.workspace = workspace.data();
   execution.workspace_bytes = workspace.size();

@@ -23,7 +23,7 @@ static nf_status add_norm(nf_pack *pack, nf_error *error) {
   args[nf_kernel_slot(kernel, "residual")].in = residual;
   args[nf_kernel_slot(kernel, "gamma")].in = weight;
   args[nf_kernel_slot(kernel, "y")].out = y;
-  size_t bytes = nf_plan_workspace(&plan);
+  size_t bytes = nf_plan_workspace_bytes(&plan);
   nf_execution execution = {bytes ? malloc(bytes) : NULL, bytes};
   status = nf_run(&plan, args, &execution, error);
   free(execution.workspace);

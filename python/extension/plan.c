@@ -118,7 +118,7 @@ static PyObject *needs(PyObject *object, PyObject *unused) {
   unsigned long long reads = 0;
   for (int slot = 0; slot < NF_MAX_SLOTS; slot++)
     reads |= (unsigned long long)nf_plan_reads(&self->plan, slot) << slot;
-  return Py_BuildValue("Kn", reads, (Py_ssize_t)nf_plan_workspace(&self->plan));
+  return Py_BuildValue("Kn", reads, (Py_ssize_t)nf_plan_workspace_bytes(&self->plan));
 }
 
 static bool check_index(int index, int low, int count) {
@@ -217,7 +217,7 @@ PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments
   plan_object *self = (plan_object *)plan;
   launch l;
   l.held_count = 0;
-  l.execution = (nf_execution){.workspace_bytes = nf_plan_workspace(&self->plan),
+  l.execution = (nf_execution){.workspace_bytes = nf_plan_workspace_bytes(&self->plan),
                                .parallel_for = host->pool.parallel_for,
                                .pool = &host->pool};
   PyObject *returned = PyTuple_New(self->returned_count);

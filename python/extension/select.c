@@ -55,7 +55,7 @@ static bool plan(selection *s, PyObject *capsule) {
 }
 
 static bool run(selection *s, PyObject *allocate) {
-  size_t bytes = nf_select_plan_workspace(&s->plan);
+  size_t bytes = nf_select_plan_workspace_bytes(&s->plan);
   s->tensors[WORKSPACE] = PyObject_CallFunction(allocate, "n", (Py_ssize_t)bytes);
   if (!s->tensors[WORKSPACE]) return false;
   void *data[TENSORS] = {0};

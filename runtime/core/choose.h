@@ -2,10 +2,9 @@
 #ifndef NF_CORE_CHOOSE_H
 #define NF_CORE_CHOOSE_H
 
-#include <normforge/offer.h>
-
 #include "gpu.h"
 #include "kernel.h"
+#include "offer.h"
 
 // The device that a request is for.
 typedef struct {

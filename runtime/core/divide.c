@@ -57,13 +57,9 @@ static void cut(nf_geometry *geometry, const nf_module *module, int64_t pieces) 
   geometry->chunks = nf_product(geometry->cuts, NF_ALL_AXES);
 }
 
-static bool is_relay(const nf_buffer_shape *buffer) {
-  return !buffer->shared && buffer->axes == NF_ALL_AXES;
-}
-
 static bool has_relay(const nf_module *module) {
   for (int i = 0; i < module->buffer_count; i++)
-    if (is_relay(&module->buffers[i])) return true;
+    if (nf_is_relay(&module->buffers[i])) return true;
   return false;
 }
 
@@ -85,7 +81,7 @@ static double relayed_elements(const nf_planned *plan) {
 
 static double items_of(const nf_planned *plan, const nf_buffer_shape *buffer) {
   const nf_geometry *geometry = &plan->geometry;
-  if (is_relay(buffer)) return relayed_elements(plan);
+  if (nf_is_relay(buffer)) return relayed_elements(plan);
   const int64_t tile[] = {1, plan->module->partition.tile, geometry->extent[NF_GROUP],
                           geometry->extent[NF_MEMBER]};
   const int64_t *extent = buffer->shared ? geometry->extent : tile;

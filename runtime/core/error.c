@@ -3,6 +3,22 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+const char *nf_version(void) { return NF_VERSION; }
+
+const char *nf_status_name(nf_status status) {
+  switch (status) {
+  case NF_OK: return "NF_OK";
+  case NF_ERROR_ARGUMENT: return "NF_ERROR_ARGUMENT";
+  case NF_ERROR_SPEC: return "NF_ERROR_SPEC";
+  case NF_ERROR_NOT_FOUND: return "NF_ERROR_NOT_FOUND";
+  case NF_ERROR_COMPILE: return "NF_ERROR_COMPILE";
+  case NF_ERROR_UNSUPPORTED: return "NF_ERROR_UNSUPPORTED";
+  case NF_ERROR_MEMORY: return "NF_ERROR_MEMORY";
+  case NF_ERROR_SYSTEM: return "NF_ERROR_SYSTEM";
+  }
+  return "an unknown status";
+}
+
 void nf_describe(nf_error *error, const char *format, ...) {
   if (!error) return;
   va_list arguments;

@@ -11,4 +11,17 @@ __attribute__((cold, format(printf, 2, 3))) void nf_describe(nf_error *error, co
 // For `return NF_REPORT(error, status, "...", ...)`. A macro, so that analysers see the status.
 #define NF_REPORT(error, status, ...) (nf_describe(error, __VA_ARGS__), (nf_status)(status))
 
+// A program that left a struct's `reserved` field unset would break once a release gave that a
+// meaning, so it is refused now. A null `given` passes.
+#define NF_CHECK_RESERVED(given, type, error)                                                      \
+  ((given) && !nf_are_null((given)->reserved, sizeof(given)->reserved / sizeof(void *))            \
+       ? NF_REPORT(error, NF_ERROR_ARGUMENT, #type ".reserved must be zero: start from {0}")       \
+       : NF_OK)
+
+static inline bool nf_are_null(void *const *pointers, size_t count) {
+  uintptr_t bits = 0;
+  for (size_t i = 0; i < count; i++) bits |= (uintptr_t)pointers[i];
+  return !bits;
+}
+
 #endif

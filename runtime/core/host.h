@@ -2,6 +2,7 @@
 #ifndef NF_CORE_HOST_H
 #define NF_CORE_HOST_H
 
+#include <normforge/abi.h>
 #include <normforge/normforge.h>
 
 // The NF_CPU_* that both the processor and the operating system support. Cheap after one call.

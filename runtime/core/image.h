@@ -2,6 +2,7 @@
 #ifndef NF_CORE_IMAGE_H
 #define NF_CORE_IMAGE_H
 
+#include <normforge/abi.h>
 #include <normforge/normforge.h>
 
 typedef struct {

@@ -2,6 +2,7 @@
 #ifndef NF_CORE_KERNEL_H
 #define NF_CORE_KERNEL_H
 
+#include <normforge/abi.h>
 #include <normforge/normforge.h>
 
 // What a plan wants a module for. The size and the threads only choose among tuned schedules.

@@ -197,8 +197,8 @@ size_t nf_library_workspace(const nf_library_kernel *kernel, nf_problem problem)
   for (const nf_library_module *each = kernel->modules; each->module; each++) {
     single_module single = {{.signature = kernel->base.signature, .find = find_only}, each};
     nf_plan plan;
-    if (!nf_plan_init(&plan, &single.base, &problem, NULL) && nf_plan_workspace(&plan) > most)
-      most = nf_plan_workspace(&plan);
+    if (!nf_plan_init(&plan, &single.base, &problem, NULL) && nf_plan_workspace_bytes(&plan) > most)
+      most = nf_plan_workspace_bytes(&plan);
   }
   return most;
 }

@@ -2,8 +2,10 @@
 #ifndef NF_CORE_PACK_FORMAT_H
 #define NF_CORE_PACK_FORMAT_H
 
+#include <normforge/abi.h>
 #include <normforge/normforge.h>
-#include <normforge/offer.h>
+
+#include "offer.h"
 
 enum { NF_PACK_FORMAT = 1, NF_PACK_APPLICATION = 0x4e46504b, NF_PACK_PAGE = 4096 };
 

@@ -67,6 +67,7 @@ static nf_status read_uses(const nf_kernel *kernel, const nf_problem *problem,
     return BAD("tensors is null, but tensor_count is not 0");
   for (size_t i = 0; i < problem->tensor_count; i++) {
     const nf_tensor_use *use = &problem->tensors[i];
+    if (NF_CHECK_RESERVED(use, nf_tensor_use, error)) return NF_ERROR_ARGUMENT;
     int index = nf_kernel_slot(kernel, use->name);
     if (index < 0 || (kernel->signature->slots[index].role == NF_SCALAR &&
                       !is_counter(&kernel->signature->slots[index])))
@@ -210,7 +211,8 @@ nf_status nf_plan_init(nf_plan *plan, nf_kernel *kernel, const nf_problem *probl
   nf_planned made = {.geometry.extent = {problem->samples, problem->positions, groups,
                                          problem->channels / groups}};
   nf_request request;
-  nf_status status = check_extents(kernel->signature, problem, error);
+  nf_status status = NF_CHECK_RESERVED(problem, nf_problem, error);
+  if (!status) status = check_extents(kernel->signature, problem, error);
   if (!status) status = read_uses(kernel, problem, uses, &request.variant, error);
   if (status) return status;
   request.samples = problem->samples;
@@ -232,7 +234,7 @@ nf_status nf_plan_init(nf_plan *plan, nf_kernel *kernel, const nf_problem *probl
   return status;
 }
 
-size_t nf_plan_workspace(const nf_plan *plan) { return nf_planned_of(plan)->workspace_bytes; }
+size_t nf_plan_workspace_bytes(const nf_plan *plan) { return nf_planned_of(plan)->workspace_bytes; }
 int nf_plan_phases(const nf_plan *plan) { return nf_planned_of(plan)->stage_count; }
 
 static bool has_slot(const nf_plan *plan, uint64_t slots, int slot) {

@@ -2,6 +2,7 @@
 #ifndef NF_CORE_PLAN_H
 #define NF_CORE_PLAN_H
 
+#include <normforge/abi.h>
 #include <normforge/normforge.h>
 
 enum { NF_WORKSPACE_ALIGNMENT = 64 };

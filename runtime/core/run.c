@@ -16,6 +16,7 @@ static inline nf_status prepare(call *c, const nf_plan *public_plan, const nf_ar
   const nf_planned *plan = nf_planned_of(public_plan);
   if (!plan || !plan->module || !args)
     return BAD("a run needs a plan from nf_plan_init, and arguments");
+  if (NF_CHECK_RESERVED(execution, nf_execution, error)) return NF_ERROR_ARGUMENT;
   const nf_slot *slots = plan->module->signature.slots;
   for (uint64_t rest = plan->tensors; rest; rest &= rest - 1) {
     int slot = __builtin_ctzll(rest);

@@ -24,6 +24,7 @@ nf_status nf_builder_init(nf_builder *builder, const nf_jit_options *options, nf
       .warn = given.warn,
       .warn_data = given.warn_data,
   };
+  if (NF_CHECK_RESERVED(options, nf_jit_options, error)) return NF_ERROR_ARGUMENT;
   if (given.cache && strlen(given.cache) >= PATH_MAX)
     return NF_REPORT(error, NF_ERROR_ARGUMENT, "the cache's path is too long");
   nf_compiler_find(&builder->compiler, given.compiler);

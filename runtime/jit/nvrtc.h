@@ -4,6 +4,7 @@
 #define NF_JIT_NVRTC_H
 
 #include <limits.h>
+#include <normforge/abi.h>
 #include <normforge/normforge.h>
 
 enum { NF_NVRTC_SUCCESS = 0, NF_NVRTC_OUT_OF_MEMORY = 1, NF_MAX_ARCHITECTURES = 64 };

@@ -2,10 +2,9 @@
 #ifndef NF_JIT_RECORDS_H
 #define NF_JIT_RECORDS_H
 
-#include <normforge/offer.h>
-
 #include "cache.h"
 #include "generator/program.h"
+#include "runtime/core/offer.h"
 
 typedef struct {
   const char *target;

@@ -41,8 +41,7 @@ static nf_status check(const nf_select_problem *p, nf_error *error) {
     return BAD("outer, inner and threads may not be negative");
   if (p->length < 1) return BAD("the length must be at least 1: an empty row has no ranks");
   if (p->rank_count < 1) return BAD("rank_count must be at least 1, not %d", p->rank_count);
-  for (size_t i = 0; i < sizeof p->reserved / sizeof *p->reserved; i++)
-    if (p->reserved[i]) return BAD("the problem's reserved fields must be zero");
+  if (NF_CHECK_RESERVED(p, nf_select_problem, error)) return NF_ERROR_ARGUMENT;
   double rows = (double)most(p->outer, 1) * (double)most(p->inner, 1);
   if (rows * (double)most(p->length, p->rank_count) > MOST_ELEMENTS)
     return BAD("x and the results may each have at most 2^52 elements");
@@ -149,6 +148,6 @@ nf_status nf_select_plan_init(nf_select_plan *plan, nf_selector *selector,
   return NF_OK;
 }
 
-size_t nf_select_plan_workspace(const nf_select_plan *plan) {
+size_t nf_select_plan_workspace_bytes(const nf_select_plan *plan) {
   return plan ? nf_select_planned_of(plan)->workspace_bytes : 0;
 }

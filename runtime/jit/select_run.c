@@ -89,6 +89,7 @@ nf_status nf_select(const nf_select_plan *public_plan, const void *x, const int6
   const nf_select_planned *plan = nf_select_planned_of(public_plan);
   if (!plan || !plan->code || !ranks)
     return BAD("a selection needs a plan from nf_select_plan_init, and ranks");
+  if (NF_CHECK_RESERVED(execution, nf_execution, error)) return NF_ERROR_ARGUMENT;
   nf_select_work work = plan->work;
   for (int64_t k = 0; k < work.rank_count; k++)
     if (ranks[k] < 0 || ranks[k] >= work.shape.length)

@@ -5,10 +5,9 @@
 #ifndef NF_JIT_SHIPMENT_H
 #define NF_JIT_SHIPMENT_H
 
-#include <normforge/offer.h>
-
 #include "cache.h"
 #include "generator/program.h"
+#include "runtime/core/offer.h"
 
 typedef struct {
   const nf_target *target;

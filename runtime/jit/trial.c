@@ -180,7 +180,7 @@ static nf_status make_plans(nf_trial *trial, nf_error *error) {
     problem.direction = (nf_direction)direction;
     nf_status status = nf_plan_init(&trial->plans[direction], trial->kernel, &problem, error);
     if (status) return status;
-    size_t bytes = nf_plan_workspace(&trial->plans[direction]);
+    size_t bytes = nf_plan_workspace_bytes(&trial->plans[direction]);
     if (bytes > trial->execution.workspace_bytes) trial->execution.workspace_bytes = bytes;
   }
   return NF_OK;

@@ -47,6 +47,7 @@ nf_status nf_tune_by(const nf_clock *clock, nf_kernel *kernel, const nf_problem 
                kernel->signature->name);
   nf_jit_kernel *own = (nf_jit_kernel *)kernel;
   nf_spec *spec = own->spec;
+  if (NF_CHECK_RESERVED(options, nf_tune_options, error)) return NF_ERROR_ARGUMENT;
   nf_tune_options given = options ? *options : (nf_tune_options){0};
   if (given.seconds == 0) given.seconds = USUAL_SECONDS;
   if (!(given.seconds > 0 && given.seconds <= NF_MAX_TUNE_SECONDS))

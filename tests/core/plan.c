@@ -140,6 +140,15 @@ Test(plan, refuses_a_tensor_listed_twice) {
   expect_refusal("lists 'beta' twice");
 }
 
+Test(plan, refuses_reserved_fields_that_are_set) {
+  problem.reserved[3] = &problem;
+  expect_refusal("nf_problem.reserved must be zero");
+  problem.reserved[3] = NULL;
+  problem.tensors = &(nf_tensor_use){"x", .reserved = {&problem}};
+  problem.tensor_count = 1;
+  expect_refusal("nf_tensor_use.reserved must be zero");
+}
+
 Test(plan, refuses_unknown_or_combined_flags) {
   use_tensor("grad_beta", NF_ABSENT | NF_ACCUMULATE, NULL);
   expect_refusal("'grad_beta' may have NF_ABSENT or NF_ACCUMULATE");
@@ -273,7 +282,7 @@ static size_t workspace_for(int64_t samples, int64_t positions) {
   problem.samples = samples;
   problem.positions = positions;
   nf_plan plan = planned();
-  return nf_plan_workspace(&plan);
+  return nf_plan_workspace_bytes(&plan);
 }
 
 Test(plan, a_row_norms_workspace_does_not_grow_with_its_rows) {

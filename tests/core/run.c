@@ -31,7 +31,7 @@ static void open_trial(void) {
   args = trial->data.args;
   execution = trial->execution;
   y = &trial->regions[nf_kernel_slot(trial->kernel, "y")];
-  cr_assert(nf_plan_workspace(plan) > 0 && nf_plan_phases(plan) > 1);
+  cr_assert(nf_plan_workspace_bytes(plan) > 0 && nf_plan_phases(plan) > 1);
 }
 
 static void close_trial(void) {
@@ -101,9 +101,14 @@ Test(run, refuses_scalars_out_of_range) {
 Test(run, refuses_too_little_workspace) {
   execution.workspace_bytes--;
   expect_refusal("bytes of workspace, but has");
-  execution = (nf_execution){NULL, nf_plan_workspace(plan)};
+  execution = (nf_execution){NULL, nf_plan_workspace_bytes(plan)};
   expect_refusal("bytes of workspace, but has 0");
   cr_expect_eq(nf_run(plan, args, NULL, NULL), NF_ERROR_ARGUMENT);
+}
+
+Test(run, refuses_a_reserved_field_that_is_set) {
+  execution.reserved[2] = &execution;
+  expect_refusal("nf_execution.reserved must be zero");
 }
 
 Test(run, refuses_a_phase_that_the_plan_lacks) {
@@ -140,7 +145,7 @@ typedef struct {
 enum { MARGIN = 128 };
 
 static call new_call(size_t shift) {
-  size_t workspace = nf_plan_workspace(plan), bytes = y->bytes + workspace + MARGIN;
+  size_t workspace = nf_plan_workspace_bytes(plan), bytes = y->bytes + workspace + MARGIN;
   call c = {.memory = malloc(bytes), .plan = plan};
   if (!c.memory) abort();
   c.y = memset(c.memory, 0xff, bytes);
@@ -225,7 +230,7 @@ Test(run, leaves_the_pool_alone_with_less_than_two_grains_of_work) {
   nf_problem problem = {NF_FORWARD, 1, 6000, 40, THREADS, .grain = 1000};
   cr_assert_eq(nf_plan_init(&coarse, trial->kernel, &problem, NULL), NF_OK);
   int most = 0;
-  size_t bytes = nf_plan_workspace(&coarse);
+  size_t bytes = nf_plan_workspace_bytes(&coarse);
   nf_execution alone = {malloc(bytes), bytes, note_most_tasks, &most};
   cr_expect_eq(nf_run(&coarse, args, &alone, NULL), NF_OK);
   cr_expect_eq(most, 0);

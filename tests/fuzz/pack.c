@@ -32,7 +32,8 @@ static void plan(nf_kernel *kernel, const nf_problem *problem) {
   if (nf_plan_init(&made, kernel, problem, &error))
     REQUIRE(*error.message);
   else
-    REQUIRE(nf_plan_workspace(&made) < SIZE_MAX / 2 && nf_plan_phases(&made) <= NF_MAX_PHASES);
+    REQUIRE(nf_plan_workspace_bytes(&made) < SIZE_MAX / 2 &&
+            nf_plan_phases(&made) <= NF_MAX_PHASES);
 }
 
 static void use(nf_pack *pack, nf_kernel *kernel) {

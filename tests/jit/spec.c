@@ -19,6 +19,16 @@ Test(jit_spec, status_tells_what_failed) {
   cr_expect_eq(nf_spec_parse(&spec, "\nkernel 'k' { rleu }", "mine", NULL, &error), NF_ERROR_SPEC);
   assert_mentions(error.message, "mine:2: unknown name 'rleu'");
   cr_expect_null(spec);
+  nf_jit_options unset = {.reserved = {&error}};
+  cr_expect_eq(nf_spec_parse(&spec, "kernel 'k' {}", NULL, &unset, &error), NF_ERROR_ARGUMENT);
+  assert_mentions(error.message, "nf_jit_options.reserved must be zero");
+}
+
+Test(jit_spec, statuses_and_the_release_have_names) {
+  cr_expect_str_eq(nf_status_name(NF_OK), "NF_OK");
+  cr_expect_str_eq(nf_status_name(NF_ERROR_SYSTEM), "NF_ERROR_SYSTEM");
+  cr_expect_str_eq(nf_status_name((nf_status)(NF_ERROR_SYSTEM + 1)), "an unknown status");
+  cr_expect_str_eq(nf_version(), NF_VERSION);
 }
 
 Test(jit_spec, finds_kernels_by_name) {

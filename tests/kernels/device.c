@@ -143,7 +143,7 @@ nf_status run_on_gpu(const nf_gpu *gpu, subject *k, const nf_plan *plan, const n
   mirror mirrors[NF_MAX_SLOTS];
   memcpy(on_gpu, args, sizeof on_gpu);
   int count = mirror_tensors(&c, plan, on_gpu, mirrors);
-  region workspace = new_region(&c, nf_plan_workspace(plan), WORKSPACE_MARGIN);
+  region workspace = new_region(&c, nf_plan_workspace_bytes(plan), WORKSPACE_MARGIN);
   poison(&c, workspace.start, workspace.bytes);
 
   nf_execution execution = {as_pointer(workspace.start), workspace.bytes};

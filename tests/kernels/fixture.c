@@ -224,7 +224,7 @@ static nf_status run_phases(const nf_plan *plan, const nf_arg *args, const nf_ex
 }
 
 static nf_status run_on_cpu(subject *k, const nf_plan *plan, const nf_arg *args, nf_error *error) {
-  size_t bytes = nf_plan_workspace(plan), total = bytes + WORKSPACE_MARGIN + WORKSPACE_MARGIN;
+  size_t bytes = nf_plan_workspace_bytes(plan), total = bytes + WORKSPACE_MARGIN + WORKSPACE_MARGIN;
   unsigned char *memory = malloc(total);
   if (!memory) abort();
   memset(memory, 0xff, total);

@@ -192,7 +192,7 @@ KERNEL_TEST(gradients, unwanted_ones_cost_nothing) {
   only_x->extent[NF_SAMPLE] = 100000;
   memcpy(all->extent, only_x->extent, sizeof all->extent);
   nf_plan full = plan_of(all, NF_BACKWARD), lean = plan_of(only_x, NF_BACKWARD);
-  cr_expect_lt(nf_plan_workspace(&lean), nf_plan_workspace(&full));
+  cr_expect_lt(nf_plan_workspace_bytes(&lean), nf_plan_workspace_bytes(&full));
   cr_expect_eq(nf_plan_phases(&lean), 1);
 }
 
@@ -208,7 +208,7 @@ KERNEL_TEST(gradients, workspace_is_bounded_in_the_row_count) {
       for (int i = 0; i < 2; i++) {
         k->extent[variant / 2 ? NF_POSITION : NF_SAMPLE] = INT64_C(1) << (i ? 40 : 24);
         nf_plan plan = plan_of(k, variant % 2);
-        bytes[i] = nf_plan_workspace(&plan);
+        bytes[i] = nf_plan_workspace_bytes(&plan);
       }
       if (bytes[1] > bytes[0]) FAIL(k, "workspace grew from %zu to %zu", bytes[0], bytes[1]);
     }

@@ -137,5 +137,5 @@ CUDA_TEST(rounding, quantize_after_a_grouped_norm) {
   expect_grouped_norm_quantized("channels_first", "f8e4m3", 6, (shape){2, 19, 60});
   subject *k = expect_grouped_norm_quantized("channels_last", "f8e4m3", 3000, (shape){3, 1, 12000});
   nf_plan plan = plan_of(k, NF_FORWARD);
-  cr_expect_gt(nf_plan_workspace(&plan), 0);
+  cr_expect_gt(nf_plan_workspace_bytes(&plan), 0);
 }

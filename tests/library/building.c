@@ -32,8 +32,9 @@ Test(building, a_library_links_only_the_c_library_and_exports_only_its_interface
                "%s", needed.out);
   outcome strong = expect_exit(0, "nm -D --defined-only $ONE/libone.so | grep -v ' W nf_\\| _' | "
                                   "cut -d' ' -f3 | LC_ALL=C sort");
-  cr_expect_str_eq(strong.out, "one_norm_backward\none_norm_backward_workspace\none_norm_forward\n"
-                               "one_norm_forward_workspace\none_norm_kernel\n");
+  cr_expect_str_eq(strong.out,
+                   "one_norm_backward\none_norm_backward_workspace_bytes\none_norm_forward\n"
+                   "one_norm_forward_workspace_bytes\none_norm_kernel\n");
 }
 
 Test(building, the_output_is_reproducible) {

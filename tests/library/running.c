@@ -66,7 +66,8 @@ static void fill(tensors data) {
 static nf_status call_typed(nf_direction direction, uint64_t nulls) {
   float *t[SLOTS];
   for (int slot = 0; slot < SLOTS; slot++) t[slot] = nulls >> slot & 1 ? NULL : got[slot];
-  const char *name = direction ? "one_norm_backward_workspace" : "one_norm_forward_workspace";
+  const char *name =
+      direction ? "one_norm_backward_workspace_bytes" : "one_norm_forward_workspace_bytes";
   size_t bytes = ((workspace_call *)function_of(ONE, name))(ROWS, 1, WIDTH, THREADS);
   nf_execution execution = {malloc(bytes + 1), bytes, nf_openmp_parallel_for};
   nf_status status = direction == NF_FORWARD
@@ -131,7 +132,8 @@ Test(running, a_wrong_call_is_refused) {
   expect_part(error.message, "'x' is null");
   cr_expect_eq(call_typed(NF_BACKWARD, 1 << SUM | 1 << RESIDUAL), NF_ERROR_ARGUMENT);
   expect_part(error.message, "'residual' is null");
-  cr_expect_eq(((workspace_call *)function_of(ONE, "one_norm_backward_workspace"))(-1, 1, 8, 1), 0);
+  cr_expect_eq(
+      ((workspace_call *)function_of(ONE, "one_norm_backward_workspace_bytes"))(-1, 1, 8, 1), 0);
   cr_expect_eq(((forward_call *)function_of(ONE, "one_norm_forward"))(
                    got[X], NULL, NULL, NULL, NULL, got[Y], NULL, NULL, 1, 1, 8, 0, 1,
                    &(nf_execution){.stream = got}, &error),

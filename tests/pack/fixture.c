@@ -110,7 +110,8 @@ void expect_norm(nf_kernel *kernel, int channels, bool with_gamma) {
   args[nf_kernel_slot(kernel, "x")].in = x;
   args[nf_kernel_slot(kernel, "gamma")].in = with_gamma ? gamma : NULL;
   args[nf_kernel_slot(kernel, "y")].out = y;
-  nf_execution execution = {malloc(nf_plan_workspace(&plan) + 1), nf_plan_workspace(&plan)};
+  nf_execution execution = {malloc(nf_plan_workspace_bytes(&plan) + 1),
+                            nf_plan_workspace_bytes(&plan)};
   SUCCEEDS(nf_run(&plan, args, &execution, &error));
   free(execution.workspace);
   for (int i = 0; i < channels; i++) {

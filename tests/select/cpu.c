@@ -78,10 +78,10 @@ Test(cpu, workspace_is_a_small_part_of_a_large_input) {
   nf_select_plan plan;
   nf_select_problem problem = {NF_F32, 1, 1 << 24, 1, .rank_count = 1, .threads = 16};
   SUCCEEDS(nf_select_plan_init(&plan, selector, &problem, &error));
-  cr_expect_lt(nf_select_plan_workspace(&plan), (4 << 24) / 25);
+  cr_expect_lt(nf_select_plan_workspace_bytes(&plan), (4 << 24) / 25);
   problem.rank_count = 1000;
   SUCCEEDS(nf_select_plan_init(&plan, selector, &problem, &error));
-  cr_expect_lt(nf_select_plan_workspace(&plan), (4 << 24) / 8);
+  cr_expect_lt(nf_select_plan_workspace_bytes(&plan), (4 << 24) / 8);
 }
 
 // Pages that are only read all map to the one page of zeros.
@@ -95,7 +95,7 @@ Test(cpu, a_row_of_more_than_2_to_the_32) {
   nf_select_plan plan;
   nf_select_problem problem = {NF_BF16, 1, length, 1, .rank_count = 1};
   SUCCEEDS(nf_select_plan_init(&plan, selector, &problem, &error));
-  size_t bytes = nf_select_plan_workspace(&plan);
+  size_t bytes = nf_select_plan_workspace_bytes(&plan);
   nf_execution execution = {malloc(bytes), bytes};
   int64_t index;
   SUCCEEDS(nf_select(&plan, x, ranks, &value, &index, &execution, &error));

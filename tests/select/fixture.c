@@ -122,7 +122,7 @@ static void prepare(trial *t, pattern kind) {
     if (reaches[axis] < 0) t->origin -= reaches[axis];
   }
   size_t bytes = (size_t)nf_dtype_bytes(p->dtype), results = (size_t)(t->rows * p->rank_count);
-  size_t workspace = nf_select_plan_workspace(&t->plan);
+  size_t workspace = nf_select_plan_workspace_bytes(&t->plan);
   t->buffers[X] = dirty((size_t)span * bytes);
   t->buffers[VALUES] = dirty(results * bytes);
   t->buffers[INDICES] = dirty(results * sizeof(int64_t));

@@ -137,7 +137,8 @@ Test(tuner, first_call_leaves_the_callers_data_alone) {
   nf_plan plan;
   SUCCEEDS(nf_plan_init(&plan, kernel, &(nf_problem){NF_FORWARD, 1, 1, WIDTH}, &error));
   cr_assert_eq(all_records().count, 1);
-  nf_execution execution = {malloc(nf_plan_workspace(&plan) + 1), nf_plan_workspace(&plan)};
+  nf_execution execution = {malloc(nf_plan_workspace_bytes(&plan) + 1),
+                            nf_plan_workspace_bytes(&plan)};
   SUCCEEDS(nf_run(&plan, args, &execution, &error));
   free(execution.workspace);
   for (int i = 0; i < WIDTH; i++) cr_assert(residual[i] == 3 && x[i] == 1);

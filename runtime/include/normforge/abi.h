@@ -1,33 +1,12 @@
-// The contract between generated code and the runtime that calls it, and the only header that the
-// generator and the core share. Stored modules are compiled against these layouts, so a change to
-// one needs a new NF_ABI_VERSION. Programs include normforge.h instead.
+// The contract between generated code and the runtime that calls it, and all that the generator and
+// the core share. Stored modules are compiled against these layouts and those of types.h, so a
+// change to one needs a new NF_ABI_VERSION. It is not for programs.
 #ifndef NORMFORGE_ABI_H
 #define NORMFORGE_ABI_H
 
-#include <stdint.h>
+#include "types.h"
 
-enum { NF_ABI_VERSION = 1, NF_MAX_SLOTS = 64, NF_MAX_BUFFERS = 96, NF_MAX_PHASES = 6 };
-
-typedef enum { NF_F32, NF_F16, NF_BF16, NF_F8E4M3, NF_F8E5M2, NF_I8, NF_U64 } nf_dtype;
-typedef enum { NF_CHANNELS_LAST, NF_CHANNELS_FIRST } nf_layout;
-typedef enum { NF_FORWARD, NF_BACKWARD } nf_direction;
-typedef enum { NF_CPU, NF_CUDA } nf_device;
-
-static inline int nf_dtype_bytes(nf_dtype dtype) {
-  return dtype == NF_U64 ? 8 : dtype == NF_F32 ? 4 : dtype == NF_F16 || dtype == NF_BF16 ? 2 : 1;
-}
-
-// Channel c is member c % members of group c / members. A kernel without groups has one.
-typedef enum { NF_SAMPLE, NF_POSITION, NF_GROUP, NF_MEMBER, NF_AXIS_COUNT } nf_axis;
-typedef uint32_t nf_axes; // a set: bit (1 << axis)
-enum {
-  NF_SAMPLES = 1 << NF_SAMPLE,
-  NF_POSITIONS = 1 << NF_POSITION,
-  NF_GROUPS = 1 << NF_GROUP,
-  NF_MEMBERS = 1 << NF_MEMBER,
-  NF_CHANNELS = NF_GROUPS | NF_MEMBERS,
-  NF_ALL_AXES = NF_SAMPLES | NF_POSITIONS | NF_CHANNELS,
-};
+enum { NF_ABI_VERSION = 1, NF_MAX_BUFFERS = 96, NF_MAX_PHASES = 6 };
 
 // The axis at `depth` in memory order, from 0 for the outermost.
 static inline nf_axis nf_axis_at(nf_layout layout, int depth) {
@@ -42,45 +21,6 @@ enum {
   NF_CPU_AVX512_BF16 = 1 << 2,
   NF_CPU_NEON = 1 << 16, // of AArch64
 };
-
-// ---- What a kernel takes
-
-typedef enum {
-  NF_INPUT,
-  NF_OUTPUT,
-  NF_STATISTIC,       // mean and rstd: forward writes them if given room, backward reads them
-  NF_OUTPUT_GRADIENT, // read by backward
-  NF_INPUT_GRADIENT,  // written by backward
-  NF_SCALAR,          // passed by value
-} nf_role;
-
-typedef struct {
-  const char *name;
-  nf_role role;
-  nf_dtype dtype;
-  nf_axes axes;     // what a tensor varies over
-  int32_t optional; // whether a plan may leave it out
-  int32_t primal;   // of a gradient: the slot that it is the gradient of. Otherwise -1
-  float value;      // a scalar's default; what an absent input stands for
-  float low, high;  // a scalar's range
-} nf_slot;
-
-typedef struct {
-  const char *name;
-  nf_layout layout;
-  int32_t backward; // whether it has gradient kernels
-  int64_t channels; // 0: any
-  int64_t groups;   // at least 1
-  int32_t slot_count;
-  const nf_slot *slots;
-} nf_signature;
-
-typedef union {
-  const void *in; // a tensor that is read
-  void *out;      // a tensor that is written
-  float f32;
-  uint64_t u64;
-} nf_arg;
 
 // What a module is specialised on. The masks hold one bit for each slot.
 typedef struct {
@@ -114,14 +54,18 @@ typedef struct {
 // A piece of the workspace, with one item for each index of `axes`. A shared one has a copy for
 // each chunk along the other axes; a private one belongs to a task, or to a CUDA block, and spans
 // one tile. Either is repeated `fan` times, for threads of a block that would otherwise collide.
-// A private one over all axes is a relay from the first of two launches to the second: it has an
-// item for each element that a task takes between them.
 typedef struct {
   nf_axes axes;
   int32_t item_bytes;
   int32_t shared;
   int32_t fan;
 } nf_buffer_shape;
+
+// A relay goes from the first of two launches to the second: it has an item for each element that a
+// task takes between them.
+static inline int nf_is_relay(const nf_buffer_shape *buffer) {
+  return !buffer->shared && buffer->axes == NF_ALL_AXES;
+}
 
 // Where a problem's tensors fit: in the cores' own caches, in the one that they share, or neither.
 enum { NF_IN_CORE, NF_IN_CACHE, NF_IN_MEMORY };

@@ -11,13 +11,16 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "abi.h"
+#include "types.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 #define NF_VERSION "0.1.0"
+
+// The NF_VERSION of the library that is linked, which may be later than this header's.
+const char *nf_version(void);
 
 typedef enum {
   NF_OK,
@@ -29,6 +32,9 @@ typedef enum {
   NF_ERROR_MEMORY,
   NF_ERROR_SYSTEM,
 } nf_status;
+
+// Such as "NF_ERROR_SPEC". Never null. Later releases may add statuses.
+const char *nf_status_name(nf_status status);
 
 typedef struct {
   char message[1024];
@@ -68,6 +74,7 @@ typedef struct {
   const char *name;
   unsigned flags;
   const nf_strides *strides; // null: dense
+  void *reserved[1];         // zero
 } nf_tensor_use;
 
 typedef struct {
@@ -76,9 +83,10 @@ typedef struct {
   int threads;                          // the most tasks that a run may use; 0 means 1
   const nf_tensor_use *tensors;
   size_t tensor_count;
-  nf_device device; // where the tensors and the workspace are
-  int device_index; // CUDA's ordinal
-  int grain;        // roughly the fewest microseconds of work that are worth a task; 0 means 15
+  nf_device device;  // where the tensors and the workspace are
+  int device_index;  // CUDA's ordinal
+  int grain;         // roughly the fewest microseconds of work that are worth a task; 0 means 15
+  void *reserved[4]; // zero
 } nf_problem;
 
 // Plain data: copy it, share it between threads, and drop it with no call. It is valid for as long
@@ -92,7 +100,7 @@ nf_status nf_plan_init(nf_plan *plan, nf_kernel *kernel, const nf_problem *probl
                        nf_error *error);
 
 // Bytes of workspace that a run needs, at any alignment and with any content. Often 0.
-size_t nf_plan_workspace(const nf_plan *plan);
+size_t nf_plan_workspace_bytes(const nf_plan *plan);
 
 // Whether a run touches a slot. What a backward plan reads is what forward must keep for it.
 bool nf_plan_reads(const nf_plan *plan, int slot);
@@ -112,6 +120,7 @@ typedef struct {
   nf_parallel_for *parallel_for; // null: run on the calling thread
   void *pool;                    // handed to parallel_for
   void *stream;                  // CUDA: a CUstream of the plan's device; null is the default one
+  void *reserved[3];             // zero
 } nf_execution;
 
 // `execution` may be null when the plan needs no workspace. A full-size output may be the very same

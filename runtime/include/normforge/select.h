@@ -48,7 +48,7 @@ nf_status nf_select_plan_init(nf_select_plan *plan, nf_selector *selector,
                               const nf_select_problem *problem, nf_error *error);
 
 // Bytes of workspace that a run needs, at any alignment and with any content.
-size_t nf_select_plan_workspace(const nf_select_plan *plan);
+size_t nf_select_plan_workspace_bytes(const nf_select_plan *plan);
 
 // `ranks` is in host memory: rank_count numbers from 0 to length - 1, in any order. `values`, of
 // x's dtype, and `indices` are dense [rank_count, outer, inner], and overlap nothing. An index is

@@ -121,7 +121,7 @@ static void count_and_share(void *pool, int count, nf_task *task, void *data) {
 static void sum_gradients(void *data, int index) {
   (void)index;
   const shared_plan *shared = data;
-  const size_t elements = (size_t)ROWS * WIDTH, bytes = nf_plan_workspace(&shared->plan);
+  const size_t elements = (size_t)ROWS * WIDTH, bytes = nf_plan_workspace_bytes(&shared->plan);
   float *ones = malloc(2 * elements * sizeof *ones + bytes), grad_gamma[WIDTH];
   require(ones != NULL, "memory", "");
   for (size_t i = 0; i < elements; i++) ones[i] = 1;

@@ -23,7 +23,7 @@ int main(int count, char **words) {
   if (count > 1) free(realpath("/", NULL)); // shows that the C library's own calls are caught
 
   static char workspace[1 << 20];
-  nf_execution execution = {workspace, one_norm_backward_workspace(1, 1, 2, 1)};
+  nf_execution execution = {workspace, one_norm_backward_workspace_bytes(1, 1, 2, 1)};
   const float x[] = {1, 3}, grad_y[] = {1, 2};
   float y[2], mean, rstd, grad_beta[2], grad_x[2], beta[2] = {0};
   nf_error error;

@@ -1,9 +1,9 @@
 // What a stored module is good for. Libraries and packs keep one of these for each of their
-// modules, and the core chooses among them. Programs include normforge.h instead.
-#ifndef NORMFORGE_OFFER_H
-#define NORMFORGE_OFFER_H
+// modules, and the core chooses among them.
+#ifndef NF_CORE_OFFER_H
+#define NF_CORE_OFFER_H
 
-#include "abi.h"
+#include <normforge/abi.h>
 
 // The problems that a schedule was measured for. All zero: it is the default schedule.
 typedef struct {
