@@ -1,4 +1,4 @@
-// The pack format, as the reader and the writer share it. docs/packs.md describes it.
+// The pack format, as the reader and the writer share it. docs/formats.md describes it.
 #ifndef NF_CORE_PACK_FORMAT_H
 #define NF_CORE_PACK_FORMAT_H
 

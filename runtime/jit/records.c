@@ -1,4 +1,4 @@
-// A record is the file tuning/IDENTITY/HASH.txt, whose format docs/tuning.md defines. HASH covers
+// A record is the file tuning/IDENTITY/HASH.txt, whose format docs/formats.md defines. HASH covers
 // the format's version and the record's key, so there is one file for each key, a damaged key is
 // noticed, and no release overwrites a format that it cannot read. Every number is an integer,
 // which no locale changes.

@@ -34,7 +34,7 @@ void run_on_target(const char *target, void (*body)(void)) {
   test.target = target;
   const nf_target *known = nf_spec_target(open_kernel("relu()")->spec);
   if (known->features & ~nf_host_features())
-    cr_skip_test("this processor lacks %s; see docs/targets.md",
+    cr_skip_test("this processor lacks %s; see docs/testing.md",
                  nf_features_name(known->features & ~nf_host_features()));
   if (known->architecture) setenv("NF_STANDIN_ARCH", text("%d", known->architecture), 1);
   if (known->device == NF_CUDA) test.gpu = need_gpu();
