@@ -8,9 +8,6 @@ enum { KEY_WORDS = 1024, MAX_REMEMBERED = 512, ONE_THREAD_ELEMENTS = 4096 };
 
 typedef enum { NOTHING, FLOAT, BYTES, INTEGER, INTEGERS, TENSOR } kind;
 
-// The calls that a method takes. A bare one is plain, with nothing tracked and no casting.
-typedef enum { ALL, PLAIN, BARE } scope;
-
 // A tensor's words in the key. Its shape and strides follow them.
 enum { DTYPE, DEVICE_TYPE, DEVICE_INDEX, RANK, TRACKED, TENSOR_WORDS };
 
@@ -29,8 +26,7 @@ typedef struct {
   int starts[NF_PY_MAX_ARGUMENTS]; // of each argument in the key
   int64_t key[KEY_WORDS];
   int size;
-  scope takes;
-  bool tracking, is_large;
+  bool only_plain, tracking, is_large;
 } call;
 
 // ---- The key
@@ -78,10 +74,9 @@ static bool add_states(call *c, const nf_py_host *host, bool casting) {
 // This and make_key give 1, 0 if the method does not take the call, or -1.
 static int add_tensor(call *c, const nf_py_host *host, Py_ssize_t index) {
   PyObject *tensor = c->arguments.objects[index];
-  int plain = c->takes != ALL ? nf_py_is_plain_tensor(host, tensor) : 1;
+  int plain = c->only_plain ? nf_py_is_plain_tensor(host, tensor) : 1;
   if (plain != 1) return plain;
   int tracked = c->tracking ? nf_py_is_tracked(host, tensor) : 0;
-  if (tracked == 1 && c->takes == BARE) return 0;
   nf_dl_tensor view;
   if (tracked < 0 || !nf_py_view(host, tensor, &view, &c->owners[c->owner_count++]) ||
       !has_room(c, TENSOR_WORDS + 2 * (Py_ssize_t)(uint32_t)view.rank))
@@ -101,7 +96,7 @@ static int add_tensor(call *c, const nf_py_host *host, Py_ssize_t index) {
   }
   c->is_large |= elements > ONE_THREAD_ELEMENTS;
   c->size += TENSOR_WORDS + 2 * view.rank;
-  return c->takes == ALL || view.data || !elements; // lazy zeros have no memory
+  return !c->only_plain || view.data || !elements; // lazy zeros have no memory
 }
 
 static kind kind_of(PyObject *object) {
@@ -115,11 +110,10 @@ static kind kind_of(PyObject *object) {
 
 static int make_key(call *c, const launcher *self) {
   const nf_py_host *host = self->host;
-  int plain = c->takes != ALL ? nf_py_is_plain_call(host) : 1;
+  int plain = c->only_plain ? nf_py_is_plain_call(host) : 1;
   if (plain != 1) return plain;
-  int casting = c->takes != ALL && !self->ignores_casting ? nf_py_is_casting(host) : 0;
-  if (casting == 1 && c->takes == BARE) return 0;
-  int tracking = c->takes != ALL && casting >= 0 ? nf_py_is_tracking(host) : 0;
+  int casting = c->only_plain && !self->ignores_casting ? nf_py_is_casting(host) : 0;
+  int tracking = c->only_plain && casting >= 0 ? nf_py_is_tracking(host) : 0;
   if (casting < 0 || tracking < 0) return -1;
   c->key[c->size++] = c->arguments.count;
   c->is_large = false;
@@ -239,16 +233,17 @@ static PyObject *carry_out(launcher *self, const call *c) {
   return results;
 }
 
-static PyObject *launch(launcher *self, PyObject *const *objects, Py_ssize_t count, scope takes) {
+static PyObject *launch(launcher *self, PyObject *const *objects, Py_ssize_t count,
+                        bool only_plain) {
   if (count > NF_PY_MAX_ARGUMENTS) return PyErr_Format(PyExc_TypeError, "too many arguments");
   call c;
   c.arguments.objects = objects;
   c.arguments.count = count;
   c.owner_count = c.size = 0;
-  c.takes = takes;
+  c.only_plain = only_plain;
   int keyed = make_key(&c, self);
   // What DLPack cannot show, such as a meta tensor, is not plain either.
-  if (keyed < 0 && takes != ALL && PyErr_ExceptionMatches(PyExc_Exception)) {
+  if (keyed < 0 && only_plain && PyErr_ExceptionMatches(PyExc_Exception)) {
     PyErr_Clear();
     keyed = 0;
   }
@@ -258,15 +253,11 @@ static PyObject *launch(launcher *self, PyObject *const *objects, Py_ssize_t cou
 }
 
 static PyObject *run(PyObject *self, PyObject *const *objects, Py_ssize_t count) {
-  return launch((launcher *)self, objects, count, ALL);
-}
-
-static PyObject *attempt(PyObject *self, PyObject *const *objects, Py_ssize_t count) {
-  return launch((launcher *)self, objects, count, BARE);
+  return launch((launcher *)self, objects, count, false);
 }
 
 PyObject *nf_py_offer(PyObject *self, PyObject *const *objects, Py_ssize_t count) {
-  return launch((launcher *)self, objects, count, PLAIN);
+  return launch((launcher *)self, objects, count, true);
 }
 
 // ----
@@ -302,7 +293,6 @@ static void deallocate(PyObject *object) {
 static PyMethodDef methods[] = {
     {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL},
     {"offer", (PyCFunction)(void (*)(void))nf_py_offer, METH_FASTCALL},
-    {"attempt", (PyCFunction)(void (*)(void))attempt, METH_FASTCALL},
     {0},
 };
 

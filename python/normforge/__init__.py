@@ -4,9 +4,9 @@ This package works on NumPy arrays and other DLPack producers. `normforge.torch`
 torch.compile and modules.
 """
 
-from ._arrays import Kernel, kernel, load
 from ._core import VERSION as __version__  # noqa: N811
 from ._errors import SpecError, UnavailableError
+from ._kernel import Kernel, kernel, load
 from ._stats import stats
 
 __all__ = ["Kernel", "SpecError", "UnavailableError", "__version__", "kernel", "load", "stats"]

@@ -78,7 +78,7 @@ class Host:
         plain_types: tuple[type, ...],  # at most two: a class, and a subclass of it
         conditions: tuple[object, ...],  # a function, the very object that it must return, ...
         lazy: Callable[[Any], bool],  # whether a tensor's memory differs from its values
-        # These say which of those Launcher.attempt leaves.
+        # These tell plain calls apart, each kind with a plan of its own.
         tracks: str,  # the attribute of a tensor that wants a gradient
         tracking: Callable[[], bool],  # whether gradients are being recorded
         casting: Callable[[], bool],  # whether operators may choose other dtypes, as in autocast
@@ -92,8 +92,6 @@ class Launcher:
     def run(self, *arguments: object) -> tuple[Any, ...]: ...
     # As run, but None if the call or one of its tensors is not plain.
     def offer(self, *arguments: object) -> tuple[Any, ...] | None: ...
-    # As offer, but also None while the host is casting, or if a tensor wants a gradient.
-    def attempt(self, *arguments: object) -> tuple[Any, ...] | None: ...
 
 # For a launcher that takes the channel dimension, the layout, whether anything is dropped, x, and
 # then the other tensors and the scalars.

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from . import _core
-from ._call import COMPUTED, SHORT_NAMES, View, check, view_of
+from ._call import COMPUTED, View, check, view_of
 from ._definition import definition_of, key_of_steps
-from ._engine import Argument, Copies, Host, Planning, engine_of
+from ._planning import Argument, Copies, Host, Planning
 
 # Widened blocks hold about this many values together, but never so few rows that a product is
 # limited by reading and writing its accumulator.
@@ -76,27 +76,12 @@ def add_column_sums(host: Host, rows: Any, into: Any) -> None:
     _column_sums_of(host).launcher.run(rows, into, 0)
 
 
-@functools.cache
-def _cast_launcher(host: Host, dtype: str) -> _core.Launcher:
-    key = key_of_steps(f'out_dtype = "{SHORT_NAMES[dtype]}"', "cast")
-    return engine_of(host, definition_of(key)).forward
+def row_blocks(*matrices: Any) -> Iterator[list[Any]]:
+    """The same few rows of each matrix at a time. There are no blocks without rows.
 
-
-def cast(host: Host, tensor: Any, dtype: str) -> Any:
-    """A contiguous copy, from one of COMPUTED to another, of a tensor that has dimensions."""
-    return _cast_launcher(host, dtype).run(-1, True, False, None, None, tensor)[0]
-
-
-def block_rows(width: int) -> int:
-    return max(_BLOCK_ROWS, _BLOCK_VALUES // max(width, 1))
-
-
-def widened_blocks(host: Host, *matrices: Any) -> Iterator[list[Any]]:
-    """The same few rows of each matrix at a time, as f32. There are no blocks without rows.
-
-    x^T grad_y is the sum of its blocks' products, and needs no f32 copy of either.
+    x^T grad_y is the sum of its blocks' products, and needs no f32 copy of either as a whole.
     """
-    count = matrices[0].shape[0]
-    rows = block_rows(sum(matrix.shape[1] for matrix in matrices))
-    for start in range(0, count, rows):
-        yield [cast(host, matrix[start : start + rows], "float32") for matrix in matrices]
+    width = sum(matrix.shape[1] for matrix in matrices)
+    rows = max(_BLOCK_ROWS, _BLOCK_VALUES // max(width, 1))
+    for start in range(0, matrices[0].shape[0], rows):
+        yield [matrix[start : start + rows] for matrix in matrices]

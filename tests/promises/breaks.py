@@ -27,7 +27,7 @@ EDITS = [
     ("c_abi", f"{HEADERS}/pack.h", "#include", "void nf_new(void);\n#include", None),
     ("c_abi", f"{HEADERS}/tune.h", "void *reserved[8]", "void *more, *reserved[7]", None),
     ("python", f"{PACKAGE}/__init__.py", '"load", ', "", "normforge.load"),
-    ("python", f"{PACKAGE}/_arrays.py", "training: bool = True", "training=False", "training"),
+    ("python", f"{PACKAGE}/_kernel.py", "training: bool = True", "training=False", "training"),
     ("python", f"{PACKAGE}/_stats.py", "def stats(", "def stats(new", "stats requires"),
     ("python", f"{PACKAGE}/_stats.py", "def stats(", "def stats(new=0", None),
     ("environment", "runtime/jit/cache.c", '"NORMFORGE_CACHE"', '"NF"', "NORMFORGE_CACHE"),

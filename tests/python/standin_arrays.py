@@ -14,7 +14,7 @@ import pytest
 from numpy import float32, uint8  # the library's dtypes
 
 import normforge
-from normforge import _arrays, _core
+from normforge import _core, _host
 from normforge._definition import definition_of
 from normforge._engine import Engine
 
@@ -83,9 +83,9 @@ def check_device_and_workspace():
 
 def check_stream_and_indirect_seed():
     """A captured run reaches the graph only through the stream, and reads its seed at a replay."""
-    stream, host = made("cuStreamCreate", 1), _arrays.ArrayHost(sys.modules[__name__])
+    stream, host = made("cuStreamCreate", 1), _host.ArrayHost(sys.modules[__name__])
     host.native = _core.Host(
-        **_arrays.PLAIN_HOST | {"stream": lambda index: index == DEVICE and stream.value}
+        **_host.PLAIN_HOST | {"stream": lambda index: index == DEVICE and stream.value}
     )
     ones, kernel = np.ones((4, 64), "f"), normforge.kernel("dropout()")
     x, y, seed = Array(ones), Array(0 * ones), Array(np.int64(0))
@@ -106,7 +106,7 @@ def check_stream_and_indirect_seed():
 
 def check_selection():
     stream, graph, n = made("cuStreamCreate", 1), c_void_p(), 20000
-    host = _core.Host(**_arrays.PLAIN_HOST | {"stream": lambda _: stream.value})
+    host = _core.Host(**_host.PLAIN_HOST | {"stream": lambda _: stream.value})
     x = np.random.default_rng(0).permutation(n).astype("f")
     tensors = Array(x), Array(np.zeros(2, "f")), Array(np.zeros(2, np.int64))
     workspace = Array(np.zeros(1 << 14, uint8))

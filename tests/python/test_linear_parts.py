@@ -1,10 +1,10 @@
-"""Column sums and widened blocks, on NumPy arrays."""
+"""Column sums and blocks of rows, on NumPy arrays."""
 
 import numpy as np
 import pytest
 
 from normforge import _linear
-from normforge._arrays import ArrayHost
+from normforge._host import ArrayHost
 
 host = ArrayHost(np)
 rows = np.random.default_rng(0).integers(-9, 9, (300, 24)).astype("e")
@@ -25,8 +25,8 @@ def test_bad_accumulator_is_left_alone(into):
     assert (into == 1).all()
 
 
-def test_widened_blocks(monkeypatch):
+def test_row_blocks(monkeypatch):
     monkeypatch.setattr(_linear, "_BLOCK_VALUES", 1)
-    blocks = [block for (block,) in _linear.widened_blocks(host, rows)]
-    assert [(len(block), block.dtype) for block in blocks] == [(256, "f"), (44, "f")]
+    blocks = [block for (block,) in _linear.row_blocks(rows)]
+    assert list(map(len, blocks)) == [256, 44]
     assert np.array_equal(np.concatenate(blocks), rows)

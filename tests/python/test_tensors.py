@@ -9,8 +9,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 import normforge.torch as nft
 from comparing import FULL, assert_near, assert_same, leaf, with_gradients
-from normforge import _core
-from normforge.torch._host import TorchHost, host
+from normforge.torch._host import TorchHost
 
 WIDTH = 24
 
@@ -142,14 +141,6 @@ def test_modes_of_autograd(kernels_run):
         assert type(y) is torch.Tensor
         assert y.requires_grad == (mode is torch.enable_grad)
         assert y.is_inference() == (mode is torch.inference_mode)
-
-
-def test_a_bare_launcher_leaves_gradients_and_autocast_to_python():
-    attempt, x = _core.Launcher(host.native, lambda *_: lambda x: (x,)).attempt, torch.ones(1)
-    assert attempt(x)[0] is x
-    assert attempt(leaf(x)) is None
-    with torch.autocast("cpu"):
-        assert attempt(x) is None
 
 
 class Tagged(torch.Tensor):

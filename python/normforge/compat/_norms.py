@@ -10,20 +10,11 @@ from torch import Tensor
 from .._call import number
 from .._definition import key_of_steps
 from ..torch._apply import apply
-from ..torch._form import SPEC_DTYPES, round_step
-from ..torch._functional import (
-    by_torch,
-    check_parameters,
-    checked_groups,
-    checked_shape,
-    group_norm,
-    layer_norm,
-    over_last,
-    rms_norm,
-)
-from ..torch._host import is_widened
-from ..torch._modules import group_norm_input, rms_norm_result
-from ._cast import FLOAT8
+from ..torch._checks import by_torch, check_parameters, checked_groups, checked_shape
+from ..torch._form import round_step
+from ..torch._functional import group_norm, layer_norm, over_last, rms_norm
+from ..torch._host import SPEC_DTYPES, STORED, is_widened
+from ..torch._layout import group_norm_input, rms_norm_result
 
 # ---- The norms that PyTorch lacks, in its operations. TorchScript compiles these.
 
@@ -134,7 +125,7 @@ def cast_norm(
         x = group_norm_input(x)
     if result is x.dtype and _needs_no_cast(name, x, parameters, taken):
         y = _UNCAST[name](x, size, *parameters, eps)
-    elif by_torch((x, *parameters), (*FLOAT8, torch.float64)):
+    elif by_torch((x, *parameters), (*STORED, torch.float64)):
         parameters = [None if each is None else each.to(taken) for each in parameters]
         y = _PLAIN[name](x.to(taken), size, *parameters, eps).to(result)
     else:

@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import torch as nft
-from ..torch._apply import check_tensor
+from ..torch._cast import cast
+from ..torch._checks import check_tensor
 from ..torch._functional import default_eps
-from ..torch._host import is_widened
-from ._cast import STORED, cast
+from ..torch._host import STORED, is_widened
 from ._norms import cast_norm
 
 __all__ = ["cast_bias_weight", "disable_weight_init", "manual_cast"]

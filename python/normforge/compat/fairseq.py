@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..torch._apply import check_tensor
+from ..torch import quantiles
+from ..torch._checks import check_tensor
 from ..torch._modules import parameter
 from ._norms import cast_norm
-from ._quantile import torch_quantile
 
 __all__ = ["Fp32GroupNorm", "Fp32LayerNorm", "torch_quantile"]
 
@@ -44,3 +44,22 @@ class Fp32LayerNorm(nn.LayerNorm):
             y = F.layer_norm(input.float(), self.normalized_shape, weight, bias, self.eps)
             return y.to(input.dtype)
         return _norm("layer_norm", self, input, self.normalized_shape)
+
+
+def torch_quantile(
+    input: Tensor,
+    q: Any,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "nearest",
+    out: Tensor | None = None,
+) -> Tensor:
+    """The element of rank `q * (n - 1)`, from zero, rounded as `interpolation` says.
+
+    That is "nearest" (ties to even), "lower" or "higher". `dim=None` takes all the elements. NaN
+    sorts last, and the gradient reaches one element.
+    """
+    if out is not None:
+        raise ValueError("'out' is not supported: use the tensor that is returned")
+    return quantiles(input, [q], dim, keepdim, interpolation=interpolation).squeeze(0)

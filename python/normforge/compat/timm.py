@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..torch._apply import check_tensor
+from ..torch._checks import check_tensor
 from ._norms import cast_norm, plain_rms_norm2d, plain_simple_norm
 
 __all__ = [

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from .._definition import key_of_steps
-from ..torch._apply import apply, check_tensor
-from ..torch._form import SPEC_DTYPES
+from ..torch._apply import apply
+from ..torch._checks import check_tensor
+from ..torch._host import SPEC_DTYPES
 from ..torch._modules import parameter
 
 __all__ = [

@@ -10,9 +10,9 @@ import paddle
 from paddle.base import core, libpaddle
 
 from .. import _core
-from .._arrays import PLAIN_HOST
 from .._call import View
-from .._engine import Host
+from .._host import PLAIN_HOST
+from .._planning import Host
 
 SPEC_DTYPES = {paddle.float32: "f32", paddle.float16: "f16", paddle.bfloat16: "bf16"}
 

@@ -7,8 +7,11 @@ from paddle.autograd import PyLayer
 from paddle.nn.functional.common import linear as plain_linear
 
 from .. import _linear
-from .._call import COMPUTED
+from .._call import COMPUTED, SHORT_NAMES
+from .._definition import definition_of, key_of_steps
+from .._engine import engine_of
 from .._errors import UnavailableError
+from .._planning import Host
 from .._stats import count_fallback
 from ._host import dtype_of, host, restore, save, uncovered, view_of, wants_gradient
 
@@ -32,10 +35,15 @@ def _by_kernel(function: Any, tensor: Any, argument: Any) -> tuple[Any] | None:
     return None
 
 
+def _launch_cast(host: Host, tensor: Any, dtype: str) -> Any:
+    cast = definition_of(key_of_steps(f'out_dtype = "{SHORT_NAMES[dtype]}"', "cast"))
+    return engine_of(host, cast).forward.run(-1, True, False, None, None, tensor)[0]
+
+
 def _cast(tensor: Any, dtype: str) -> Any:
     if dtype_of(tensor) == dtype:
         return tensor
-    done = _by_kernel(_linear.cast, tensor, dtype) if dtype in COMPUTED else None
+    done = _by_kernel(_launch_cast, tensor, dtype) if dtype in COMPUTED else None
     return done[0] if done else tensor.astype(dtype)
 
 
@@ -44,9 +52,8 @@ def _rows(tensor: Any) -> Any:
 
 
 def _blocks(*matrices: Any) -> Any:
-    count = _linear.block_rows(sum(matrix.shape[1] for matrix in matrices))
-    for start in range(0, matrices[0].shape[0], count):
-        yield [_cast(matrix[start : start + count], "float32") for matrix in matrices]
+    for blocks in _linear.row_blocks(*matrices):
+        yield [_cast(block, "float32") for block in blocks]
 
 
 def _widened_linear(x: Any, weight: Any, bias: Any) -> Any:

@@ -10,36 +10,11 @@ from .._definition import Definition, definition_of
 from .._errors import UnavailableError
 from .._frame import lies_channels_last
 from ._autograd import Call, all_resolved
+from ._checks import uncovered
 from ._eager import attempt, draw_seed, prepare
 from ._host import is_transformed, needs_operator, view_of
 from ._operators import library, run_forward, spread, squeeze
 from ._reference import fall_back
-
-
-def is_stand_in(value: object) -> bool:
-    """Whether it takes a tensor's place without being one, as torch.fx's proxies do."""
-    return not (value is None or isinstance(value, Tensor)) and hasattr(value, "__torch_function__")
-
-
-def check_tensor(name: str, tensor: object, optional: bool = True) -> None:
-    if not (isinstance(tensor, Tensor) or (optional and tensor is None) or is_stand_in(tensor)):
-        raise TypeError(f"'{name}' must be a torch.Tensor, not {type(tensor).__name__}")
-
-
-def uncovered(tensors: Sequence[Tensor | None]) -> str | None:
-    """What about these tensors no kernel handles, if anything."""
-    for tensor in tensors:
-        if tensor is None:
-            continue
-        if tensor.dtype is torch.float64:
-            return "float64 tensors"
-        if not (tensor.is_cpu or tensor.is_meta or (tensor.is_cuda and not torch.version.hip)):
-            return f"tensors on {tensor.device.type}"
-        if tensor.is_nested or tensor.layout is not torch.strided:
-            return "nested, sparse and mkldnn tensors"
-        if type(tensor).__name__ == "DTensor":
-            return "distributed tensors"
-    return None
 
 
 def _reason_to_fall_back(tensors: Sequence[Tensor | None]) -> str | None:

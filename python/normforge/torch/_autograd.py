@@ -2,22 +2,19 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._call import NAMES
 from .._definition import Definition
-from .._engine import engine_of, gradient_absences
+from .._engine import engine_of
 from .._errors import UnavailableError
 from .._frame import ALL_AXES
+from .._planning import gradient_absences
 from .._stats import count_fallback
 from . import _reference
-from ._host import host, is_transformed, resolved
-
-_SHORT_NAMES = {getattr(torch, name): short for short, name in NAMES.items()}
+from ._host import STORED, host, is_transformed, resolved
 
 
 class Call(NamedTuple):
@@ -42,15 +39,6 @@ class Kept(NamedTuple):
 
 def all_resolved(tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
     return [None if tensor is None else resolved(tensor) for tensor in tensors]
-
-
-def launch_forward(
-    call: Call, seed: Tensor | None, tensors: Sequence[Tensor | None]
-) -> tuple[Tensor, ...]:
-    """The outputs and the statistics."""
-    return engine_of(host, call.definition).forward.run(
-        call.channel_dim, call.channels_last, True, None, seed, *tensors, *call.scalars
-    )
 
 
 def launch_backward(call: Call, kept: Kept, grads: Sequence[Tensor | None]) -> Sequence[Tensor]:
@@ -82,14 +70,12 @@ class Recipe:
         self.slots, self.twins = self._survey() if wanted and definition.differentiable else (0, {})
         keeps = [self.slots >> slot.number & 1 for slot in definition.inputs + definition.outputs]
         self.dropped = [(1 + i, dtype) for i, dtype in enumerate(dtypes) if dtype and not keeps[i]]
-        keeps = [1, *keeps, *[1] * len(definition.statistics)]
-        self.places = [place if kept else 0 for place, kept in enumerate(keeps, 1)]
-        self._choose = itemgetter(*self.places)
+        self._keeps = [1, *keeps, *[1] * len(definition.statistics)]
 
     def _survey(self) -> tuple[int, dict[int, int]]:
         """The slots to keep, which are the small ones and those that backward reads; the twins."""
         definition, inputs = self.definition, self.definition.inputs
-        dtypes = [None if dtype is None else _SHORT_NAMES[dtype] for dtype in self.dtypes]
+        dtypes = [None if dtype is None else STORED[dtype] for dtype in self.dtypes]
         kernel = definition.adapted(dtypes, self.layout[1], True)
         given = {slot.name: dtype for slot, dtype in zip(inputs, dtypes, strict=True)}
         names = [slot.name for slot in definition.keepable]
@@ -108,11 +94,10 @@ class Recipe:
                     twins[index] = first
         return reads | small, twins
 
-    def keep(self, ctx: Any, scalars: Sequence[float], tensors: Sequence[Tensor | None]) -> None:
-        """`tensors` are a None, and then all that forward may save."""
-        ctx.recipe, ctx.scalars = self, scalars
-        ctx.save_for_backward(*self._choose(tensors))
-        ctx.set_materialize_grads(False)
+    def choose(self, candidates: Sequence[Any], otherwise: Any) -> list[Any]:
+        """Of all that forward may save, each one that it does, and `otherwise` for the rest."""
+        pairs = zip(candidates, self._keeps, strict=True)
+        return [each if kept else otherwise for each, kept in pairs]
 
     def restore(self, saved: Sequence[Tensor | None], grad: Tensor) -> Kept:
         tensors = list(saved)

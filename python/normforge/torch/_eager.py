@@ -12,8 +12,9 @@ from torch import Tensor
 from .. import _core
 from .._call import View, check, view_of
 from .._definition import Definition, definition_of
-from .._engine import Argument, engine_of, keywords_for, plan_forward
+from .._engine import engine_of, keywords_for
 from .._errors import UnavailableError
+from .._planning import Argument, plan_forward
 from . import _reference
 from ._autograd import Recipe, gradients, launch_backward, recipe_of
 from ._host import host, needs_operator
@@ -50,8 +51,8 @@ class Recorder:
         inputs = range(first, first + len(recipe.dtypes))
         start = inputs.stop + len(definition.scalars)
         results = range(start, start + recipe.output_count + len(definition.statistics))
-        places = [-1, first - 1 if seeded else -1, *inputs, *results]  # a None is put last
-        self.runner, self.saved = runner, _picker([places[place] for place in recipe.places])
+        places = [first - 1 if seeded else -1, *inputs, *results]  # a None is put last
+        self.runner, self.saved = runner, _picker(recipe.choose(places, -1))
         self.tracked = _picker([place for i, place in enumerate(inputs) if recipe.wanted >> i & 1])
         self.scalars = slice(inputs.stop, start)
         self.outputs = slice(start, start + recipe.output_count)

@@ -10,13 +10,12 @@ from torch.compiler import is_dynamo_compiling
 
 from .. import _core
 from .._definition import definition_of, key_of_steps
-from ._apply import apply, uncovered
+from ._apply import apply
+from ._checks import uncovered
 from ._eager import plan_call
-from ._host import host
+from ._host import SPEC_DTYPES, host
 from ._layout import arranged, channels_last_order, contiguous_order, permutations, result_order
 from ._modules import parameter
-
-SPEC_DTYPES = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16"}
 
 # The dtypes of the input and of the parameters, and the device type whose autocast is on, or "".
 Setting = tuple[torch.dtype, torch.dtype | None, str]

@@ -14,10 +14,11 @@ from torch.nn.modules import module as torch_module
 
 from .._definition import key_of_steps
 from .._stats import count_fallback
-from ._apply import dispatch, uncovered
+from ._apply import dispatch
+from ._checks import uncovered
 from ._eager import attempt
-from ._form import SPEC_DTYPES, Runner, round_step
-from ._host import is_widened
+from ._form import Runner, round_step
+from ._host import SPEC_DTYPES, is_widened
 from ._modules import GroupNorm, LayerNorm, parameter
 
 

@@ -10,15 +10,14 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .. import _core
-from .._call import integer, number
+from .._call import number
 from .._definition import definition_of, key_of_steps
-from .._stats import count_fallback
-from ._apply import apply, check_tensor, is_stand_in, uncovered
+from ._apply import apply
+from ._checks import by_torch, checked_groups, checked_shape
 from ._eager import plan_call
 from ._host import host, is_widened
 from ._regroup import must_regroup, regrouped
 
-_FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _FLOAT32_EPS = 2.0**-23
 
 
@@ -64,72 +63,6 @@ _attempt_layer_norm, _attempt_rms_norm, _attempt_group_norm = (
 
 
 # ---- Every other call
-
-
-def _check_floats(tensors: Sequence[Any], stored: Sequence[torch.dtype]) -> None:
-    for name, tensor in zip(("input", "weight", "bias")[: len(tensors)], tensors, strict=True):
-        check_tensor(name, tensor, optional=name != "input")
-        allowed = _FLOATS if tensors[0].dtype is torch.float64 else _FLOATS[:-1]
-        if tensor is None or (name != "input" and tensor.dtype in stored):
-            continue
-        if tensor.dtype not in allowed:
-            raise TypeError(
-                f"'{name}' must be float32, bfloat16 or float16, or float64 if the input is, "
-                f"not {tensor.dtype}"
-            )
-
-
-def check_parameters(
-    x: Tensor, parameters: Sequence[Tensor | None], shape: tuple[int, ...]
-) -> None:
-    for name, tensor in zip(("weight", "bias")[: len(parameters)], parameters, strict=True):
-        if tensor is not None and tuple(tensor.shape) != shape:
-            raise ValueError(f"'{name}' must have shape {shape}, not {tuple(tensor.shape)}")
-        if tensor is not None and tensor.device != x.device:
-            raise ValueError(
-                f"'{name}' must be on {x.device}, as the input is, not on {tensor.device}"
-            )
-
-
-def by_torch(tensors: Sequence[Any], stored: Sequence[torch.dtype] = ()) -> bool:
-    """Whether to call PyTorch's own function. Parameters may also have a dtype of `stored`."""
-    if any(is_stand_in(tensor) for tensor in tensors):
-        reason: str | None = "torch.fx and other stand-ins for tensors"
-    elif not is_dynamo_compiling() and torch._C._is_tracing():
-        reason = "torch.jit.trace, whose graphs are meant to run without Python"
-    elif isinstance(tensors[0], Tensor) and tensors[0].is_complex():
-        reason = "complex tensors"
-    else:
-        _check_floats(tensors, stored)
-        reason = uncovered(tensors)
-    if reason and not is_dynamo_compiling():
-        count_fallback(reason)
-    return reason is not None
-
-
-def checked_shape(x: Tensor, size: Any, parameters: Sequence[Tensor | None]) -> tuple[int, ...]:
-    if not isinstance(size, (list, tuple)):
-        raise TypeError(f"'normalized_shape' must be a tuple of ints, not {type(size).__name__}")
-    shape = tuple(size)
-    if not shape or tuple(x.shape[-len(shape) :]) != shape:
-        raise ValueError(
-            "'normalized_shape' must be the last dimensions of the input's shape "
-            f"{tuple(x.shape)}, not {shape}"
-        )
-    check_parameters(x, parameters, shape)
-    return shape
-
-
-def checked_groups(x: Tensor, num_groups: Any, parameters: Sequence[Tensor | None]) -> int:
-    groups = integer("num_groups", num_groups)
-    if x.ndim < 2:
-        raise ValueError(f"'input' must have shape (N, C, ...), not {tuple(x.shape)}")
-    if groups < 1 or x.shape[1] % groups:
-        raise ValueError(
-            f"'num_groups' must divide the input's {x.shape[1]} channels, and {groups} does not"
-        )
-    check_parameters(x, parameters, (x.shape[1],))
-    return groups
 
 
 def over_last(

@@ -14,9 +14,13 @@ from torch.autograd import forward_ad
 
 from .. import _core
 from .._call import View
-from .._engine import Host
+from .._planning import Host
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+# The dtypes that a kernel computes from, and those that it can also read a parameter in.
+SPEC_DTYPES = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16"}
+STORED = SPEC_DTYPES | {torch.float8_e4m3fn: "f8e4m3", torch.float8_e5m2: "f8e5m2"}
 
 
 def view_of(tensor: Tensor) -> View:

@@ -5,6 +5,7 @@ strides may be symbolic, so they are only ever compared.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -70,3 +71,21 @@ def permutations(order: Sequence[int], rank: int) -> tuple[list[int], list[int]]
 def arranged(tensor: Tensor, order: Sequence[int]) -> Tensor:
     forth, back = permutations(order, tensor.ndim)
     return tensor.permute(forth).contiguous().permute(back)
+
+
+def _is_strided(x: Any) -> bool:
+    return isinstance(x, Tensor) and not x.is_contiguous() and not x.is_nested
+
+
+def group_norm_input(x: Tensor) -> Tensor:
+    """In the layout that PyTorch's group_norm gives its result."""
+    if _is_strided(x) and not (x.is_cpu and is_channels_last_image(x.shape, x.stride())):
+        return x.contiguous()
+    return x
+
+
+def rms_norm_result(x: Tensor, y: Tensor) -> Tensor:
+    """In the layout that PyTorch's rms_norm gives it."""
+    if _is_strided(x) and is_channels_last_image(x.shape, x.stride()):
+        return arranged(y, channels_last_order(x.shape, 1))
+    return y

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from .._errors import UnavailableError
-from .._linear import add_column_sums, check_accumulator, widened_blocks
+from .._linear import add_column_sums, check_accumulator, row_blocks
 from .._stats import count_fallback
-from ._apply import check_tensor, uncovered
+from ._cast import cast
+from ._checks import check_tensor, uncovered
 from ._host import host, is_transformed, needs_operator, resolved, view_of
 
 _ADDMM_WIDENS = hasattr(torch.ops.aten.addmm, "dtype_out")  # and only on CUDA
@@ -49,10 +50,8 @@ def _multiply_narrow(total: Tensor, x: Tensor, grad: Tensor) -> None:
     if x.is_cuda and _ADDMM_WIDENS:
         torch.addmm(total, x.T, grad, out_dtype=torch.float32, out=total)
         return
-    # The first block needs every kernel that the others do, so a failure has added nothing.
-    for x_block, grad_block in widened_blocks(host, x, grad):
-        total.addmm_(x_block.T, grad_block)
-        del x_block, grad_block  # before the next pair is made
+    for x_block, grad_block in row_blocks(x, grad):
+        total.addmm_(cast(x_block, torch.float32).T, cast(grad_block, torch.float32))
 
 
 def _add_product(total: Tensor, x: Tensor, grad: Tensor) -> None:

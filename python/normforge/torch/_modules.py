@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ._functional import group_norm, layer_norm, rms_norm
-from ._layout import arranged, channels_last_order, is_channels_last_image
+from ._layout import group_norm_input, rms_norm_result
 
 
 def parameter(module: nn.Module, name: str) -> Any:
@@ -15,24 +15,6 @@ def parameter(module: nn.Module, name: str) -> Any:
     """
     table = module._parameters
     return table[name] if name in table else getattr(module, name)
-
-
-def _is_strided(x: Any) -> bool:
-    return isinstance(x, Tensor) and not x.is_contiguous() and not x.is_nested
-
-
-def group_norm_input(x: Tensor) -> Tensor:
-    """In the layout that PyTorch's group_norm gives its result."""
-    if _is_strided(x) and not (x.is_cpu and is_channels_last_image(x.shape, x.stride())):
-        return x.contiguous()
-    return x
-
-
-def rms_norm_result(x: Tensor, y: Tensor) -> Tensor:
-    """In the layout that PyTorch's rms_norm gives it."""
-    if _is_strided(x) and is_channels_last_image(x.shape, x.stride()):
-        return arranged(y, channels_last_order(x.shape, 1))
-    return y
 
 
 class LayerNorm(nn.LayerNorm):

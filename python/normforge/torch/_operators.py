@@ -11,8 +11,9 @@ from torch import Tensor
 
 from .._call import Checked, check
 from .._definition import definition_of
-from ._autograd import Call, Kept, gradients, launch_backward, launch_forward, recipe_of
-from ._host import allocator, view_of
+from .._engine import engine_of
+from ._autograd import Call, Kept, gradients, launch_backward, recipe_of
+from ._host import allocator, host, view_of
 
 library: Any = torch.library.Library("normforge", "DEF")  # type: ignore[no-untyped-call]
 
@@ -55,7 +56,11 @@ def _read_forward(arguments: Sequence[Any]) -> tuple[Call, Tensor | None, list[T
 
 
 def _forward(*arguments: Any) -> list[Tensor]:
-    return list(launch_forward(*_read_forward(arguments)))
+    call, seed, tensors = _read_forward(arguments)
+    run = engine_of(host, call.definition).forward.run
+    return list(
+        run(call.channel_dim, call.channels_last, True, None, seed, *tensors, *call.scalars)
+    )
 
 
 def _fake_forward(*arguments: Any) -> list[Tensor]:
@@ -70,7 +75,9 @@ def _keep(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
     dtypes = tuple(None if tensor is None else tensor.dtype for tensor in tensors)
     wanted = sum(1 << i for i, t in enumerate(tensors) if t is not None and t.requires_grad)
     recipe = recipe_of(call.definition, call.channel_dim, call.channels_last, dtypes, wanted)
-    recipe.keep(ctx, call.scalars, (None, seed, *tensors, *output))
+    ctx.recipe, ctx.scalars = recipe, call.scalars
+    ctx.save_for_backward(*recipe.choose([seed, *tensors, *output], None))
+    ctx.set_materialize_grads(False)
     ctx.mark_non_differentiable(*output[recipe.output_count :])
 
 

@@ -16,7 +16,7 @@ from .. import _core
 from .._call import integer
 from .._errors import UnavailableError
 from .._stats import count_fallback
-from ._apply import uncovered
+from ._checks import uncovered
 from ._host import host, is_transformed, needs_operator, resolved
 from ._operators import library
 

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from .._call import View
 from .._definition import definition_of, key_of_steps
-from .._engine import Argument, plan_forward
 from .._errors import UnavailableError
 from .._frame import lies_channels_last
+from .._planning import Argument, plan_forward
 from ._apply import apply
 from ._host import host
 

@@ -4,13 +4,10 @@ import torch
 from torch import Tensor
 
 from .._definition import key_of_steps
-from ..torch._apply import apply, uncovered
-from ..torch._form import SPEC_DTYPES
-from ..torch._host import PLAIN_TYPES
-from ..torch._layout import order_of, permutations
-
-FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
-STORED = (*SPEC_DTYPES, *FLOAT8)
+from ._apply import apply
+from ._checks import uncovered
+from ._host import PLAIN_TYPES, SPEC_DTYPES, STORED
+from ._layout import order_of, permutations
 
 # x cannot be fp8, so the source is another input. x gives the result its dtype, and is never read.
 _CAST = key_of_steps(

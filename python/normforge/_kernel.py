@@ -1,0 +1,112 @@
+"""Kernels on NumPy arrays, and on those of any other library that speaks DLPack."""
+
+import functools
+import os
+import secrets
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from . import _core
+from ._call import Parameters, integer, view_of
+from ._definition import definition_of, key_of_text, keys_of_file
+from ._engine import engine_of, keywords_for
+from ._errors import UnavailableError
+from ._host import PLAIN_HOST, check_export, host_for, host_of, readable
+from ._planning import Argument, plan_forward
+
+
+def _counter(name: str, value: Any) -> bytes:
+    count = integer(name, value)
+    if not 0 <= count < 1 << 64:
+        raise ValueError(f"'{name}' must be from 0 to 2**64 - 1, not {count}")
+    return count.to_bytes(8, sys.byteorder)
+
+
+@functools.cache
+def _shortcut_of(key: str, kind: Any) -> _core.Keywords | None:
+    """For calls on NumPy's own arrays that drop nothing. It leaves any trouble to the usual way."""
+    numpy, definition = sys.modules.get("numpy"), definition_of(key)
+    if numpy is None or kind is not numpy.ndarray:
+        return None
+    slots = definition.inputs + definition.scalars
+
+    def plan(given: tuple[Any, ...], raw: Sequence[Any], threads: int) -> _core.Plan | None:
+        arguments = {slot.name: Argument(i, view_of(raw[i])) for i, slot in enumerate(slots, 3)}
+        inputs = range(3, 3 + len(definition.inputs))
+        if given[2] or any(given[i] is not None and raw[i] is None for i in inputs):
+            return None
+        try:
+            found = plan_forward(host_of(numpy), definition, arguments, given[:2], False, threads)
+        except (TypeError, ValueError, UnavailableError):
+            return None
+        return found if isinstance(found, _core.Plan) else None
+
+    plain: dict[str, Any] = {"plain_types": (kind,), "lazy": lambda _: False}
+    host = _core.Host(**PLAIN_HOST | plain)
+    return keywords_for(definition, _core.Launcher(host, plan))
+
+
+class Kernel:
+    """A fused kernel for DLPack arrays. `normforge.kernel` and `normforge.load` make one."""
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+        self._parameters = Parameters(definition_of(key))
+
+    def __repr__(self) -> str:
+        return f"Kernel({definition_of(self._key).steps})"
+
+    def __call__(
+        self,
+        x: Any,
+        /,
+        *,
+        channel_dim: int | None = None,
+        training: bool = True,
+        seed: int | None = None,
+        offset: int = 0,
+        **arguments: Any,
+    ) -> Any:
+        """Gives y, or a tuple of y and the other outputs, as arrays of the library of x.
+
+        `arguments` are the kernel's tensors and scalars. Dropout draws from `seed` and `offset`,
+        with a fresh seed by default, and drops nothing unless `training`.
+        """
+        usual = seed is None and type(offset) is int and not offset
+        if usual and (shortcut := _shortcut_of(self._key, x.__class__)):
+            given = arguments if channel_dim is None else arguments | {"channel_dim": channel_dim}
+            found = shortcut.offer((x,), given, training)
+            if found is not None:
+                return found
+        definition = definition_of(self._key)
+        tensors, scalars = self._parameters.sort(arguments, training)
+        host, convert = host_for(x)
+        inputs = {"x": readable("x", x, host)}
+        for name, tensor in zip(self._parameters.tensors, tensors, strict=True):
+            inputs[name] = None if tensor is None else readable(name, tensor, host)
+        if seed is None:
+            seed = secrets.randbits(64) if definition.probabilities else 0
+        dim = definition.channel_dim if channel_dim is None else integer("channel_dim", channel_dim)
+        counters = _counter("offset", offset), _counter("seed", seed)
+        launcher = engine_of(host, definition).forward
+        try:
+            results = launcher.run(dim, None, False, *counters, *inputs.values(), *scalars)
+        except BufferError:
+            for name, array in inputs.items():
+                if array is not None:
+                    check_export(name, array)
+            raise
+        if convert:
+            results = tuple(map(convert, results))
+        return results[0] if len(results) == 1 else results
+
+
+def kernel(spec: str) -> Kernel:
+    """A kernel from its steps and any settings, as in `'residual(), rms_norm { eps = 1e-6 }'`."""
+    return Kernel(key_of_text(spec))
+
+
+def load(path: str | os.PathLike[str]) -> dict[str, Kernel]:
+    """The kernels of a spec file, by name."""
+    return {name: Kernel(key) for name, key in keys_of_file(path).items()}
