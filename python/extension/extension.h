@@ -21,8 +21,9 @@ static inline nf_py_state *nf_py_state_of(void *object) {
   return PyType_GetModuleState(Py_TYPE((PyObject *)object));
 }
 
-// Sets the exception that goes with a status, and returns null.
-PyObject *nf_py_raise(nf_status status, const nf_error *error);
+// Follows each call into the library. False comes with the status's exception, or with one that a
+// callback left set: Python's signal handlers run there, so it may be a KeyboardInterrupt.
+bool nf_py_succeeded(nf_status status, const nf_error *error);
 
 // For nf_jit_options. It may be called on any thread, with or without the interpreter's lock.
 void nf_py_warn(void *unused, const char *message);

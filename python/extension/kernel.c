@@ -26,13 +26,13 @@ PyObject *nf_py_read_spec(PyObject *module, PyObject *arguments) {
   nf_jit_options options = {.warn = nf_py_warn};
   if (!PyArg_ParseTuple(arguments, "yyy", &text, &path, &options.packs)) return NULL;
   nf_py_set_tuning(&options);
-  nf_spec *spec;
+  nf_spec *spec = NULL;
   nf_error error;
   PyThreadState *thread = PyEval_SaveThread();
   nf_status status = nf_spec_parse(&spec, text, path, &options, &error);
   PyEval_RestoreThread(thread);
-  if (status) return nf_py_raise(status, &error);
-  PyObject *capsule = PyCapsule_New(spec, NULL, close_spec);
+  PyObject *capsule =
+      nf_py_succeeded(status, &error) ? PyCapsule_New(spec, NULL, close_spec) : NULL;
   if (!capsule) {
     nf_spec_close(spec);
     return NULL;
@@ -46,8 +46,8 @@ PyObject *nf_py_read_spec(PyObject *module, PyObject *arguments) {
 
 static PyObject *slot_at(const nf_definition *kernel, int index) {
   const nf_slot *slot = &kernel->signature.slots[index];
-  return Py_BuildValue("isisiNif", index, slot->name, slot->role, nf_dtype_name(slot->dtype),
-                       slot->axes, PyBool_FromLong(slot->optional), slot->primal, slot->value);
+  return Py_BuildValue("isisiNf", index, slot->name, slot->role, nf_dtype_name(slot->dtype),
+                       slot->axes, PyBool_FromLong(slot->optional), slot->value);
 }
 
 static PyObject *node_at(const nf_definition *kernel, int index) {
@@ -127,10 +127,13 @@ static PyObject *describe_backward(PyObject *self, PyObject *absent) {
   nf_arena *arena = nf_arena_new();
   if (!arena) return PyErr_NoMemory();
   nf_error error;
-  bool done = nf_protect(arena, survey_backward, &s);
-  if (!done) nf_describe(&error, "%s", nf_failure(arena));
+  nf_status status = NF_OK;
+  if (!nf_protect(arena, survey_backward, &s)) {
+    status = nf_out_of_memory(arena) ? NF_ERROR_MEMORY : NF_ERROR_SPEC;
+    nf_describe(&error, "%s", nf_failure(arena));
+  }
   nf_arena_free(arena);
-  return done ? describe_survey(&s) : nf_py_raise(NF_ERROR_SPEC, &error);
+  return nf_py_succeeded(status, &error) ? describe_survey(&s) : NULL;
 }
 
 // ----

@@ -173,10 +173,12 @@ static PyObject *ask_planner(const launcher *self, const call *c) {
                                (int)c->key[c->size - 1]);
 }
 
-static void replace(PyObject **place, PyObject *value) {
-  PyObject *before = *place;
-  *place = Py_NewRef(value);
-  Py_XDECREF(before);
+static void set_last(launcher *self, PyObject *key, PyObject *outcome) {
+  PyObject *old_key = self->last_key, *old_outcome = self->last_outcome;
+  self->last_key = Py_NewRef(key);
+  self->last_outcome = Py_NewRef(outcome);
+  Py_XDECREF(old_key);
+  Py_XDECREF(old_outcome);
 }
 
 // Other threads may use the launcher while the planner runs.
@@ -192,10 +194,7 @@ static PyObject *outcome_for(launcher *self, const call *c) {
     if (PyDict_Size(self->remembered) >= MAX_REMEMBERED) PyDict_Clear(self->remembered);
     if (PyDict_SetItem(self->remembered, key, outcome) != 0) Py_CLEAR(outcome);
   }
-  if (outcome) {
-    replace(&self->last_key, key);
-    replace(&self->last_outcome, outcome);
-  }
+  if (outcome) set_last(self, key, outcome);
   Py_DECREF(key);
   return outcome;
 }
@@ -280,8 +279,20 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywo
   return NULL;
 }
 
+// A planner, or what it gave, often leads back here. They can be cleared, so this need not be.
+static int traverse(PyObject *object, visitproc visit, void *data) {
+  const launcher *self = (launcher *)object;
+  PyObject *const held[] = {(PyObject *)Py_TYPE(object), self->planner, self->remembered,
+                            self->last_outcome};
+  int stop = 0;
+  for (size_t i = 0; !stop && i < sizeof held / sizeof(PyObject *); i++)
+    if (held[i]) stop = visit(held[i], data);
+  return stop;
+}
+
 static void deallocate(PyObject *object) {
   const launcher *self = (launcher *)object;
+  PyObject_GC_UnTrack(object);
   Py_XDECREF((PyObject *)self->host);
   Py_XDECREF(self->planner);
   Py_XDECREF(self->remembered);
@@ -296,8 +307,11 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyType_Slot slots[] = {
-    {Py_tp_new, create}, {Py_tp_dealloc, deallocate}, {Py_tp_methods, methods}, {0}};
+static PyType_Slot slots[] = {{Py_tp_new, create},
+                              {Py_tp_dealloc, deallocate},
+                              {Py_tp_traverse, traverse},
+                              {Py_tp_methods, methods},
+                              {0}};
 
 PyType_Spec nf_py_launcher_spec = {"normforge._core.Launcher", sizeof(launcher), 0,
-                                   Py_TPFLAGS_DEFAULT, slots};
+                                   Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, slots};

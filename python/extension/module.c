@@ -1,23 +1,24 @@
 // The module itself: its types, its counters and its errors.
 #include "extension.h"
 
-PyObject *nf_py_raise(nf_status status, const nf_error *error) {
+bool nf_py_succeeded(nf_status status, const nf_error *error) {
+  if (PyErr_Occurred()) return false;
+  if (!status) return true;
   PyObject *errors = PyImport_ImportModule("normforge._errors");
-  if (!errors) return NULL;
+  if (!errors) return false;
   PyObject *exception = PyObject_CallMethod(errors, "from_status", "iy", status, error->message);
   if (exception) PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
   Py_XDECREF(exception);
   Py_DECREF(errors);
-  return NULL;
+  return false;
 }
 
 void nf_py_warn(void *unused, const char *message) {
   (void)unused;
   PyGILState_STATE lock = PyGILState_Ensure();
-  PyObject *errors = PyImport_ImportModule("normforge._errors");
+  PyObject *errors = PyErr_Occurred() ? NULL : PyImport_ImportModule("normforge._errors");
   Py_XDECREF(errors ? PyObject_CallMethod(errors, "warn", "y", message) : NULL);
   Py_XDECREF(errors);
-  PyErr_Clear();
   PyGILState_Release(lock);
 }
 
@@ -25,7 +26,7 @@ void *nf_py_new(PyObject *type) { return PyType_GenericAlloc((PyTypeObject *)typ
 
 void nf_py_free(void *object) {
   PyObject *type = (PyObject *)Py_TYPE((PyObject *)object);
-  PyObject_Free(object);
+  ((freefunc)PyType_GetSlot((PyTypeObject *)type, Py_tp_free))(object);
   Py_DECREF(type);
 }
 

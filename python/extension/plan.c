@@ -43,10 +43,13 @@ static void on_hosts_threads(void *unused, int count, nf_task *task, void *data)
 static bool is_capturing(void *unused, int device_index) {
   (void)unused, (void)device_index;
   PyGILState_STATE lock = PyGILState_Ensure();
-  PyObject *answer = PyObject_CallNoArgs(planning_for->capturing);
-  bool capturing = answer != Py_False;
-  Py_XDECREF(answer);
-  PyErr_Clear();
+  bool capturing = true;
+  if (!PyErr_Occurred()) {
+    PyObject *answer = PyObject_CallNoArgs(planning_for->capturing);
+    capturing = answer != Py_False;
+    if (!answer && PyErr_ExceptionMatches(PyExc_Exception)) PyErr_Clear();
+    Py_XDECREF(answer);
+  }
   PyGILState_Release(lock);
   return capturing;
 }
@@ -107,9 +110,9 @@ PyObject *nf_py_make_plan(PyObject *kernel, PyObject *arguments) {
   int64_t compiles = nf_spec_take_compiles(PyCapsule_GetPointer(self->kernel->spec, NULL));
   PyEval_RestoreThread(thread);
   state->compiles += compiles;
-  if (!status) return (PyObject *)self;
+  if (nf_py_succeeded(status, &error)) return (PyObject *)self;
   Py_DECREF((PyObject *)self);
-  return nf_py_raise(status, &error);
+  return NULL;
 }
 
 static PyObject *needs(PyObject *object, PyObject *unused) {
@@ -206,11 +209,9 @@ static bool run(plan_object *self, launch *l) {
   PyThreadState *thread = self->is_long ? PyEval_SaveThread() : NULL;
   nf_status status = nf_run(&self->plan, l->args, &l->execution, &error);
   if (thread) PyEval_RestoreThread(thread);
-  if (status)
-    nf_py_raise(status, &error);
-  else
-    nf_py_state_of(self)->launches++;
-  return !status;
+  if (status) return nf_py_succeeded(status, &error);
+  nf_py_state_of(self)->launches++;
+  return true;
 }
 
 PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments *arguments) {

@@ -10,11 +10,12 @@ static void close_selector(PyObject *capsule) {
 
 PyObject *nf_py_open_selector(PyObject *module, PyObject *unused) {
   (void)module, (void)unused;
-  nf_selector *selector;
+  nf_selector *selector = NULL;
   nf_error error;
   nf_status status = nf_selector_open(&selector, &(nf_jit_options){.warn = nf_py_warn}, &error);
-  if (status) return nf_py_raise(status, &error);
-  PyObject *capsule = PyCapsule_New(selector, capsule_name, close_selector);
+  PyObject *capsule = nf_py_succeeded(status, &error)
+                          ? PyCapsule_New(selector, capsule_name, close_selector)
+                          : NULL;
   if (!capsule) nf_selector_close(selector);
   return capsule;
 }
@@ -50,8 +51,7 @@ static bool plan(selection *s, PyObject *capsule) {
   int64_t compiles = nf_selector_take_compiles(selector);
   PyEval_RestoreThread(thread);
   s->state->compiles += compiles;
-  if (status) nf_py_raise(status, &error);
-  return !status;
+  return nf_py_succeeded(status, &error);
 }
 
 static bool run(selection *s, PyObject *allocate) {
@@ -74,11 +74,8 @@ static bool run(selection *s, PyObject *allocate) {
   nf_status status =
       nf_select(&s->plan, data[X], s->ranks, data[VALUES], data[INDICES], &execution, &error);
   PyEval_RestoreThread(thread);
-  if (status)
-    nf_py_raise(status, &error);
-  else
-    s->state->launches++;
-  return !status;
+  s->state->launches += !status;
+  return nf_py_succeeded(status, &error);
 }
 
 PyObject *nf_py_select(PyObject *module, PyObject *arguments) {

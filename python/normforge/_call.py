@@ -24,6 +24,7 @@ NAMES = {
 SHORT_NAMES = {name: short for short, name in NAMES.items()}
 COMPUTED = ("float32", "float16", "bfloat16")
 _STORED = (*COMPUTED, "float8_e4m3fn", "float8_e5m2")
+_FAMILIAR = {"weight": "gamma", "bias": "beta", "epsilon": "eps"}  # as the frameworks say
 
 
 class View(NamedTuple):
@@ -72,6 +73,7 @@ class Parameters:
         self.tensors = tuple(slot.name for slot in definition.inputs[1:])
         self.scalars = tuple((slot.name, slot.value) for slot in definition.scalars)
         self.probabilities = tuple(definition.probabilities)
+        self.channel_dim, self.output_count = definition.channel_dim, len(definition.outputs)
         self.names = frozenset(self.tensors).union(name for name, _ in self.scalars)
         for name in self.names & {"channel_dim", "training"}:
             raise ValueError(f"'{name}' is an option of every call; give the argument another name")
@@ -89,9 +91,14 @@ class Parameters:
                 scalars[index] = 0.0
         return [given.get(name) for name in self.tensors], scalars
 
+    def channels_in(self, given: int | None) -> int:
+        return self.channel_dim if given is None else integer("channel_dim", given)
+
     def _no_such(self, name: str) -> str:
+        if name in ("seed", "offset"):
+            return f"a kernel for PyTorch takes no '{name}'; its masks follow torch.manual_seed"
         names = [*self.tensors, *(scalar for scalar, _ in self.scalars)]
-        close = get_close_matches(name, names, 1)
+        close = get_close_matches(_FAMILIAR.get(name, name), names, 1)
         return (
             f"the kernel has no argument '{name}'; "
             + (f"did you mean '{close[0]}'? It" if close else "it")

@@ -11,10 +11,14 @@ from typing import NamedTuple
 from . import _core
 from ._errors import SpecError
 from ._frame import ALL_AXES, CHANNEL, POSITION, SAMPLE
+from ._remembered import forget_all
 
 INPUT, OUTPUT, STATISTIC, OUTPUT_GRADIENT, INPUT_GRADIENT, SCALAR = range(6)  # nf_role
 
 _PREBUILT = Path(__file__).with_name("prebuilt.nfpack")
+_PACKS = os.fsencode(_PREBUILT) if _PREBUILT.exists() else b""
+_MAX_DEFINITIONS = 1024  # each with some 100 KB, and five mappings for each module
+_FILE_NAME = re.compile(r"[\w./~-]+\.lua")
 
 
 class Slot(NamedTuple):
@@ -24,7 +28,6 @@ class Slot(NamedTuple):
     dtype: str
     axes: int
     optional: bool
-    primal: int
     value: float
 
 
@@ -61,9 +64,8 @@ def _trace(text: str, path: str) -> list[Traced]:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise SpecError(f"{path}:{line}: a spec is UTF-8 text, with no zero bytes")
-    packs = os.fsencode(_PREBUILT) if _PREBUILT.exists() else b""
     source = text.encode(errors="surrogateescape")
-    return [Traced(native) for native in _core.read_spec(source, os.fsencode(path), packs)]
+    return [Traced(native) for native in _core.read_spec(source, os.fsencode(path), _PACKS)]
 
 
 # Goes before a spec, on its first line. It passes one kernel on, with the call's layout and, unless
@@ -120,6 +122,13 @@ class Definition:
         self.probabilities = [i for i, slot in enumerate(self.scalars) if slot.number in drawn]
         self.keepable = self._find_keepable(base)
 
+    def __str__(self) -> str:
+        """The steps, what a call takes and what it gives."""
+        takes = [slot.name + "=None" * slot.optional for slot in self.inputs[1:]]
+        takes += [f"{slot.name}={slot.value:g}" for slot in self.scalars]
+        gives = ", ".join(slot.name for slot in self.outputs)
+        return f"{self.steps}: ({', '.join(['x', '*', *takes] if takes else ['x'])}) -> {gives}"
+
     def _find_keepable(self, base: Traced) -> list[Slot]:
         """The outputs that backward may read in place of the inputs behind them.
 
@@ -145,7 +154,8 @@ class Definition:
         key = (tuple(dtypes), channels_last, backward)
         if key not in self._adapted:
             text = self.adapted_text(dtypes, channels_last, backward)
-            (self._adapted[key],) = _trace(text, self._path)
+            # Threads that race must share one, or each would compile.
+            self._adapted.setdefault(key, *_trace(text, self._path))
         return self._adapted[key]
 
     def adapted_text(
@@ -169,9 +179,18 @@ class Definition:
         return adapter + self._text
 
 
-# A key is the kernel's name, path and whole text, so that a pickle or an exported graph that holds
-# one needs nothing else.
-definition_of = functools.cache(Definition)
+_definitions: dict[str, Definition] = {}
+
+
+def definition_of(key: str) -> Definition:
+    """A key is the kernel's name, path and whole text, so that a pickle or an exported graph that
+    holds one needs nothing else, and all that comes from it may be forgotten."""
+    if found := _definitions.get(key):
+        return found
+    if len(_definitions) >= _MAX_DEFINITIONS:
+        _definitions.clear()
+        forget_all()
+    return _definitions.setdefault(key, Definition(key))
 
 
 def _key(name: str, path: str, text: str) -> str:
@@ -183,8 +202,16 @@ def key_of_steps(steps: str, name: str = "fused") -> str:
     return f'{name}\n"<spec>"\nkernel "{name}" {{ {steps}\n}}'
 
 
+class _Loaded(str):
+    """The key of a file's kernel, which may stand where a spec's text does."""
+
+
 def key_of_text(text: str) -> str:
     """Of a kernel's settings and steps, or of a whole spec that defines one kernel."""
+    if isinstance(text, _Loaded):
+        return str(text)
+    if isinstance(text, os.PathLike) or (isinstance(text, str) and _FILE_NAME.fullmatch(text)):
+        raise TypeError(f"a spec must be its text; load({os.fspath(text)!r}) reads a file")
     if not isinstance(text, str):
         raise TypeError(f"a spec must be a str, such as 'rms_norm()', not {type(text).__name__}")
     if not re.search(r"""^\s*kernel\s*["'(]""", text, re.MULTILINE):
@@ -198,4 +225,5 @@ def key_of_text(text: str) -> str:
 def keys_of_file(path: str | os.PathLike[str]) -> dict[str, str]:
     file = Path(path).absolute()
     text = file.read_bytes().decode("utf-8-sig", errors="surrogateescape")
-    return {each.name: _key(each.name, str(file), text) for each in _trace(text, str(file))}
+    names = [each.name for each in _trace(text, str(file))]
+    return {name: _Loaded(_key(name, str(file), text)) for name in names}

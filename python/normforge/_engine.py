@@ -10,6 +10,7 @@ from ._call import Parameters, check, view_of
 from ._definition import Definition, Traced
 from ._errors import UnavailableError
 from ._planning import Argument, Copies, Host, Planning, gradient_absences, plan_forward
+from ._remembered import remembered
 
 
 def keywords_for(definition: Definition, launcher: _core.Launcher) -> _core.Keywords:
@@ -122,4 +123,4 @@ class Engine:
         return launcher.run(*arguments)
 
 
-engine_of = functools.cache(Engine)
+engine_of = remembered(Engine)

@@ -9,6 +9,8 @@ log = logging.getLogger("normforge")
 class SpecError(ValueError):
     """A spec is wrong. `line` is where, counted from 1, if the fault has a place."""
 
+    __module__ = "normforge"  # in tracebacks and pickles, as for each public class
+
     def __init__(self, message: str) -> None:
         super().__init__(message)
         place = re.match(r".*?:(\d+): ", message)
@@ -17,6 +19,8 @@ class SpecError(ValueError):
 
 class UnavailableError(RuntimeError):
     """This machine cannot build or run a kernel: it has no compiler, say, or too old a GPU."""
+
+    __module__ = "normforge"
 
 
 # By nf_status.

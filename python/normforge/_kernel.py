@@ -1,6 +1,5 @@
 """Kernels on NumPy arrays, and on those of any other library that speaks DLPack."""
 
-import functools
 import os
 import secrets
 import sys
@@ -14,6 +13,7 @@ from ._engine import engine_of, keywords_for
 from ._errors import UnavailableError
 from ._host import PLAIN_HOST, check_export, host_for, host_of, readable
 from ._planning import Argument, plan_forward
+from ._remembered import remembered
 
 
 def _counter(name: str, value: Any) -> bytes:
@@ -23,7 +23,7 @@ def _counter(name: str, value: Any) -> bytes:
     return count.to_bytes(8, sys.byteorder)
 
 
-@functools.cache
+@remembered
 def _shortcut_of(key: str, kind: Any) -> _core.Keywords | None:
     """For calls on NumPy's own arrays that drop nothing. It leaves any trouble to the usual way."""
     numpy, definition = sys.modules.get("numpy"), definition_of(key)
@@ -48,14 +48,26 @@ def _shortcut_of(key: str, kind: Any) -> _core.Keywords | None:
 
 
 class Kernel:
-    """A fused kernel for DLPack arrays. `normforge.kernel` and `normforge.load` make one."""
+    """A fused kernel for NumPy's and other DLPack arrays. Its repr says what a call takes.
 
-    def __init__(self, key: str) -> None:
-        self._key = key
-        self._parameters = Parameters(definition_of(key))
+    `spec` is its steps and any settings, or a whole spec that defines one kernel.
+    """
+
+    __module__ = "normforge"
+
+    def __init__(self, spec: str) -> None:
+        self.__setstate__({"_key": key_of_text(spec)})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_parameters"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._key: str = state["_key"]
+        self._parameters = Parameters(definition_of(self._key))
 
     def __repr__(self) -> str:
-        return f"Kernel({definition_of(self._key).steps})"
+        return f"Kernel({definition_of(self._key)})"
 
     def __call__(
         self,
@@ -87,7 +99,7 @@ class Kernel:
             inputs[name] = None if tensor is None else readable(name, tensor, host)
         if seed is None:
             seed = secrets.randbits(64) if definition.probabilities else 0
-        dim = definition.channel_dim if channel_dim is None else integer("channel_dim", channel_dim)
+        dim = self._parameters.channels_in(channel_dim)
         counters = _counter("offset", offset), _counter("seed", seed)
         launcher = engine_of(host, definition).forward
         try:
@@ -104,7 +116,7 @@ class Kernel:
 
 def kernel(spec: str) -> Kernel:
     """A kernel from its steps and any settings, as in `'residual(), rms_norm { eps = 1e-6 }'`."""
-    return Kernel(key_of_text(spec))
+    return Kernel(spec)
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, Kernel]:

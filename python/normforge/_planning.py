@@ -13,6 +13,9 @@ from ._frame import Frame, Shape
 _ABSENT, _ACCUMULATE, _INDIRECT = 1, 2, 4  # flags of nf_tensor_use
 _WORKSPACE = -1
 
+# A CUDA graph, or a launch that has not ended, may need a module when nothing here does.
+_ON_GPUS: set[_core.Kernel] = set()
+
 _Strides = dict[str, Shape | None]  # by tensor, as Frame.axis_strides gives them
 
 
@@ -115,6 +118,8 @@ class Planning:
         plan = self.call.kernel.native.plan(
             self.host.native, backward, frame.extents, threads, self._device(), self._uses(strides)
         )
+        if self.call.device != "cpu":
+            _ON_GPUS.add(self.call.kernel.native)
         self.reads, workspace = plan.needs()
         copies = {
             self.arguments[name].position: view._replace(

@@ -3,6 +3,7 @@
 import copy
 import logging
 import pickle
+from pathlib import Path
 
 import pytest
 import torch
@@ -46,7 +47,12 @@ WRONG = [
     (lambda: K(X.to("meta")), TypeError, "'gate'.* is missing"),
     (lambda: K(None, gate=X), TypeError, "'x' must be a torch.Tensor"),
     (lambda: K(X, gate=X, gama=W), TypeError, "no argument 'gama'; did you mean 'gamma'"),
-    (lambda: K(X, gate=X, weight=W), TypeError, "it takes x, gate, gamma, p, eps"),
+    (lambda: K(X, gate=X, weight=W), TypeError, "'gamma'. It takes x, gate, gamma, p, eps"),
+    (lambda: K(X, gate=X, bias=W), TypeError, "no argument 'bias'; it takes"),
+    (lambda: K(X, gate=X, epsilon=1), TypeError, "did you mean 'eps'"),
+    (lambda: K(X, gate=X, seed=1), TypeError, "follow torch.manual_seed"),
+    (lambda: nft.kernel("specs/bert.lua"), TypeError, r"load\('specs/bert.lua'\) reads a file"),
+    (lambda: nft.Kernel(Path("bert")), TypeError, r"load\('bert'\) reads a file"),
     (lambda: K(X, gate=3), TypeError, "'gate' must be a torch.Tensor, not int"),
     (lambda: K(X, gate=W), ValueError, r"'gate' must have shape \(3, 24\), not \(24,\)"),
     (lambda: K(X, gate=X.bool()), TypeError, "'gate' must be float32.*not bool"),
@@ -69,6 +75,7 @@ WRONG = [
 ]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("call", "kind", "message"), WRONG, ids=[case[2] for case in WRONG])
 def test_bad_input(call, kind, message, kernels_run):
     nft.layer_norm(X, (24,), W, W)  # a remembered plan must not let the wrong call through
@@ -77,6 +84,7 @@ def test_bad_input(call, kind, message, kernels_run):
             call()
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("spec", "line"),
     [

@@ -136,7 +136,7 @@ def test_a_subclass(kernel):
             return 2 * super().forward(x)
 
     x = torch.randn(3, 20)
-    assert_same(Doubled(kernel._key).eval()(x), 2 * kernel(x))
+    assert_same(Doubled(SPEC).eval()(x), 2 * kernel(x))
 
 
 def test_compiling_the_kernel_itself(kernel, kernels_run):

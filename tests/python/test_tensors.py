@@ -10,6 +10,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 import normforge.torch as nft
 from comparing import FULL, assert_near, assert_same, leaf, with_gradients
 from normforge.torch._host import TorchHost
+from normforge.torch._layout import order_of
 
 WIDTH = 24
 
@@ -46,6 +47,7 @@ def layer_norm(x, w, b, g, module=nft):
         return module.layer_norm(x, (WIDTH,), w, b), y, *torch.autograd.grad(y, (x, w, b), g)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("which", range(4), ids=["x", "weight", "bias", "gradient"])
 @pytest.mark.parametrize("view", VIEWS)
 def test_strides_change_no_bit(view, which, device, kernels_run, copies):
@@ -198,3 +200,18 @@ def test_autocast(dtype, device, kernels_run):
         expected = F.layer_norm(x.to(dtype), (WIDTH,), w, b)
     assert actual.dtype == expected.dtype
     assert_near(actual, expected)
+
+
+@pytest.mark.parametrize(
+    "shape", [(2, 3, 4, WIDTH), (2, 3, 1, WIDTH), (2, 3, 2, 2, WIDTH)], ids=str
+)
+def test_rms_norm_has_torchs_layout(shape, device, kernels_run):
+    x, w, _, _ = inputs(device, shape)
+    for order in itertools.permutations(range(x.ndim)):
+        moved = x.permute(order).contiguous().permute([order.index(dim) for dim in range(x.ndim)])
+        for given in (moved, leaf(moved)):
+            with kernels_run(1):
+                actual = nft.rms_norm(given, (WIDTH,), w)
+            expected = F.rms_norm(given, (WIDTH,), w)
+            assert_near(actual, expected)
+            assert order_of(shape, actual.stride()) == order_of(shape, expected.stride())

@@ -109,6 +109,8 @@ class FusedLinearWithGradAdd(PyLayer):  # type: ignore[misc]
     If every parameter has a `main_grad`, backward adds into those and gives them no gradient.
     """
 
+    __module__ = "normforge.paddle"
+
     @staticmethod
     def forward(ctx: Any, x: Any, weight: Any, bias: Any = None, name: str | None = None) -> Any:
         if weight.ndim != 2 or (bias is not None and list(bias.shape) != [weight.shape[1]]):

@@ -204,16 +204,28 @@ class _LastAxisNorm(paddle.nn.layer.norm.LayerNorm):  # type: ignore[misc]
 
 
 class FusedLayerNorm(_LastAxisNorm):
+    """`paddle.nn.LayerNorm` over the last axis, by `fused_ln`."""
+
+    __module__ = "normforge.paddle"
+
     def forward(self, input: Any) -> Any:
         return fused_ln(input, self.weight, self.bias, self._epsilon)[0]
 
 
 class FastLayerNorm(_LastAxisNorm):
+    """`paddle.nn.LayerNorm` over the last axis, by `fast_ln`."""
+
+    __module__ = "normforge.paddle"
+
     def forward(self, input: Any) -> Any:
         return fast_ln(input, self.weight, self.bias, self._epsilon)[0]
 
 
 class FusedRMSNorm(_LastAxisNorm):
+    """RMSNorm over the last axis, by `fused_rms_norm`. It has no bias."""
+
+    __module__ = "normforge.paddle"
+
     def __init__(
         self,
         normalized_shape: int | Sequence[int],

@@ -1,6 +1,5 @@
 """What forward keeps and how backward uses it, for eager calls and for the operators alike."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from .._engine import engine_of
 from .._errors import UnavailableError
 from .._frame import ALL_AXES
 from .._planning import gradient_absences
+from .._remembered import remembered
 from .._stats import count_fallback
 from . import _reference
 from ._host import STORED, host, is_transformed, resolved
@@ -109,7 +109,7 @@ class Recipe:
         return Kept(tensors[0], *parts, self.slots, self.wanted)
 
 
-recipe_of = functools.cache(Recipe)
+recipe_of = remembered(Recipe)
 
 
 def _by_reference(

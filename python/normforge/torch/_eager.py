@@ -15,6 +15,7 @@ from .._definition import Definition, definition_of
 from .._engine import engine_of, keywords_for
 from .._errors import UnavailableError
 from .._planning import Argument, plan_forward
+from .._remembered import remembered
 from . import _reference
 from ._autograd import Recipe, gradients, launch_backward, recipe_of
 from ._host import host, needs_operator
@@ -133,7 +134,7 @@ class _Function(torch.autograd.Function):
 # Function.apply adds only what torch.func needs, and no call comes here while that is at work.
 _apply_function: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, _Function).apply
 
-_runner_of, _recorder_of = functools.cache(Runner), functools.cache(Recorder)
+_runner_of, _recorder_of = remembered(Runner), remembered(Recorder)
 
 
 def prepare(
@@ -184,7 +185,7 @@ def plan_call(
     return functools.partial(runner.run, first)
 
 
-@functools.cache
+@remembered
 def _launcher_of(key: str) -> tuple[_core.Launcher, Sequence[int]]:
     definition = definition_of(key)
 
@@ -194,7 +195,7 @@ def _launcher_of(key: str) -> tuple[_core.Launcher, Sequence[int]]:
     return _core.Launcher(host.native, plan, ignores_casting=True), definition.probabilities
 
 
-@functools.cache
+@remembered
 def keywords_of(key: str) -> _core.Keywords:
     return keywords_for(definition_of(key), _launcher_of(key)[0])
 

@@ -16,6 +16,7 @@ from ._apply import apply
 from ._checks import by_torch, checked_groups, checked_shape
 from ._eager import plan_call
 from ._host import host, is_widened
+from ._layout import keeps_channels_last, rms_norm_result
 from ._regroup import must_regroup, regrouped
 
 _FLOAT32_EPS = 2.0**-23
@@ -49,6 +50,8 @@ def _plan(name: str, given: tuple[Any, ...], raw: Sequence[Any], threads: int) -
     else:
         fits = size in (channels, list(channels))
     if not fits or any(view is not None and view[1] != channels for view in raw[2:-1]):
+        return None
+    if name == "rms_norm" and keeps_channels_last(given[1]):
         return None
     key = _key(name, f"groups = {size}" if grouped else "", is_widened(name, given[1]))
     plan = plan_call(definition_of(key), (1, None) if grouped else (-1, True), given, raw, threads)
@@ -112,7 +115,7 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
-    """As `torch.nn.functional.rms_norm`, in the meaning of `eps=None` too."""
+    """As `torch.nn.functional.rms_norm`, in the meaning of `eps=None` and the layout too."""
     if not is_dynamo_compiling() and (eps is not None or not _EPS_FOLLOWS_INPUT):
         results = _attempt_rms_norm(
             normalized_shape, input, weight, _FLOAT32_EPS if eps is None else eps
@@ -122,7 +125,7 @@ def rms_norm(
     if by_torch((input, weight)):
         return F.rms_norm(input, normalized_shape, weight, eps)
     eps = default_eps(input) if eps is None else eps
-    return _row_norm("rms_norm", input, normalized_shape, (weight,), eps)
+    return rms_norm_result(input, _row_norm("rms_norm", input, normalized_shape, (weight,), eps))
 
 
 def group_norm(

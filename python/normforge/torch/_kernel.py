@@ -10,7 +10,7 @@ from torch.nn import Module
 from torch.nn.modules import module as torch_module
 
 from .. import _core
-from .._call import Parameters, integer
+from .._call import Parameters
 from .._definition import definition_of, key_of_text, keys_of_file
 from ._apply import dispatch
 from ._checks import check_tensor
@@ -18,19 +18,30 @@ from ._eager import attempt, keywords_of
 
 
 class Kernel(Module):
-    """A fused kernel. `kernel` and `load` make one.
+    """A fused kernel. Its repr says what a call takes, and `forward` describes the call.
 
-    It is a module so that `eval()`, on it or on a model that holds it, turns its dropout off.
+    `spec` is its steps and any settings, or a whole spec that defines one kernel. It is a module so
+    that `eval()`, on it or on a model that holds it, turns its dropout off.
     """
 
-    def __init__(self, key: str) -> None:
+    __module__ = "normforge.torch"
+
+    def __init__(self, spec: str) -> None:
         super().__init__()
-        definition = definition_of(key)
-        self._key, self._channel_dim = key, definition.channel_dim
-        self._arguments, self._output_count = Parameters(definition), len(definition.outputs)
+        self._key = key_of_text(spec)
+        self._arguments = Parameters(definition_of(self._key))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        del state["_arguments"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._arguments = Parameters(definition_of(self._key))
 
     def extra_repr(self) -> str:
-        return definition_of(self._key).steps
+        return str(definition_of(self._key))
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Goes straight to C where `Module.__call__` would do nothing but call our `forward`."""
@@ -56,7 +67,7 @@ class Kernel(Module):
         tensors, scalars = self._arguments.sort(
             arguments, self.training if training is None else training
         )
-        dim = self._channel_dim if channel_dim is None else integer("channel_dim", channel_dim)
+        dim = self._arguments.channels_in(channel_dim)
         tensors = [x, *tensors]
         results = None if is_dynamo_compiling() else attempt(self._key, tensors, scalars, dim, None)
         if results is None:
@@ -64,7 +75,7 @@ class Kernel(Module):
                 check_tensor(name, tensor, optional=name != "x")
             outputs = dispatch(self._key, tensors, scalars, dim, None)
             # What torch.fx gives has no length.
-            results = tuple([outputs[index] for index in range(self._output_count)])
+            results = tuple([outputs[index] for index in range(self._arguments.output_count)])
         return results[0] if len(results) == 1 else results
 
 
@@ -83,7 +94,7 @@ _state_if_untouched = _core.Guard(
 
 def kernel(spec: str) -> Kernel:
     """A kernel from its steps and any settings, as in `'residual(), rms_norm { eps = 1e-6 }'`."""
-    return Kernel(key_of_text(spec))
+    return Kernel(spec)
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, Kernel]:

@@ -84,8 +84,11 @@ def group_norm_input(x: Tensor) -> Tensor:
     return x
 
 
+def keeps_channels_last(x: Tensor) -> bool:
+    """Whether PyTorch's rms_norm gives anything but a contiguous result."""
+    return _is_strided(x) and is_channels_last_image(x.shape, x.stride())
+
+
 def rms_norm_result(x: Tensor, y: Tensor) -> Tensor:
     """In the layout that PyTorch's rms_norm gives it."""
-    if _is_strided(x) and is_channels_last_image(x.shape, x.stride()):
-        return arranged(y, channels_last_order(x.shape, 1))
-    return y
+    return arranged(y, channels_last_order(x.shape, 1)) if keeps_channels_last(x) else y

@@ -116,6 +116,8 @@ class FusedLinearWithGradAdd(torch.autograd.Function):
     tensor, which it makes if it is None, and leaves `grad` alone. `name` is ignored.
     """
 
+    __module__ = "normforge.torch"
+
     @classmethod
     def apply(
         cls, x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None

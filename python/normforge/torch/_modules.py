@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ._functional import group_norm, layer_norm, rms_norm
-from ._layout import group_norm_input, rms_norm_result
+from ._layout import group_norm_input
 
 
 def parameter(module: nn.Module, name: str) -> Any:
@@ -20,6 +20,8 @@ def parameter(module: nn.Module, name: str) -> Any:
 class LayerNorm(nn.LayerNorm):
     """As `torch.nn.LayerNorm`, with its arguments and state_dict."""
 
+    __module__ = "normforge.torch"
+
     def forward(self, input: Tensor) -> Tensor:
         weight, bias = parameter(self, "weight"), parameter(self, "bias")
         return layer_norm(input, self.normalized_shape, weight, bias, self.eps)
@@ -28,13 +30,16 @@ class LayerNorm(nn.LayerNorm):
 class RMSNorm(nn.RMSNorm):
     """As `torch.nn.RMSNorm`, with its arguments and state_dict."""
 
+    __module__ = "normforge.torch"
+
     def forward(self, x: Tensor) -> Tensor:
-        y = rms_norm(x, self.normalized_shape, parameter(self, "weight"), self.eps)
-        return rms_norm_result(x, y)
+        return rms_norm(x, self.normalized_shape, parameter(self, "weight"), self.eps)
 
 
 class GroupNorm(nn.GroupNorm):
     """As `torch.nn.GroupNorm`, with its arguments and state_dict."""
+
+    __module__ = "normforge.torch"
 
     def forward(self, input: Tensor) -> Tensor:
         weight, bias = parameter(self, "weight"), parameter(self, "bias")

@@ -57,10 +57,8 @@ def _read_forward(arguments: Sequence[Any]) -> tuple[Call, Tensor | None, list[T
 
 def _forward(*arguments: Any) -> list[Tensor]:
     call, seed, tensors = _read_forward(arguments)
-    run = engine_of(host, call.definition).forward.run
-    return list(
-        run(call.channel_dim, call.channels_last, True, None, seed, *tensors, *call.scalars)
-    )
+    launcher, layout = engine_of(host, call.definition).forward, call[2:]
+    return list(launcher.run(*layout, True, None, seed, *tensors, *call.scalars))
 
 
 def _fake_forward(*arguments: Any) -> list[Tensor]:

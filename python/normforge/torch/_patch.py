@@ -41,6 +41,8 @@ class PatchReport:
     `replaced` says what each module now runs, and `skipped` why a norm was left as it was.
     """
 
+    __module__ = "normforge.torch"
+
     replaced: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
 

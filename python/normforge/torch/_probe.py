@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ._form import SPEC_DTYPES, Form, Rounding, Setting
+from ._form import Form, Rounding, Setting
+from ._host import SPEC_DTYPES
 from ._layout import LAYOUTS, arranged, order_of, result_order
 from ._stand_in import NotReplaceableError, StandIn, attributes_of, autocast_as, isolated
 
