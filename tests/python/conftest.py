@@ -13,6 +13,21 @@ import torch
 
 import normforge
 
+# The tensors here are small, and a second thread would spend most of its time spinning. A test of
+# threads asks for them.
+torch.set_num_threads(1)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "quick: a few seconds' tests of each way to call a kernel")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Collecting the other files would import the model libraries, which takes as long again."""
+    if config.option.markexpr == "quick" and collection_path.match("test_*.py"):
+        return "mark.quick" not in collection_path.read_text() or None
+    return None
+
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
 def device(request):
@@ -22,6 +37,13 @@ def device(request):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
 
 
 @pytest.fixture

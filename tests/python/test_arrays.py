@@ -33,6 +33,7 @@ def test_dtypes(dtype, tolerance, kernels_run):
         check_block(*arrays(dtype), tolerance)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "view",
     [
@@ -62,6 +63,7 @@ def test_empty():
     assert check_block(x[:0], r[:0], w).shape == (0, 24)
 
 
+@pytest.mark.quick
 def test_dropout():
     drop, x = pickle.loads(pickle.dumps(normforge.kernel("dropout()"))), np.ones((9, 64), "f")
     assert np.array_equal(drop(x, seed=2**64 - 1), drop(x, seed=2**64 - 1))

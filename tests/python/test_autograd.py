@@ -48,6 +48,7 @@ def test_masks_follow_the_generator(device, kernels_run):
         assert torch.equal(drop(x) == 0, first == 0)
 
 
+@pytest.mark.quick
 def test_no_dropout_draws_nothing(device, kernels_run):
     tensors, model = inputs(device), torch.nn.Sequential(nft.kernel(BLOCK))
     state = (torch.cuda if device == "cuda" else torch).get_rng_state
@@ -70,6 +71,7 @@ def test_dropping_everything(device):
     assert not grad_bias.any()
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing(reentrant, device, kernels_run):
     def gradients(run):

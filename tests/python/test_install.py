@@ -15,11 +15,11 @@ from pathlib import Path
 
 import pytest
 
+from comparing import FULL
+
 ROOT = Path(__file__).parents[2]
 PROGRAMS = Path(__file__).with_name("installed")
-full_only = pytest.mark.skipif(
-    os.environ.get("NORMFORGE_TEST_FULL") != "1", reason="builds again; set NORMFORGE_TEST_FULL=1"
-)
+full_only = pytest.mark.skipif(not FULL, reason="builds again; set NORMFORGE_TEST_FULL=1")
 
 
 def attempt(*command, cwd, **variables):
@@ -38,8 +38,10 @@ def run(*command, cwd, **variables):
 
 def install(source, folder):
     """Gives the new environment's folder of programs."""
-    run(os.environ.get("NORMFORGE_TEST_PYTHON", sys.executable), "-m", "venv", "env", cwd=folder)
-    run(folder / "env/bin/pip", "install", "--no-compile", source, cwd=folder)
+    python = os.environ.get("NORMFORGE_TEST_PYTHON", sys.executable)
+    run(python, "-m", "venv", "--without-pip", "env", cwd=folder)
+    pip = (sys.executable, "-m", "pip", "--python", folder / "env/bin/python")
+    run(*pip, "install", "--no-compile", source, cwd=folder)
     return folder / "env/bin"
 
 

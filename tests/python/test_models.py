@@ -5,7 +5,6 @@ trains them whole.
 """
 
 import copy
-import os
 
 import pytest
 import torch
@@ -15,8 +14,8 @@ from torch import nn
 from torch.testing import assert_close
 
 import normforge.torch as nft
+from comparing import FULL
 
-FULL = os.environ.get("NORMFORGE_TEST_FULL") == "1"
 NORMS = ("LayerNorm", "RMSNorm", "GroupNorm")
 
 

@@ -33,6 +33,7 @@ def pair(name, arguments, options):
     return theirs, ours, torch.randn(3, 16, 2, 16)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_results_and_gradients_are_torchs(case):
     theirs, ours, x = pair(*case)

@@ -1,5 +1,6 @@
 """nft.patch on norms whose neighbours it may fuse."""
 
+import contextlib
 import functools
 
 import pytest
@@ -12,6 +13,7 @@ from transformers.models.bert.modeling_bert import BertSelfOutput
 from transformers.models.roberta.modeling_roberta import RobertaSelfOutput
 
 import normforge.torch as nft
+from comparing import FULL, by_reference
 from patching import BERT, BF16, WHOLE, C, assert_matches, assert_rounds_alike, image, pair, resnet
 
 
@@ -35,7 +37,9 @@ def test_activations(act):
     module.act = act()
     original, patched = pair(module)
     x = image()
-    assert_close(patched(x), original(x))
+    # Each step has tests of its own. That the right one was chosen shows without a compile.
+    with contextlib.nullcontext() if FULL or act is nn.SiLU else by_reference():
+        assert_close(patched(x), original(x))
 
 
 def test_norm_act_fuses_only_while_nothing_is_in_between():

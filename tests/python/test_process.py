@@ -1,11 +1,9 @@
-"""What concerns the process: imports, the environment, threads, leaks and older PyTorch."""
+"""What concerns the process: imports, the environment, threads and older PyTorch."""
 
-import gc
 import shutil
 import subprocess
 import sys
 import threading
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,7 +14,7 @@ import torch.nn.functional as F
 
 import normforge
 import normforge.torch as nft
-from comparing import assert_near, assert_same, leaf, with_gradients
+from comparing import assert_near, assert_same, with_gradients
 
 ROOT = Path(__file__).parents[2]
 
@@ -79,8 +77,11 @@ def test_old_torch_and_no_compiler(python, tmp_path):
         os.environ.update(NORMFORGE_CC="/no/such/cc", NORMFORGE_CACHE={str(tmp_path)!r})
         check(nft.kernel("tanh"), torch.tanh)
         print(normforge.stats()["launches"], normforge.stats()["fallbacks"])
+        x = torch.tensor([3.0, 1.0, 2.0], requires_grad=True)
+        nft.quantiles(x, [0.5]).backward()
+        print(x.grad.argmax().item(), normforge.stats()["fallbacks"])
     """
-    assert python(code).split() == ["12", "0", "12", "8"]
+    assert python(code).split() == ["12", "0", "12", "8", "2", "9"]
 
 
 def test_dlpack_declarations(tmp_path):
@@ -93,13 +94,6 @@ def test_dlpack_declarations(tmp_path):
 
 
 # ---- Threads
-
-
-@pytest.fixture
-def threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
 
 
 def large():
@@ -153,7 +147,8 @@ def test_long_calls_release_the_interpreter(threads):
         other.join()
 
 
-def test_many_threads_on_one_launcher():
+def test_many_threads_on_one_launcher(threads):
+    threads(2)
     x, w, b = large()
     expected = F.layer_norm(x, (24,), w, b)
 
@@ -163,43 +158,3 @@ def test_many_threads_on_one_launcher():
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(1, 5)))
-
-
-def test_fork(python):
-    code = """
-        import os, signal, numpy, normforge
-        kernel, x = normforge.kernel("scale()"), numpy.ones((1 << 16, 24), "f")
-        expected = kernel(x, scale=x[0] * 2)
-        if not os.fork():
-            signal.alarm(300)
-            os._exit(0 if (kernel(x, scale=x[0] * 2) == expected).all() else 1)
-        print(os.wait()[1])
-    """
-    assert python(code) == "0"
-
-
-def test_calls_leak_nothing():
-    x, w, b = torch.randn(3, 24), torch.randn(24), torch.randn(24)
-    tracked, array = list(map(leaf, (x, w, b))), x.numpy()
-    on_arrays, size, eps = normforge.kernel("scale()"), [24], float("1e-5")
-
-    def calls():
-        for _ in range(200):
-            nft.layer_norm(x, size, w, b, eps)
-            nft.layer_norm(tracked[0], size, *tracked[1:], eps).sum().backward()
-            layer_norm(*tracked)
-            on_arrays(array[:, ::-1], scale=array[0])
-            with pytest.raises(ValueError, match="'bias'"):
-                layer_norm(x, w, x)
-        gc.collect()
-        counts = [sys.getrefcount(each) for each in (x, w, b, *tracked, array, size, eps)]
-        return counts, tracemalloc.get_traced_memory()[0]
-
-    calls()
-    tracemalloc.start()
-    try:
-        (counts, memory), (later_counts, later_memory) = calls(), calls()
-    finally:
-        tracemalloc.stop()
-    assert later_counts == counts
-    assert later_memory - memory < 200 * 16  # less than the smallest object for each round

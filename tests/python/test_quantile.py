@@ -83,7 +83,8 @@ def test_scalars_and_empty_tensors(device):
             torch_quantile(one.new_empty(0, 4), 0.5, dim)
 
 
-def test_more_than_2_to_the_24_elements(device, kernels_run):
+def test_more_than_2_to_the_24_elements(device, kernels_run, threads):
+    threads(2)
     x = torch.randn(2**24 + 2, device=device)
     with kernels_run(1):
         found = torch_quantile(x, 0.9)
@@ -91,7 +92,8 @@ def test_more_than_2_to_the_24_elements(device, kernels_run):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_several_in_one_launch(device, dtype, kernels_run):
+def test_several_in_one_launch(device, dtype, kernels_run, threads):
+    threads(2)
     x, q = torch.randn(2, 40000, device=device).relu().to(dtype), np.linspace(1, 0, 11)
     with kernels_run(1):
         got = nft.quantiles(x, q, dim=1, keepdim=True)
@@ -159,18 +161,6 @@ def test_torch_func_falls_back(falls_back):
     with falls_back():
         got = torch.vmap(torch.func.grad(lambda row: torch_quantile(row, 0.5)))(x)
     assert_same(got, (x == plain(x, 0.5, 1, keepdim=True)).float())
-
-
-def test_without_a_compiler(python, tmp_path):
-    code = """
-        import torch, normforge
-        from normforge.compat.fairseq import torch_quantile
-        x = torch.tensor([3.0, 1.0, 2.0], requires_grad=True)
-        torch_quantile(x, 0.5).backward()
-        print(x.grad.tolist(), normforge.stats()["fallbacks"])
-    """
-    printed = python(code, NORMFORGE_CC=tmp_path / "missing", NORMFORGE_CACHE=tmp_path)
-    assert printed == "[0.0, 0.0, 1.0] 1"
 
 
 def test_meta_and_the_operator():
