@@ -24,7 +24,8 @@ int command_cache(const options *given) {
     printf("removed %" PRId64 " files, %.1f MiB, from %s\n", tally.files, megabytes, cache.folder);
   int64_t records = nf_count_records(&cache).files;
   if (info)
-    printf("tuning   %" PRId64 " record%s\n", records, records == 1 ? "" : "s");
+    printf("tuning   %" PRId64 " record%s of %" PRId64 "\n", records, records == 1 ? "" : "s",
+           cache.record_limit);
   else if (records && !prune)
     printf("kept %" PRId64 " tuning record%s; to forget them, remove %s/" NF_RECORDS_FOLDER "\n",
            records, records == 1 ? "" : "s", cache.folder);

@@ -1,5 +1,6 @@
 // Runs the compilers for a library, on all processors: NVRTC for its CUDA modules, and then the C
 // compiler, the linker and ar, in a temporary folder.
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -7,9 +8,9 @@
 
 #include "generator/emit.h"
 #include "library.h"
-#include "runtime/core/files.h"
 #include "runtime/jit/compiler.h"
 #include "runtime/jit/jobs.h"
+#include "runtime/jit/temporary.h"
 
 // A job may not use the arena.
 static void run_jobs(nf_arena *arena, nf_job *job, void *data, int count) {
@@ -94,13 +95,13 @@ static const char *run_compiler(workshop *shop, const char *words, const char *c
 static void remove_folder(void *folder) { nf_remove_tree(folder); }
 
 static const char *make_folder(nf_arena *arena) {
-  for (int i = 0; nf_temporary_root(i); i++) {
-    char *folder = nf_format(arena, "%s/normforge-XXXXXX", nf_temporary_root(i));
-    if (!mkdtemp(folder)) continue;
-    nf_defer(arena, remove_folder, folder);
-    return folder;
-  }
-  nf_fail(arena, "no temporary folder will do for compiling: set TMPDIR to a writable one");
+  char *folder = NF_NEW(arena, char, PATH_MAX);
+  for (int i = 0; !nf_make_temporary_folder(folder, nf_temporary_root(i)); i++)
+    if (!nf_temporary_root(i + 1))
+      nf_fail(arena, "no temporary folder will do for compiling (%s): set TMPDIR to a writable one",
+              strerror(errno));
+  nf_defer(arena, remove_folder, folder);
+  return folder;
 }
 
 static const char *escaped_for_list(nf_arena *arena, const char *path) {
@@ -141,6 +142,8 @@ static void make_archive(workshop *shop, const char *archive, const char *object
   nf_process run;
   nf_process_run(&run, (const char *[]){ar.path, "rcsD", archive, object, NULL}, shop->folder,
                  ar.time_limit);
+  if (ar.path[0] && run.end == NF_PROCESS_NOT_STARTED)
+    nf_fail(shop->arena, "the archiver '%s' could not be started: %s", ar.path, strerror(run.code));
   if (run.end != NF_PROCESS_EXITED || run.code != 0)
     nf_fail(shop->arena, "the archiver '%s' %s. Set NORMFORGE_AR to a working ar.\n%s",
             ar.requested, ar.path[0] ? "failed" : "was not found", run.output);
@@ -155,6 +158,18 @@ static void collect(output *out, const char *folder, const char *path, bool exec
   if (!bytes) nf_fail(out->arena, "cannot read %s: %s", path, strerror(reason));
   nf_defer(out->arena, free, bytes);
   add_output(out, nf_format(out->arena, "%s/%s", folder, basename(path)), bytes, size, executable);
+}
+
+// A compiler may report success and write something else, which must not replace a good library.
+static void check_linked(const workshop *shop, const output_file *shared) {
+  static const char exported[] = "nf_plan_init";
+  if (memmem(shared->bytes, shared->size, exported, sizeof exported) &&
+      memcmp(shared->bytes, ELFMAG, SELFMAG) == 0)
+    return;
+  nf_fail(shop->arena,
+          "the output of the C compiler '%s' is not the library. Set NORMFORGE_CC to a working gcc "
+          "or clang, and check NORMFORGE_CFLAGS",
+          shop->compiler.path);
 }
 
 // The archive holds one object, which normforge_add_kernels takes out and links as its own.
@@ -172,4 +187,5 @@ void compile_library(const library *made, output *out, const char *folder) {
                (const char *[]){whole, "-o", shared, "-lm", "-ldl", "-lpthread", NULL});
   collect(out, folder, archive, false);
   collect(out, folder, shared, true);
+  check_linked(&shop, &out->files.items[out->files.count - 1]);
 }

@@ -2,19 +2,17 @@
 #include "output.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/core/files.h"
+#include "runtime/jit/temporary.h"
 
 void add_output(output *out, const char *path, const void *bytes, size_t size, bool executable) {
   for (int i = 0; i < out->files.count; i++)
     if (strcmp(out->files.items[i].path, path) == 0) return;
-  const char *temporary = nf_format(out->arena, "%s.%d.tmp", path, getpid());
-  NF_APPEND(out->arena, out->files, ((output_file){path, temporary, bytes, size, executable}));
+  NF_APPEND(out->arena, out->files, ((output_file){path, NULL, bytes, size, executable}));
 }
 
 void add_text(output *out, const char *folder, const char *name, const char *text) {
@@ -24,30 +22,46 @@ void add_text(output *out, const char *folder, const char *name, const char *tex
 static void make_parents(output *out, const char *path) {
   for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
     const char *folder = nf_format(out->arena, "%.*s", (int)(slash - path), path);
-    if (mkdir(folder, 0777) == 0) NF_APPEND(out->arena, out->made, folder);
+    NF_APPEND(out->arena, out->made, folder);
+    if (mkdir(folder, 0777) == 0) continue;
+    out->made.count--;
+    int reason = errno;
+    if (access(folder, F_OK) != 0)
+      nf_fail(out->arena, "cannot write %s: %s", path, strerror(reason));
   }
 }
 
-static void write_aside(output *out, const output_file *each) {
+static void write_aside(output *out, output_file *each) {
   struct stat existing;
   if (stat(each->path, &existing) == 0 && S_ISDIR(existing.st_mode))
     nf_fail(out->arena, "cannot write %s: it is a folder", each->path);
-  int file = open(each->temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC,
-                  each->executable ? 0777 : 0666);
+  char *temporary = NF_NEW(out->arena, char, PATH_MAX);
+  int file = nf_create_beside(temporary, each->path, each->executable ? 0777 : 0666);
+  if (file >= 0) each->temporary = temporary;
   if (file < 0 || !nf_close_written(file, nf_write_all(file, 0, each->bytes, each->size)))
     nf_fail(out->arena, "cannot write %s: %s", each->path, strerror(errno));
 }
 
+static bool share_a_folder(const char *one, const char *other) {
+  size_t length = (size_t)(basename(one) - one);
+  return (size_t)(basename(other) - other) == length && strncmp(one, other, length) == 0;
+}
+
 void write_output(output *out) {
-  const output_file *files = out->files.items;
-  for (int i = 0; i < out->files.count; i++) make_parents(out, files[i].path);
+  output_file *files = out->files.items;
+  for (int i = 0; i < out->files.count; i++) {
+    if (i && share_a_folder(files[i - 1].path, files[i].path)) continue;
+    make_parents(out, files[i].path);
+    nf_tidy_beside(files[i].path);
+  }
   for (int i = 0; i < out->files.count; i++) write_aside(out, &files[i]);
-  for (int i = 0; i < out->files.count; i++)
+  for (int i = out->files.count - 1; i >= 0; i--)
     if (rename(files[i].temporary, files[i].path) != 0)
       nf_fail(out->arena, "cannot write %s: %s", files[i].path, strerror(errno));
 }
 
 void discard_output(output *out) {
-  for (int i = 0; i < out->files.count; i++) unlink(out->files.items[i].temporary);
+  for (int i = 0; i < out->files.count; i++)
+    if (out->files.items[i].temporary) unlink(out->files.items[i].temporary);
   while (out->made.count) rmdir(out->made.items[--out->made.count]);
 }

@@ -1,5 +1,6 @@
 // Files that a command writes together. All are written under temporary names before any is
-// replaced, so a failure leaves things as they were.
+// replaced, so a failure leaves things as they were. The first is replaced last, so that a build
+// system which watches it runs the command again if that was killed halfway.
 #ifndef NF_CLI_OUTPUT_H
 #define NF_CLI_OUTPUT_H
 

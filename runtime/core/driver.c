@@ -2,13 +2,13 @@
 #include "driver.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <string.h>
 
 #include "error.h"
 #include "files.h"
+#include "lock.h"
 
 #define UNSUPPORTED(error, ...) NF_REPORT(error, NF_ERROR_UNSUPPORTED, __VA_ARGS__)
 
@@ -93,15 +93,15 @@ static nf_status load(nf_driver *driver, nf_error *error) {
 }
 
 nf_status nf_driver_open(const nf_driver **driver, nf_error *error) {
-  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static nf_lock lock;
   static nf_driver only;
   static atomic_bool ready;
   nf_status status = NF_OK;
   if (!atomic_load(&ready)) {
-    pthread_mutex_lock(&lock);
+    nf_lock_take(&lock);
     if (!atomic_load(&ready)) status = load(&only, error);
     atomic_store(&ready, status == NF_OK);
-    pthread_mutex_unlock(&lock);
+    nf_lock_release(&lock);
   }
   *driver = status == NF_OK ? &only : NULL;
   return status;

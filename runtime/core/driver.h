@@ -103,6 +103,7 @@ typedef unsigned nf_cu_enum; // any of cuda.h's enumerations
   X(DevicePrimaryCtxRetain, , nf_cu_context *context, int device)                                  \
   X(DevicePrimaryCtxRelease, _v2, int device)                                                      \
   X(CtxGetCurrent, , nf_cu_context *context)                                                       \
+  X(CtxGetId, , nf_cu_context context, unsigned long long *id)                                     \
   X(CtxPushCurrent, _v2, nf_cu_context context)                                                    \
   X(CtxPopCurrent, _v2, nf_cu_context *context)                                                    \
   X(ModuleLoadData, , nf_cu_module *module, const void *image)                                     \

@@ -16,6 +16,9 @@ bool nf_absolute_path(char path[PATH_MAX], const char *name);
 // An environment variable; null when it is unset or empty.
 const char *nf_setting(const char *name);
 
+// How the name of each of our temporary files and folders starts, outside the cache.
+#define NF_TEMPORARY_PREFIX ".normforge-temporary-"
+
 // The folders to try for temporary files, best first; null past the last.
 const char *nf_temporary_root(int index);
 

@@ -14,6 +14,7 @@
 
 #include "error.h"
 #include "files.h"
+#include "forks.h"
 
 static bool fits(uint64_t offset, uint64_t length, size_t size) {
   return offset <= size && length <= size - offset;
@@ -34,6 +35,10 @@ static bool is_whole_object(const char *bytes, size_t size) {
     if (!fits(segment.p_offset, segment.p_filesz, size)) return false;
   }
   return true;
+}
+
+bool nf_object_names(const void *bytes, size_t size, const char *symbol) {
+  return is_whole_object(bytes, size) && memmem(bytes, size, symbol, strlen(symbol) + 1);
 }
 
 static void *open_path(const char *path, nf_error *reason) {
@@ -84,7 +89,8 @@ static void *load_from_memory(const void *bytes, size_t size, nf_error *reason) 
 static void *load_from_folder(const char *folder, const void *bytes, size_t size,
                               nf_error *reason) {
   char path[PATH_MAX];
-  int file = nf_format_path(path, "%s/normforge-XXXXXX", folder) ? mkostemp(path, O_CLOEXEC) : -1;
+  bool named = nf_format_path(path, "%s/" NF_TEMPORARY_PREFIX "XXXXXX", folder);
+  int file = named ? mkostemp(path, O_CLOEXEC) : -1;
   void *handle = NULL;
   if (file >= 0 && nf_close_written(file, nf_write_all(file, 0, bytes, size)))
     handle = open_path(path, reason);
@@ -99,10 +105,12 @@ nf_status nf_image_load(nf_image *image, const void *bytes, size_t size, nf_erro
   if (!is_whole_object(bytes, size))
     return NF_REPORT(error, NF_ERROR_ARGUMENT, "the code is not a whole shared object");
   nf_error reason = {""}; // of the first attempt that got far enough to give one
+  nf_delay_forks();
   image->handle = load_from_memory(bytes, size, &reason);
   const char *folder;
   for (int i = 0; !image->handle && (folder = nf_temporary_root(i)); i++)
     image->handle = load_from_folder(folder, bytes, size, reason.message[0] ? NULL : &reason);
+  nf_allow_forks();
   if (image->handle) return NF_OK;
   return NF_REPORT(error, NF_ERROR_SYSTEM, "cannot load the code: %s", reason.message);
 }
@@ -112,6 +120,9 @@ const void *nf_image_symbol(const nf_image *image, const char *name) {
 }
 
 void nf_image_close(nf_image *image) {
-  if (image->handle) dlclose(image->handle);
+  if (!image->handle) return;
+  nf_delay_forks();
+  dlclose(image->handle);
+  nf_allow_forks();
   image->handle = NULL;
 }

@@ -12,6 +12,9 @@ typedef struct {
 // Copies the bytes. On failure the image is empty.
 nf_status nf_image_load(nf_image *image, const void *bytes, size_t size, nf_error *error);
 
+// For code that cannot be loaded here: whether it is a whole object that mentions the symbol.
+bool nf_object_names(const void *bytes, size_t size, const char *symbol);
+
 // Null if there is no such symbol.
 const void *nf_image_symbol(const nf_image *image, const char *name);
 

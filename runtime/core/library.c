@@ -1,11 +1,11 @@
 // See library.h. Nothing here allocates, and only the first use of a module on a GPU takes a lock.
 #include "library.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "error.h"
+#include "lock.h"
 
 // ---- The machine
 
@@ -61,19 +61,19 @@ static const nf_library_module *best_module(const nf_library_kernel *kernel,
 
 static nf_status load_once(const nf_library_module *chosen, const nf_gpu *gpu,
                            const nf_module **module, nf_error *error) {
-  static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
+  static nf_lock loading;
   nf_library_load *place = &chosen->code->loads[gpu->index];
   *module = &place->loaded.module;
   if (place->state == LOAD_DONE) return NF_OK;
   nf_status status = NF_OK;
-  pthread_mutex_lock(&loading);
+  nf_lock_take(&loading);
   if (place->state != LOAD_DONE) {
     place->loaded = (nf_gpu_module){.module = *chosen->module, .gpu = *gpu};
     place->loaded.module.variant.device_index = gpu->index;
     status = nf_gpu_load(&place->loaded, chosen->code->cubin, chosen->code->ptx, error);
     if (!status || status == NF_ERROR_UNSUPPORTED) place->state = status ? LOAD_REFUSED : LOAD_DONE;
   }
-  pthread_mutex_unlock(&loading);
+  nf_lock_release(&loading);
   return status;
 }
 

@@ -89,8 +89,7 @@ static nf_status list_kernels(nf_pack *pack, nf_error *error) {
 }
 
 static nf_status add_file(nf_pack **result, const char *path, bool whole, nf_error *error) {
-  if (!*result && (*result = calloc(1, sizeof **result)))
-    pthread_mutex_init(&(*result)->loading, NULL);
+  if (!*result) *result = calloc(1, sizeof **result);
   nf_pack *pack = *result;
   nf_pack_file *files =
       pack ? realloc(pack->files, ((size_t)pack->file_count + 1) * sizeof *files) : NULL;
@@ -143,7 +142,6 @@ void nf_pack_close(nf_pack *pack) {
   if (!pack) return;
   nf_pack_unload(pack);
   for (int i = 0; i < pack->file_count; i++) nf_pack_file_close(&pack->files[i]);
-  pthread_mutex_destroy(&pack->loading);
   free(pack->files);
   free(pack->entries);
   free(pack->visible);

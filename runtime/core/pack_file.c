@@ -5,16 +5,22 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "forks.h"
+
 nf_status nf_pack_file_open(nf_pack_file *file, const char *path, bool whole, nf_error *error) {
   *file = (nf_pack_file){strdup(path)};
+  nf_delay_forks();
   nf_status status = file->path ? nf_pack_store_open(file, whole, error) : NF_NO_MEMORY();
   if (!status) status = nf_pack_read_index(file, error);
+  nf_allow_forks();
   if (status) nf_pack_file_close(file);
   return status;
 }
 
 void nf_pack_file_close(nf_pack_file *file) {
+  nf_delay_forks();
   nf_pack_store_close(file);
+  nf_allow_forks();
   nf_pack_free_index(file);
   free(file->path);
   *file = (nf_pack_file){0};
@@ -46,6 +52,7 @@ nf_status nf_pack_file_code(const nf_pack_file *file, const nf_packed_module *mo
                             nf_packed_code *code, nf_error *error) {
   *code = (nf_packed_code){0};
   sqlite3_stmt *query;
+  nf_delay_forks();
   int result = sqlite3_prepare_v2(file->database, "SELECT binary, ptx FROM code WHERE module = ?",
                                   -1, &query, NULL);
   if (!result) result = sqlite3_bind_int64(query, 1, module - file->modules + 1);
@@ -56,9 +63,10 @@ nf_status nf_pack_file_code(const nf_pack_file *file, const nf_packed_module *mo
     if (!code->binary || (module->tables && !code->ptx)) result = SQLITE_NOMEM;
   }
   sqlite3_finalize(query);
+  nf_allow_forks();
   if (result == SQLITE_ROW && is_intact(module, code)) return NF_OK;
   nf_packed_code_free(code);
-  if (result == SQLITE_NOMEM) return NF_NO_MEMORY();
+  if (result == SQLITE_NOMEM || result == SQLITE_IOERR) return nf_pack_failure(file, result, error);
   return NF_DAMAGED(file,
                     "it was altered, or overwritten while open, as the code of %s does not match "
                     "its checksum",
@@ -67,6 +75,7 @@ nf_status nf_pack_file_code(const nf_pack_file *file, const nf_packed_module *mo
 
 nf_status nf_pack_file_check(const nf_pack_file *file, nf_error *error) {
   sqlite3_stmt *query;
+  nf_delay_forks();
   int result = sqlite3_prepare_v2(file->database, "PRAGMA integrity_check(1)", -1, &query, NULL);
   if (!result) result = sqlite3_step(query);
   const char *verdict = result == SQLITE_ROW ? (const char *)sqlite3_column_text(query, 0) : NULL;
@@ -74,5 +83,6 @@ nf_status nf_pack_file_check(const nf_pack_file *file, nf_error *error) {
                      : strcmp(verdict, "ok") != 0 ? NF_DAMAGED(file, "%s", verdict)
                                                   : NF_OK;
   sqlite3_finalize(query);
+  nf_allow_forks();
   return status;
 }

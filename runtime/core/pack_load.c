@@ -4,9 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "forks.h"
 #include "image.h"
-#include "launch.h"
 #include "pack_set.h"
+#include "resident.h"
 
 typedef struct {
   _Atomic(const nf_module *) module; // within `image`, or an allocated nf_gpu_module
@@ -54,10 +55,10 @@ static nf_status add_device(nf_pack *pack, const nf_request *request, nf_error *
 static nf_status device_for(nf_pack *pack, const nf_request *request, device **found,
                             nf_error *error) {
   if ((*found = known_device(pack, &request->variant))) return NF_OK;
-  pthread_mutex_lock(&pack->loading);
+  nf_lock_take(&pack->loading);
   nf_status status =
       known_device(pack, &request->variant) ? NF_OK : add_device(pack, request, error);
-  pthread_mutex_unlock(&pack->loading);
+  nf_lock_release(&pack->loading);
   *found = known_device(pack, &request->variant);
   return status;
 }
@@ -114,7 +115,7 @@ static nf_status load_on_gpu(const candidate *c, const nf_packed_code *code, con
   if (!loaded) return NF_NO_MEMORY();
   *loaded = (nf_gpu_module){*c->stored->tables, on->machine.gpu};
   loaded->module.variant.device_index = on->index;
-  nf_status status = nf_gpu_load(loaded, code->binary, code->ptx, error);
+  nf_status status = nf_gpu_load_resident(loaded, code->binary, code->ptx, error);
   if (status)
     free(loaded);
   else
@@ -141,10 +142,10 @@ static nf_status load_locked(const candidate *c, const device *on, bool *damaged
 
 static nf_status load(const candidate *c, const device *on, bool *damaged, nf_error *error) {
   if (c->state->module) return NF_OK;
-  pthread_mutex_t *lock = &c->entry->pack->loading;
-  pthread_mutex_lock(lock);
+  nf_lock *lock = &c->entry->pack->loading;
+  nf_lock_take(lock);
   nf_status status = c->state->module ? NF_OK : load_locked(c, on, damaged, error);
-  pthread_mutex_unlock(lock);
+  nf_lock_release(lock);
   return status;
 }
 
@@ -152,14 +153,16 @@ static nf_status load(const candidate *c, const device *on, bool *damaged, nf_er
 
 static nf_status list_modules(nf_pack_entry *entry, nf_error *error) {
   nf_pack *pack = entry->pack;
-  pthread_mutex_lock(&pack->loading);
+  nf_lock_take(&pack->loading);
+  nf_delay_forks();
   nf_error reason = pack->damage;
   nf_status status = entry->listed     ? NF_OK
                      : *reason.message ? NF_ERROR_ARGUMENT
                                        : nf_pack_read_modules(entry->file, entry->stored, &reason);
   if (status == NF_ERROR_ARGUMENT) pack->damage = reason;
   entry->listed = !status;
-  pthread_mutex_unlock(&pack->loading);
+  nf_allow_forks();
+  nf_lock_release(&pack->loading);
   return status ? NF_REPORT(error, status, "%s", reason.message) : NF_OK;
 }
 

@@ -3,10 +3,10 @@
 #define NF_CORE_PACK_SET_H
 
 #include <normforge/pack.h>
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "choose.h"
+#include "lock.h"
 #include "pack_file.h"
 
 // A kernel of one file.
@@ -28,7 +28,7 @@ struct nf_pack {
   int file_count, entry_count, visible_count, module_count;
 
   _Atomic(struct nf_pack_device *) devices; // only ever grows, so reading it takes no lock
-  pthread_mutex_t loading;                  // guards the files and `damage`
+  nf_lock loading;                          // guards the files and `damage`
   nf_error damage;                          // once any is found, no more code is loaded
 };
 

@@ -20,6 +20,7 @@ typedef struct nf_pack_store {
   sqlite3_vfs vfs; // first, for the way back from it
   char name[40];
   int descriptor; // -1 once all is held
+  int failure;    // the errno of SQLite's last read that failed
   unsigned char *held;
   size_t held_size, size;
 } store;
@@ -168,16 +169,18 @@ static nf_status read_sealed(nf_pack_file *file, bool whole, nf_error *error) {
 
 typedef struct {
   sqlite3_file base;
-  const store *store;
+  store *store;
 } stream;
 
 static int read_stream(sqlite3_file *from, void *bytes, int count, sqlite3_int64 offset) {
-  const store *s = ((stream *)from)->store;
-  if ((size_t)offset + (size_t)count > s->held_size)
-    return read_at(s->descriptor, bytes, (size_t)count, (size_t)offset) ? SQLITE_OK
-                                                                        : SQLITE_IOERR_READ;
-  memcpy(bytes, s->held + offset, (size_t)count);
-  return SQLITE_OK;
+  store *s = ((stream *)from)->store;
+  if ((size_t)offset + (size_t)count <= s->held_size) {
+    memcpy(bytes, s->held + offset, (size_t)count);
+    return SQLITE_OK;
+  }
+  if (s->descriptor < 0) return SQLITE_CORRUPT;
+  if (read_at(s->descriptor, bytes, (size_t)count, (size_t)offset)) return SQLITE_OK;
+  return (s->failure = errno) ? SQLITE_IOERR_READ : SQLITE_CORRUPT;
 }
 
 static int measure_stream(sqlite3_file *of, sqlite3_int64 *size) {
@@ -206,7 +209,7 @@ static int open_stream(sqlite3_vfs *vfs, const char *name, sqlite3_file *opened,
                                              .xDeviceCharacteristics = traits_of};
   (void)name;
   bool is_main = flags & SQLITE_OPEN_MAIN_DB;
-  *(stream *)opened = (stream){{is_main ? &methods : NULL}, (const store *)vfs};
+  *(stream *)opened = (stream){{is_main ? &methods : NULL}, (store *)vfs};
   if (granted) *granted = SQLITE_OPEN_READONLY;
   return is_main ? SQLITE_OK : SQLITE_CANTOPEN;
 }
@@ -254,6 +257,8 @@ static int connect_database(nf_pack_file *file) {
 
 nf_status nf_pack_failure(const nf_pack_file *file, int result, nf_error *error) {
   if (result == SQLITE_NOMEM) return NF_NO_MEMORY();
+  errno = file->store->failure;
+  if (result == SQLITE_IOERR) return cannot_read(file, error);
   return NF_DAMAGED(file, "it was altered, as SQLite finds (%s)", sqlite3_errmsg(file->database));
 }
 

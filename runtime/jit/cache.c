@@ -15,17 +15,18 @@
 #include "entry.h"
 #include "runtime/core/error.h"
 #include "runtime/core/files.h"
+#include "temporary.h"
 
 enum {
   LIMIT_BYTES = 128 << 20,
-  REFRESH_SECONDS = 3600,   // a hit records its use this rarely, so that most hits write nothing
-  ABANDONED_SECONDS = 3600, // a temporary this old has lost its writer
+  RECORD_LIMIT = 16384,   // of at most 4 KiB each
+  REFRESH_SECONDS = 3600, // a hit records its use this rarely, so that most hits write nothing
 };
 
 // ---- The folder
 
 void nf_cache_init(nf_cache *cache, const char *folder) {
-  *cache = (nf_cache){.limit = LIMIT_BYTES};
+  *cache = (nf_cache){.limit = LIMIT_BYTES, .record_limit = RECORD_LIMIT};
   const char *base = nf_setting("XDG_CACHE_HOME"), *home = nf_setting("HOME");
   if (!folder || !*folder) folder = nf_setting("NORMFORGE_CACHE");
   if (folder)
@@ -160,7 +161,7 @@ static bool is_damaged(int folder, const cache_file *file) {
 
 static bool must_go(int folder, const cache_file *file, sweep_depth depth, bool over_limit) {
   if (depth == COUNT || depth == CLEAR) return depth == CLEAR;
-  if (file->kind == NF_FILE_TEMPORARY) return file->used.tv_sec < time(NULL) - ABANDONED_SECONDS;
+  if (file->kind == NF_FILE_TEMPORARY) return file->used.tv_sec < time(NULL) - NF_ABANDONED_SECONDS;
   return over_limit || (depth == PRUNE && is_damaged(folder, file));
 }
 

@@ -8,7 +8,8 @@
 
 typedef struct {
   char folder[PATH_MAX]; // absolute; empty if nothing names one
-  int64_t limit;         // bytes
+  int64_t limit;         // bytes of entries
+  int64_t record_limit;  // tuning records
 } nf_cache;
 
 // Start from zero and add each thing that the entry depends on.

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "runtime/core/error.h"
-#include "runtime/core/files.h"
+#include "temporary.h"
 
 const char *const nf_compiler_flags[] = {
     "-std=c11",
@@ -202,8 +202,7 @@ static nf_status compile_in(compilation *work, const char *root, const char *fol
 
 static nf_status compile_under(compilation *work, const char *root, nf_error *error) {
   char folder[PATH_MAX];
-  if (!nf_format_path(folder, "%s/normforge-XXXXXX", root) || !mkdtemp(folder))
-    return blame_folder(root, errno, error);
+  if (!nf_make_temporary_folder(folder, root)) return blame_folder(root, errno, error);
   nf_status status = compile_in(work, root, folder, error);
   nf_remove_tree(folder);
   return status;

@@ -6,6 +6,7 @@
 
 #include "generator/target.h"
 #include "runtime/core/error.h"
+#include "runtime/core/resident.h"
 
 #define UNSUPPORTED(...) NF_REPORT(error, NF_ERROR_UNSUPPORTED, __VA_ARGS__)
 
@@ -88,7 +89,7 @@ nf_status nf_fetch_cuda(nf_builder *builder, const nf_build_job *job, const nf_c
 }
 
 static nf_status load_on_gpu(void *loaded, const nf_cuda_code *code, nf_error *error) {
-  return nf_gpu_load(loaded, code->cubin, code->ptx, error);
+  return nf_gpu_load_resident(loaded, code->cubin, code->ptx, error);
 }
 
 nf_status nf_build_cuda(nf_builder *builder, const nf_build_job *job, int architecture,

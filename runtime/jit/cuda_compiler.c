@@ -106,16 +106,18 @@ nf_status nf_cuda_compile(const char *source, int architecture, nf_cuda_code *co
   nf_nvrtc_program program = NULL;
   int result = nvrtc->CreateProgram(&program, source, "kernel.cu", 0, NULL, NULL);
   if (!result) result = nvrtc->CompileProgram(program, options.count, options.items);
-  if (!result) result = take_code(nvrtc, program, code);
+  // Without the log, code that spills would be stored as code that does not.
   char *log = program ? log_of(nvrtc, program) : NULL;
-  if (result)
-    status = NF_REPORT(
-        error, result == NF_NVRTC_OUT_OF_MEMORY ? NF_ERROR_MEMORY : NF_ERROR_COMPILE,
+  if (!result) result = log ? take_code(nvrtc, program, code) : NF_NVRTC_OUT_OF_MEMORY;
+  if (result == NF_NVRTC_OUT_OF_MEMORY)
+    status = NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
+  else if (result)
+    status = NF_REPORT(error, NF_ERROR_COMPILE,
         "NVRTC %d.%d (%s) failed for sm_%d with %s. Check that its libnvrtc-builtins lies beside "
         "it, or set NORMFORGE_NVRTC to another; 'normforge gen' writes the source.\n%s",
         nvrtc->major, nvrtc->minor, nvrtc->path, architecture,
         nvrtc->GetErrorString((unsigned)result), log ? log : "");
-  else if (log)
+  else
     read_usage(code, log);
   free(log);
   if (program) nvrtc->DestroyProgram(&program);

@@ -118,10 +118,11 @@ typedef struct {
 static nf_status keep(job *j, const void *binary, size_t size, const char *ptx, nf_error *error) {
   nf_packed_module *module = &j->item.module;
   nf_packed_code *code = &j->item.code;
-  if (!(module->processor = ptx ? "cuda" : nf_processor_of(binary, size)))
+  module->processor = ptx ? "cuda" : nf_processor_of(binary, size);
+  if (!module->processor || (!ptx && !nf_object_names(binary, size, module->symbol)))
     return NF_REPORT(error, NF_ERROR_COMPILE,
-                     "the compiler's output for %s is no shared object for x86_64 or aarch64. "
-                     "Check NORMFORGE_CC",
+                     "the compiler's output is no shared object for x86_64 or aarch64 that holds "
+                     "%s. Check NORMFORGE_CC",
                      module->symbol);
   nf_packed_code_free(code);
   *code = (nf_packed_code){malloc(size), size, ptx ? strdup(ptx) : NULL};

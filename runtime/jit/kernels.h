@@ -7,8 +7,8 @@
 #include <stdatomic.h>
 
 #include "jit.h"
-#include "lock.h"
 #include "runtime/core/kernel.h"
+#include "runtime/core/lock.h"
 
 typedef struct {
   nf_kernel base;

@@ -4,7 +4,6 @@
 #include <dlfcn.h>
 #include <glob.h>
 #include <link.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +11,8 @@
 
 #include "runtime/core/error.h"
 #include "runtime/core/files.h"
+#include "runtime/core/forks.h"
+#include "runtime/core/lock.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define IN_PIP "/lib/python3*/*-packages/nvidia/*/lib"
@@ -133,13 +134,15 @@ static nf_status load(nf_nvrtc *nvrtc, int driver_version, nf_error *error) {
 }
 
 nf_status nf_nvrtc_open(const nf_nvrtc **nvrtc, int driver_version, nf_error *error) {
-  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static nf_lock lock;
   static nf_nvrtc only;
   static bool ready;
-  pthread_mutex_lock(&lock);
+  nf_lock_take(&lock);
+  nf_delay_forks();
   nf_status status = ready ? NF_OK : load(&only, driver_version, error);
   ready = status == NF_OK;
-  pthread_mutex_unlock(&lock);
+  nf_allow_forks();
+  nf_lock_release(&lock);
   *nvrtc = status == NF_OK ? &only : NULL;
   return status;
 }

@@ -2,7 +2,6 @@
 #include "pack_writer.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <libgen.h>
 #include <sqlite3.h>
 #include <stdio.h>
@@ -11,8 +10,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/core/files.h"
+#include "runtime/core/forks.h"
 #include "runtime/core/pack_file.h"
+#include "temporary.h"
 
 // ---- Order
 
@@ -256,22 +256,13 @@ nf_status nf_check_pack_path(const char *path, nf_error *error) {
   return resolve(path, (char[PATH_MAX]){0}, error);
 }
 
-// Unlike mkstemp, this leaves the mode to the umask.
-static int create_beside(const char *real, char aside[PATH_MAX]) {
-  const char *slash = strrchr(real, '/');
-  int length = slash ? (int)(slash - real) + 1 : 0, file = -1;
-  for (int attempt = 0; file < 0 && (!attempt || errno == EEXIST); attempt++)
-    if (nf_format_path(aside, "%.*s.pack-%d-%d.tmp", length, real, getpid(), attempt))
-      file = open(aside, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  return file;
-}
-
 // What was written is read back before it replaces anything.
 static nf_status save(const char *path, const void *bytes, size_t size, nf_error *error) {
   char real[PATH_MAX], aside[PATH_MAX];
   nf_status status = resolve(path, real, error);
   if (status) return status;
-  int file = create_beside(real, aside);
+  nf_tidy_beside(real);
+  int file = nf_create_beside(aside, real, 0666);
   if (file < 0) return cannot_write(path, strerror(errno), error);
   struct stat old;
   if (stat(real, &old) == 0) fchmod(file, old.st_mode & 0777);
@@ -290,10 +281,14 @@ nf_status nf_write_pack(const char *path, nf_pack_item *items, int count, nf_err
   if (status) return status;
   unsigned char *bytes;
   size_t size;
+  nf_delay_forks();
   int result = serialise(items, count, &bytes, &size);
+  nf_allow_forks();
   if (result == SQLITE_NOMEM) return NF_NO_MEMORY();
   status =
       result ? cannot_write(path, sqlite3_errstr(result), error) : save(path, bytes, size, error);
+  nf_delay_forks();
   sqlite3_free(bytes);
+  nf_allow_forks();
   return status;
 }

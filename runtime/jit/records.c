@@ -246,6 +246,14 @@ nf_records nf_usable_records(nf_arena *arena, const nf_cache *cache, const nf_de
 
 // ---- Writing
 
+nf_status nf_check_room_for_record(const nf_cache *cache, nf_error *error) {
+  if (nf_count_records(cache).files < cache->record_limit) return NF_OK;
+  return NF_REPORT(error, NF_ERROR_SYSTEM,
+                   "the cache has its limit of %" PRId64 " tuning records: remove some from "
+                   "%s/" NF_RECORDS_FOLDER ", or set NORMFORGE_CACHE to another folder",
+                   cache->record_limit, cache->folder);
+}
+
 static bool make_folder(int folder, const char *path) {
   return mkdirat(folder, path, 0700) == 0 || errno == EEXIST;
 }

@@ -34,6 +34,9 @@ nf_records nf_usable_records(nf_arena *arena, const nf_cache *cache, const nf_de
 nf_status nf_write_record(const nf_cache *cache, const char *identity, const nf_record *record,
                           nf_error *error);
 
+// Records took time to measure, so none is removed to make room. At the limit, no more are made.
+nf_status nf_check_room_for_record(const nf_cache *cache, nf_error *error);
+
 // Of all kernels, whether they can be read or not.
 nf_cache_tally nf_count_records(const nf_cache *cache);
 

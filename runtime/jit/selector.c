@@ -8,10 +8,10 @@
 #include "cuda_builder.h"
 #include "generator/embedded.h"
 #include "generator/selection.h"
-#include "lock.h"
 #include "module.h"
 #include "runtime/core/error.h"
 #include "runtime/core/host.h"
+#include "runtime/core/lock.h"
 
 typedef struct entry {
   struct entry *next;

@@ -147,7 +147,9 @@ static void record(void *data) {
 static void run_search(nf_arena *arena, void *data) {
   tuner *t = data;
   nf_search *search = &t->search;
-  nf_record_for(arena, &t->builder->cache, t->reference, t->request, &t->record);
+  if (!nf_record_for(arena, &t->builder->cache, t->reference, t->request, &t->record))
+    t->status = nf_check_room_for_record(&t->builder->cache, t->error);
+  if (t->status) return;
   t->incumbent = t->reference->schedule;
   nf_schedule_parse(arena, t->record.schedule, &t->incumbent);
   *search = (nf_search){.computation = t->reference->computation,
@@ -164,6 +166,9 @@ static void run_search(nf_arena *arena, void *data) {
   if (search->winner_index) return;
   describe(t, &search->candidates[0]);
   if (search->concluded) record(t);
+  if (!t->status && !t->result->timed && t->workshop.compiler_failed)
+    t->status = NF_REPORT(t->error, NF_ERROR_COMPILE, "no candidate was timed: %s",
+                          t->workshop.failure.message);
 }
 
 static nf_status build_forward(tuner *t) {

@@ -6,21 +6,23 @@
 #include "jobs.h"
 
 typedef struct {
-  const nf_workshop *workshop;
+  nf_workshop *workshop;
   nf_built *const *drafts;
   double slowest[NF_MAX_WORKERS];
 } batch;
 
 // A draft that fails is only left out. Failing the job is how the batch is cut short.
 static nf_status build_draft(void *data, int index, int worker, nf_error *error) {
-  (void)error;
   batch *b = data;
-  const nf_workshop *workshop = b->workshop;
+  nf_workshop *workshop = b->workshop;
   double start = workshop->now(workshop->data), *slowest = &b->slowest[worker];
   if (start + fmax(workshop->build_seconds, *slowest) > workshop->deadline) return NF_ERROR_SYSTEM;
   nf_builder builder = *workshop->builder;
   builder.warn = NULL; // the host expects it once, and on its own thread
-  if (nf_module_build(b->drafts[index], &builder, NULL) == NF_ERROR_MEMORY) return NF_ERROR_MEMORY;
+  nf_status status = nf_module_build(b->drafts[index], &builder, error);
+  if (status == NF_ERROR_MEMORY) return status;
+  if (status == NF_ERROR_COMPILE && !atomic_exchange(&workshop->compiler_failed, true))
+    workshop->failure = *error;
   *slowest = fmax(*slowest, workshop->now(workshop->data) - start);
   return worker || workshop->goes_on(workshop->data) ? NF_OK : NF_ERROR_SYSTEM;
 }

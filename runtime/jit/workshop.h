@@ -2,6 +2,8 @@
 #ifndef NF_JIT_WORKSHOP_H
 #define NF_JIT_WORKSHOP_H
 
+#include <stdatomic.h>
+
 #include "module.h"
 
 typedef struct {
@@ -11,6 +13,8 @@ typedef struct {
   void *data;
   double (*now)(void *data);   // called on any thread
   bool (*goes_on)(void *data); // called on the caller's
+  atomic_bool compiler_failed;
+  nf_error failure; // the first such
 } nf_workshop;
 
 // Builds the drafts on all the processors that are available. One that fails, or for which there

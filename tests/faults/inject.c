@@ -10,10 +10,12 @@
 #include <sqlite3.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 static fault armed;
-static long to_spare, made, held;
+static long to_spare, made, held, modules;
 static bool struck;
 static unsigned allocating = HEAP;
 
@@ -30,6 +32,7 @@ bool inject_stop(void) {
 
 long allocations_made(void) { return made; }
 long allocations_held(void) { return held; }
+long gpu_modules_loaded(void) { return modules; }
 
 static bool is_due(unsigned kinds) {
   return armed.calls & kinds && to_spare == 0 && (!struck || armed.lasts);
@@ -40,8 +43,12 @@ static bool fails(unsigned kinds) {
     if (armed.calls & kinds && to_spare > 0) to_spare--;
     return false;
   }
-  if (!armed.reason) raise(SIGKILL);
   struck = true;
+  if (armed.pause) {
+    armed.pause();
+    return false;
+  }
+  if (!armed.reason) raise(SIGKILL);
   errno = armed.reason;
   return true;
 }
@@ -76,6 +83,16 @@ WRAP(void *, realloc, (void *block, size_t size)) {
 WRAP(void, free, (void *block)) {
   held -= block != NULL;
   __real_free(block);
+}
+
+WRAP(void *, mmap, (void *at, size_t size, int access, int flags, int file, off_t offset)) {
+  void *mapping = fails(HEAP) ? MAP_FAILED : __real_mmap(at, size, access, flags, file, offset);
+  return mapping == MAP_FAILED ? mapping : counted(mapping);
+}
+
+WRAP(int, munmap, (void *mapping, size_t size)) {
+  held--;
+  return __real_munmap(mapping, size);
 }
 
 WRAP(DIR *, fdopendir, (int folder)) { return fails(HEAP) ? NULL : __real_fdopendir(folder); }
@@ -119,6 +136,43 @@ void inject_init(void) {
   sqlite3_initialize();
 }
 
+// ---- A GPU's memory
+
+static nf_driver real_driver;
+
+static int allocate_on_gpu(nf_cu_pointer *pointer, size_t size) {
+  int result = fails(DEVICE) ? NF_CU_ERROR_OUT_OF_MEMORY : real_driver.MemAlloc(pointer, size);
+  held += !result;
+  return result;
+}
+
+static int free_on_gpu(nf_cu_pointer pointer) {
+  held--;
+  return real_driver.MemFree(pointer);
+}
+
+static int make_context(nf_cu_context *context, int device) {
+  return fails(DEVICE) ? NF_CU_ERROR_OUT_OF_MEMORY
+                       : real_driver.DevicePrimaryCtxRetain(context, device);
+}
+
+// Each module that loads keeps one block for good: see runtime/core/resident.h.
+static int load_on_gpu(nf_cu_module *module, const void *code) {
+  int result = fails(DEVICE) ? NF_CU_ERROR_OUT_OF_MEMORY : real_driver.ModuleLoadData(module, code);
+  modules += !result;
+  held -= !result;
+  return result;
+}
+
+void inject_into_driver(const nf_driver *driver) {
+  nf_driver *table = (nf_driver *)driver;
+  real_driver = *table;
+  table->MemAlloc = allocate_on_gpu;
+  table->MemFree = free_on_gpu;
+  table->DevicePrimaryCtxRetain = make_context;
+  table->ModuleLoadData = load_on_gpu;
+}
+
 // ---- Files
 
 #define CALL(kinds, type, name, parameters, arguments)                                             \
@@ -138,6 +192,13 @@ CALL(REMOVES, int, unlink, (const char *path), (path))
 CALL(REMOVES, int, unlinkat, (int folder, const char *path, int flags), (folder, path, flags))
 CALL(OTHER, ssize_t, read, (int file, void *bytes, size_t size), (file, bytes, size))
 CALL(OTHER, ssize_t, pread, (int file, void *bytes, size_t size, off_t at), (file, bytes, size, at))
+
+CALL(OTHER, pid_t, fork, (void), ())
+
+WRAP(void *, dlopen, (const char *path, int flags)) {
+  fails(LOADS);
+  return __real_dlopen(path, flags);
+}
 
 WRAP(char *, mkdtemp, (char *path)) { return fails(WRITES) ? NULL : __real_mkdtemp(path); }
 
@@ -174,4 +235,18 @@ WRAP(int, posix_spawn,
       const posix_spawnattr_t *attributes, char *const *arguments, char *const *settings)) {
   if (fails(OTHER)) return errno;
   return __real_posix_spawn(child, path, actions, attributes, arguments, settings);
+}
+
+// ---- Time
+
+static const char *cue;
+static time_t skipped;
+
+void skip_ahead_at(const char *path) { cue = path; }
+
+WRAP(int, clock_gettime, (clockid_t clock, struct timespec *now)) {
+  int result = __real_clock_gettime(clock, now);
+  if (cue && __real_unlink(cue) == 0) skipped += 3600;
+  if (clock == CLOCK_MONOTONIC) now->tv_sec += skipped;
+  return result;
 }

@@ -5,6 +5,8 @@
 
 #include <stdbool.h>
 
+#include "runtime/core/driver.h"
+
 // Kinds of call.
 enum {
   HEAP = 1 << 0, // allocations, except the next two kinds
@@ -13,13 +15,16 @@ enum {
   OPENS = 1 << 3,  // needs a descriptor
   WRITES = 1 << 4, // needs space
   REMOVES = 1 << 5,
-  OTHER = 1 << 6, // reading, closing and starting a process
+  OTHER = 1 << 6,  // reading, closing and starting a process
+  DEVICE = 1 << 7, // needs a GPU's memory
+  LOADS = 1 << 8,  // dlopen, which can be paused but not failed
 };
 
 typedef struct {
   unsigned calls; // the kinds that count
   int reason;     // the errno to fail with; 0 kills the process, halfway through if it is a write
   bool lasts;     // every later call fails too
+  void (*pause)(void); // if set, it is called in place of all that, and the call then goes ahead
 } fault;
 
 // Before SQLite's first use.
@@ -31,8 +36,16 @@ void inject(fault chosen, long spared);
 // Whether it struck.
 bool inject_stop(void);
 
-// Blocks that were ever allocated, and those that are not yet freed.
+// Sends the driver's allocations here too.
+void inject_into_driver(const nf_driver *driver);
+
+// From now on, when a file of this name appears, it is removed and the clock jumps by an hour.
+void skip_ahead_at(const char *path);
+
+// Blocks and mappings that were ever allocated, and those that are not yet freed.
 long allocations_made(void);
 long allocations_held(void);
+
+long gpu_modules_loaded(void);
 
 #endif

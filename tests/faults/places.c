@@ -1,5 +1,6 @@
 // Tuning and packs in real places that are odd, full, read-only, noexec or not private. tests/jit
 // has the like for compiling.
+#include <errno.h>
 #include <fcntl.h>
 #include <normforge/pack.h>
 #include <stdio.h>
@@ -9,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "inject.h"
 #include "runtime/core/files.h"
 #include "runtime/core/plan.h"
 #include "runtime/jit/export.h"
@@ -119,4 +121,55 @@ Test(places, a_plan_brings_the_cache_under_128_mebibytes) {
   nf_cache_tally kept;
   SUCCEEDS(nf_cache_count(cache, &kept, &error));
   cr_assert(kept.files == 8 && kept.bytes <= 128 << 20);
+}
+
+Test(places, at_the_limit_of_records_tuning_renews_the_old_and_refuses_the_new) {
+  tuning.set_up();
+  nf_spec *spec = open_scaling();
+  ((nf_builder *)nf_spec_builder(spec))->cache.record_limit = 1;
+  SUCCEEDS(tuning.attempt(&error));
+  nf_tune_result result;
+  nf_error error;
+  cr_assert_eq(scaling_tune(nf_spec_kernel_at(spec, 0), CHANNELS + 1, &result, &error),
+               NF_ERROR_SYSTEM);
+  assert_mentions(error.message, "limit of 1 tuning records");
+  cr_assert_eq(nf_count_records(&nf_spec_builder(spec)->cache).files, 1);
+}
+
+Test(places, a_compile_removes_only_abandoned_temporaries_of_ours) {
+  static const char *const folders[] = {"tmp/" NF_TEMPORARY_PREFIX "old", "tmp/normforge-backup",
+                                        "tmp/" NF_TEMPORARY_PREFIX "new", "linked"};
+  const struct timespec long_ago[2] = {{0}};
+  for (int i = 0; i < 4; i++) cr_assert_eq(mkdir(folders[i], 0700), 0);
+  fixture_write("linked/notes", "mine");
+  cr_assert_eq(symlink("../../linked", "tmp/" NF_TEMPORARY_PREFIX "old/link"), 0);
+  for (int i = 0; i < 2; i++) cr_assert_eq(utimensat(AT_FDCWD, folders[i], long_ago, 0), 0);
+  open_scaling();
+  SUCCEEDS(compiling.attempt(&error));
+  for (int i = 0; i < 4; i++) cr_assert_eq(access(folders[i], F_OK) == 0, i > 0, "%s", folders[i]);
+  cr_assert_eq(fixture_count("linked"), 1);
+}
+
+Test(places, a_build_to_a_full_disk_keeps_the_old_library) {
+  cr_assert_eq(rmdir("out"), 0);
+  fixture_mount("out", 0, "mode=700,nr_blocks=4");
+  building.set_up();
+  building.reset();
+  assert_fails(&building, NF_ERROR_SYSTEM, "No space left");
+  cr_assert_null(building.damage());
+  cr_assert_eq(fixture_count("out"), 3);
+}
+
+Test(places, a_header_that_cannot_be_read_is_not_taken_for_an_old_one) {
+  building.set_up();
+  building.reset();
+  fixture_write("out/k.h", "int mine;");
+  long spared = 0;
+  for (bool struck = true; struck; spared++) {
+    inject((fault){OPENS | OTHER, EIO}, spared);
+    building.attempt(NULL);
+    struck = inject_stop();
+    cr_assert_str_eq(fixture_read("out/k.h"), "int mine;", "at call %ld", spared);
+  }
+  cr_assert_gt(spared, 2);
 }

@@ -1,8 +1,11 @@
 // Each task with each kind of fault, at each call in turn, until the task ends before the fault is
 // due. A sweep prints how many faults it injected; `ctest -V -R faults` shows the lines.
 #include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,6 +14,8 @@
 #include "tasks.h"
 
 TestSuite(allocation, .init = tasks_enter, .fini = tasks_leave);
+TestSuite(on_a_gpu, .init = tasks_enter_with_gpu, .fini = tasks_leave);
+TestSuite(with_libclang, .init = tasks_enter_with_libclang, .fini = tasks_leave);
 TestSuite(file_error, .init = tasks_enter, .fini = tasks_leave);
 TestSuite(killed, .init = tasks_enter, .fini = tasks_leave);
 
@@ -25,8 +30,19 @@ typedef struct {
             (t)->fault.reason ? strerror((t)->fault.reason) : "killed",                            \
             (t)->fault.lasts ? " for good" : "", (t)->spared, text)
 
+// Counts the temporaries outside the cache, and makes them look abandoned.
+static size_t age_temporaries(void) {
+  glob_t found = {0};
+  glob("{tmp,out,out/*}/" NF_TEMPORARY_PREFIX "*", GLOB_BRACE, NULL, &found);
+  size_t count = found.gl_pathc;
+  for (size_t i = 0; i < count; i++)
+    cr_assert_eq(utimensat(AT_FDCWD, found.gl_pathv[i], (struct timespec[]){{0}, {0}}, 0), 0);
+  globfree(&found);
+  return count;
+}
+
 static void check_recovery(const trial *t, bool again) {
-  const char *damage = store_damage();
+  const char *damage = t->task->damage ? t->task->damage() : store_damage();
   CHECK(t, !damage, damage);
   nf_error error;
   if (again) CHECK(t, t->task->attempt(&error) == NF_OK, error.message);
@@ -46,8 +62,8 @@ static bool survives_failure(const trial *t) {
   else if (status)
     CHECK(t, status != WRONG_VALUE && strstr(error.message, strerror(t->fault.reason)),
           error.message);
+  CHECK(t, fixture_count("tmp") == 0 && age_temporaries() == 0, "a temporary is left");
   if (!t->task->uses_cache) return true;
-  CHECK(t, fixture_count("tmp") == 0, "a temporary folder is left");
   check_recovery(t, status && t->task->changes_spec);
   return true;
 }
@@ -62,7 +78,9 @@ static bool survives_kill(const trial *t) {
   cr_assert(child > 0 && waitpid(child, &status, 0) == child);
   if (status == 0) return false;
   CHECK(t, WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL, "it ended otherwise");
+  age_temporaries();
   check_recovery(t, true);
+  CHECK(t, age_temporaries() == 0, "the next attempt left an abandoned temporary");
   return true;
 }
 
@@ -93,7 +111,7 @@ static void sample(long step, const task *chosen, fault kind) {
 
 static void starve(const task *chosen) {
   if (chosen->set_up) chosen->set_up();
-  sweep(chosen, (fault){HEAP | SQLITE, ENOMEM});
+  sweep(chosen, (fault){HEAP | SQLITE | DEVICE, ENOMEM});
 }
 
 // Lua meets one failure by collecting and asking again, so only a lasting one gets further.
@@ -129,6 +147,26 @@ Test(allocation, exporting) {
   sweep(&exporting, (fault){HEAP, ENOMEM});
 }
 
+Test(allocation, building) {
+  building.set_up();
+  sample(3, &building, (fault){HEAP, ENOMEM});
+}
+
+Test(on_a_gpu, running) { starve(&running_on_a_gpu); }
+Test(on_a_gpu, using_a_pack) { starve(&using_a_pack_on_a_gpu); }
+
+Test(on_a_gpu, tuning) {
+  tuning_on_a_gpu.set_up();
+  sweep(&tuning_on_a_gpu, (fault){DEVICE, ENOMEM});
+  sample(3, &tuning_on_a_gpu, (fault){HEAP, ENOMEM});
+}
+
+Test(with_libclang, importing) {
+  starve(&importing);
+  starve_lua(&importing, 151);
+  sweep(&importing, (fault){OTHER, EAGAIN});
+}
+
 // A passing fault of any call, a disk that fills and stays full, and a lack of descriptors.
 static void break_files(const task *chosen, long step) {
   if (chosen->set_up) chosen->set_up();
@@ -144,6 +182,7 @@ Test(file_error, tuning) { break_files(&tuning, 5); }
 Test(file_error, using_a_pack) { break_files(&using_a_pack, 1); }
 Test(file_error, exporting) { break_files(&exporting, 5); }
 Test(file_error, merging) { break_files(&merging, 1); }
+Test(file_error, building) { break_files(&building, 5); }
 
 // Only these calls change the disk, so a kill at any other moment leaves what one of these does.
 static void kill_at_each_change(const task *chosen) {
@@ -156,3 +195,8 @@ Test(killed, tuning) { kill_at_each_change(&tuning); }
 Test(killed, retuning) { kill_at_each_change(&retuning); }
 Test(killed, exporting) { kill_at_each_change(&exporting); }
 Test(killed, merging) { kill_at_each_change(&merging); }
+
+Test(killed, building) {
+  building.set_up();
+  sample(3, &building, (fault){WRITES | REMOVES});
+}

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "generator/import_c.h"
 #include "inject.h"
 #include "runtime/core/error.h"
 #include "runtime/core/files.h"
@@ -44,6 +45,12 @@ void tasks_enter(void) {
                                      "[ -e \"$made\" ] && exec cp \"$made\" \"$out\"\n"
                                      "cc \"$@\" -O0 && cp \"$out\" \"$made\"");
   nf_cache_init(&cache, NULL);
+}
+
+void tasks_enter_with_libclang(void) {
+  char advice[512];
+  if (!nf_libclang_describe(advice, sizeof advice)) cr_skip_test("%s", advice);
+  tasks_enter();
 }
 
 void tasks_leave(void) {
@@ -96,6 +103,22 @@ const task opening = {"opening a spec", NULL, NULL, open_and_close};
 static nf_status plan_and_run(nf_error *error) { return scaling_run(kernel(), CHANNELS, error); }
 
 const task compiling = {"compiling", NULL, start_cold, plan_and_run, true, true};
+
+static nf_status import_and_run(nf_error *error) {
+  nf_spec *opened;
+  nf_status status = nf_spec_open(&opened, "c.lua", &scalar, error);
+  if (!status) status = scaling_run(nf_spec_kernel_at(opened, 0), CHANNELS, error);
+  nf_spec_close(opened);
+  return status;
+}
+
+static void write_c_function(void) {
+  fixture_write("f.c", "float f(float x) { return x * 3.25f; }");
+  fixture_write("c.lua", "kernel 'k' { c_function('f.c', 'f') }");
+  SUCCEEDS(import_and_run(&error));
+}
+
+const task importing = {"importing C", write_c_function, NULL, import_and_run, true};
 
 static nf_status select_median(nf_error *error) {
   nf_selector *selector;
@@ -221,6 +244,19 @@ static nf_status run_from_pack(nf_error *error) {
 }
 
 const task using_a_pack = {"using a pack", make_packs, NULL, run_from_pack};
+
+static nf_pack *shared;
+
+static void reopen_the_pack(void) {
+  nf_pack_close(shared);
+  SUCCEEDS(nf_pack_open(&shared, "new.pack", &error));
+}
+
+static nf_status run_from_shared_pack(nf_error *error) {
+  return scaling_run(nf_pack_kernel_at(shared, 0), CHANNELS, error);
+}
+
+const task sharing_a_pack = {"sharing a pack", make_packs, reopen_the_pack, run_from_shared_pack};
 
 // ---- The stores
 

@@ -21,16 +21,25 @@ typedef struct {
   // Gives WRONG_VALUE for a wrong result. Asserts nothing, so a child may call it.
   nf_status (*attempt)(nf_error *error);
   bool uses_cache;
-  bool changes_spec; // the one that `reset` opened
+  bool changes_spec;           // the one that `reset` opened
+  const char *(*damage)(void); // to a store of its own, as store_damage tells it; may be null
 } task;
 
 extern const task opening, compiling, selecting, using_a_record, tuning, retuning, using_a_pack,
-    exporting, merging;
+    exporting, merging, importing, sharing_a_pack, building, running_on_a_gpu, tuning_on_a_gpu,
+    using_a_pack_on_a_gpu;
 
 // Enters a private folder that holds k.lua, and keeps to one processor so that calls come in one
 // order. Its compiler remembers what it has made, since tests empty the cache hundreds of times.
 void tasks_enter(void);
 void tasks_leave(void);
+
+// The same with the stand-in driver, or with libclang. Each may skip the test.
+void tasks_enter_with_gpu(void);
+void tasks_enter_with_libclang(void);
+
+// As cudaDeviceReset does, destroys all that GPU 0 holds.
+void reset_the_gpu(void);
 
 // Of k.lua, for the tasks that start from an open spec.
 nf_spec *open_scaling(void);

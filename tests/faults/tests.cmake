@@ -1,11 +1,22 @@
 # The linker sends these calls through inject.c.
 set(wrapped malloc calloc aligned_alloc strdup strndup realloc free fdopendir lua_newstate pipe2
     memfd_create mkostemp mkdir mkdirat fsync rename renameat remove unlink unlinkat read pread mkdtemp
-    openat open pwrite close posix_spawn)
+    openat open pwrite close posix_spawn fork mmap munmap dlopen clock_gettime puts)
 list(TRANSFORM wrapped PREPEND "LINKER:--wrap=")
-nf_add_suite(faults faults normforge_jit PkgConfig::LUA PkgConfig::SQLITE Threads::Threads)
+
+# `normforge build`, to be called as a function.
+set(library_files "${PROJECT_BINARY_DIR}/nf_library_files.c")
+set_source_files_properties("${library_files}" PROPERTIES GENERATED TRUE)
+add_library(test_build_command STATIC ../cli/build.c ../cli/library_objects.c
+            ../cli/library_sources.c ../cli/output.c "${library_files}")
+add_dependencies(test_build_command normforge)
+target_link_libraries(test_build_command PUBLIC normforge_jit PkgConfig::LUA)
+set_target_properties(test_build_command PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+nf_add_suite(faults faults test_build_command test_support PkgConfig::SQLITE Threads::Threads)
 target_sources(test_faults PRIVATE jit/fixture.c)
 target_link_options(test_faults PRIVATE ${wrapped})
+target_compile_definitions(test_faults PRIVATE NF_SANITIZED=$<BOOL:${NF_SANITIZE}>)
 
 if(CMAKE_CROSSCOMPILING OR NF_SANITIZE OR NF_BUNDLE)
   return()

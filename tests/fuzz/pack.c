@@ -18,8 +18,8 @@ nf_status __wrap_nf_gpu_describe(nf_gpu *gpu, int index, nf_error *error) {
   return (void)error, NF_OK;
 }
 
-nf_status __wrap_nf_gpu_load(nf_gpu_module *loaded, const void *cubin, const char *ptx,
-                             nf_error *error) {
+nf_status __wrap_nf_gpu_load_resident(nf_gpu_module *loaded, const void *cubin, const char *ptx,
+                                      nf_error *error) {
   REQUIRE(loaded->module.phase_count <= NF_MAX_PHASES && cubin && ptx);
   return (void)error, NF_OK;
 }

@@ -18,6 +18,7 @@ static const model models[] = {
 
 struct CUctx_st {
   int references;
+  unsigned long long id; // a new one each time that it is made
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -190,7 +191,8 @@ int cuDevicePrimaryCtxRetain(nf_cu_context *context, int device) {
   LOCKED;
   TRY(check_device(device));
   *context = context_of(device);
-  contexts[device].references++;
+  static unsigned long long last_id;
+  if (!contexts[device].references++) contexts[device].id = ++last_id;
   return NF_CU_SUCCESS;
 }
 
@@ -208,6 +210,13 @@ int cuDevicePrimaryCtxRelease_v2(int device) {
   if (--contexts[device].references) return NF_CU_SUCCESS;
   for (object *it; (it = object_of(device));) destroy_object(it);
   free_allocations_of(device);
+  return NF_CU_SUCCESS;
+}
+
+int cuCtxGetId(nf_cu_context context, unsigned long long *id) {
+  LOCKED;
+  if (!context || !context->references) return FAIL(INVALID_CONTEXT, "the context was released");
+  *id = context->id;
   return NF_CU_SUCCESS;
 }
 

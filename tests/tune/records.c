@@ -109,7 +109,7 @@ Test(records, outlast_the_limit_and_clearing) {
   SUCCEEDS(nf_cache_prune(&cache, &(nf_cache_tally){0}, &error));
   cr_assert_eq(shell("$NF cache clear; $NF cache info"), 0);
   expect_part(output, "kept 1 tuning record; to forget them, remove /");
-  expect_part(output, "tuning   1 record\n");
+  expect_part(output, "tuning   1 record of 16384\n");
   cr_expect_eq(all_records().count, 1);
 }
 

@@ -1,8 +1,8 @@
 // A mutex that a forked child can take even if a thread of the parent held it, as one does for the
 // whole of a compile. What it guards must be usable at every moment, since the child inherits it
 // half done.
-#ifndef NF_JIT_LOCK_H
-#define NF_JIT_LOCK_H
+#ifndef NF_CORE_LOCK_H
+#define NF_CORE_LOCK_H
 
 #include <pthread.h>
 #include <sys/types.h>
