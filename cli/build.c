@@ -8,6 +8,7 @@
 #include "cli.h"
 #include "library.h"
 #include "runtime/core/files.h"
+#include "runtime/jit/targets.h"
 
 typedef struct {
   const options *given;

@@ -17,7 +17,7 @@ nf_status nf_machine_for(nf_machine *machine, const nf_request *request, nf_erro
   return status;
 }
 
-bool nf_variant_serves(const nf_variant *offered, const nf_variant *wanted) {
+static bool serves(const nf_variant *offered, const nf_variant *wanted) {
   uint64_t unlike = (offered->absent ^ wanted->absent) | (offered->accumulate ^ wanted->accumulate);
   return offered->device == wanted->device && offered->direction == wanted->direction &&
          (!offered->channels || offered->channels == wanted->channels) &&
@@ -32,7 +32,7 @@ static bool is_tuned_for(const nf_tuning *tuning, const nf_request *request,
 
 int64_t nf_merit_of(const nf_offer *offer, const nf_request *request, const nf_machine *machine) {
   const nf_variant *variant = &offer->variant;
-  if (!nf_variant_serves(variant, &request->variant) || offer->features & ~machine->features ||
+  if (!serves(variant, &request->variant) || offer->features & ~machine->features ||
       offer->architecture > machine->gpu.architecture)
     return 0;
   bool tuned = offer->tuning.rows != 0;

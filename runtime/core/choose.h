@@ -17,9 +17,6 @@ typedef struct {
 // Allocates nothing, unless it has to open the CUDA driver.
 nf_status nf_machine_for(nf_machine *machine, const nf_request *request, nf_error *error);
 
-// Whether code made for `offered` computes what `wanted` asks.
-bool nf_variant_serves(const nf_variant *offered, const nf_variant *wanted);
-
 // 0 if the module cannot serve the request on this machine; otherwise the higher the better. The
 // instruction set counts most, then a schedule tuned for the request, then being specialised.
 int64_t nf_merit_of(const nf_offer *offer, const nf_request *request, const nf_machine *machine);

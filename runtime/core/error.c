@@ -1,7 +1,9 @@
+// Messages, and the names of statuses and of the release.
 #include "error.h"
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 const char *nf_version(void) { return NF_VERSION; }
 
@@ -25,4 +27,15 @@ void nf_describe(nf_error *error, const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(error->message, sizeof error->message, format, arguments);
   va_end(arguments);
+}
+
+void nf_extend(nf_error *text, const char *format, ...) {
+  if (!text) return;
+  size_t used = strlen(text->message), room = sizeof text->message - used;
+  va_list arguments;
+  va_start(arguments, format);
+  int length = vsnprintf(text->message + used, room, format, arguments);
+  va_end(arguments);
+  if ((size_t)length >= room)
+    memcpy(text->message + sizeof text->message - sizeof "...", "...", sizeof "...");
 }

@@ -8,8 +8,12 @@
 __attribute__((cold, format(printf, 2, 3))) void nf_describe(nf_error *error, const char *format,
                                                              ...);
 
+// Adds to a message. One that outgrows its room ends in "...".
+__attribute__((format(printf, 2, 3))) void nf_extend(nf_error *text, const char *format, ...);
+
 // For `return NF_REPORT(error, status, "...", ...)`. A macro, so that analysers see the status.
 #define NF_REPORT(error, status, ...) (nf_describe(error, __VA_ARGS__), (nf_status)(status))
+#define NF_NO_MEMORY(error) NF_REPORT(error, NF_ERROR_MEMORY, "out of memory")
 
 // A program that left a struct's `reserved` field unset would break once a release gave that a
 // meaning, so it is refused now. A null `given` passes.

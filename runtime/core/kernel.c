@@ -1,3 +1,4 @@
+// What a program may ask of any kernel.
 #include "kernel.h"
 
 #include <string.h>

@@ -20,4 +20,8 @@ struct nf_kernel {
                     nf_error *error);
 };
 
+// Checks a problem as nf_plan_init does, and gives what that would pass to `find`.
+nf_status nf_request_for(const nf_kernel *kernel, const nf_problem *problem, nf_request *request,
+                         nf_error *error);
+
 #endif

@@ -1,6 +1,4 @@
 // Opens pack files as one nf_pack, and finds its kernels.
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,17 +6,6 @@
 #include "pack_set.h"
 
 // ---- Messages
-
-void nf_extend(nf_error *text, const char *format, ...) {
-  if (!text) return;
-  size_t used = strlen(text->message), room = sizeof text->message - used;
-  va_list arguments;
-  va_start(arguments, format);
-  int length = vsnprintf(text->message + used, room, format, arguments);
-  va_end(arguments);
-  if ((size_t)length >= room)
-    memcpy(text->message + sizeof text->message - sizeof "...", "...", sizeof "...");
-}
 
 // Those of x, and of the spec's other tensors where they differ from it.
 void nf_extend_with_dtypes(nf_error *text, const nf_signature *kernel) {
@@ -74,7 +61,7 @@ static nf_status list_kernels(nf_pack *pack, nf_error *error) {
   pack->name = strdup(name.message);
   pack->entries = calloc((size_t)pack->entry_count, sizeof *pack->entries);
   pack->visible = calloc((size_t)pack->entry_count, sizeof *pack->visible);
-  if (!pack->name || !pack->entries || !pack->visible) return NF_NO_MEMORY();
+  if (!pack->name || !pack->entries || !pack->visible) return NF_NO_MEMORY(error);
   nf_pack_entry *entry = pack->entries;
   for (nf_pack_file *file = pack->files; file < pack->files + pack->file_count; file++)
     for (int i = 0; i < file->kernel_count; i++) {
@@ -93,7 +80,7 @@ static nf_status add_file(nf_pack **result, const char *path, bool whole, nf_err
   nf_pack *pack = *result;
   nf_pack_file *files =
       pack ? realloc(pack->files, ((size_t)pack->file_count + 1) * sizeof *files) : NULL;
-  if (!files) return NF_NO_MEMORY();
+  if (!files) return NF_NO_MEMORY(error);
   pack->files = files;
   nf_status status = nf_pack_file_open(&files[pack->file_count], path, whole, error);
   if (!status) pack->entry_count += files[pack->file_count++].kernel_count;
@@ -115,7 +102,7 @@ nf_status nf_pack_open_lists(nf_pack **pack, const char *const *lists, int count
     for (const char *rest = lists[i]; !status && rest && *(rest += strspn(rest, ":"));) {
       size_t length = strcspn(rest, ":");
       char *path = strndup(rest, length);
-      status = path ? add_file(pack, path, false, error) : NF_NO_MEMORY();
+      status = path ? add_file(pack, path, false, error) : NF_NO_MEMORY(error);
       free(path);
       rest += length;
     }

@@ -10,7 +10,7 @@
 nf_status nf_pack_file_open(nf_pack_file *file, const char *path, bool whole, nf_error *error) {
   *file = (nf_pack_file){strdup(path)};
   nf_delay_forks();
-  nf_status status = file->path ? nf_pack_store_open(file, whole, error) : NF_NO_MEMORY();
+  nf_status status = file->path ? nf_pack_store_open(file, whole, error) : NF_NO_MEMORY(error);
   if (!status) status = nf_pack_read_index(file, error);
   nf_allow_forks();
   if (status) nf_pack_file_close(file);

@@ -61,6 +61,5 @@ nf_status nf_pack_failure(const nf_pack_file *file, int result, nf_error *error)
 #define NF_DAMAGED(file, format, ...)                                                              \
   NF_REPORT(error, NF_ERROR_ARGUMENT, "%s is damaged: " format ". Copy or export it again",        \
             (file)->path, __VA_ARGS__)
-#define NF_NO_MEMORY() NF_REPORT(error, NF_ERROR_MEMORY, "out of memory")
 
 #endif

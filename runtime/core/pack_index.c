@@ -74,7 +74,7 @@ static bool make_room(rows *list, size_t row_size) {
 static nf_status read_row(reader *r, nf_table_index which, sqlite3_stmt *query, nf_error *error) {
   const nf_table *table = &nf_pack_tables[which];
   rows *list = r->tables[which];
-  if (!make_room(list, table->row_size)) return NF_NO_MEMORY();
+  if (!make_room(list, table->row_size)) return NF_NO_MEMORY(error);
   char *row = memset(list->items + (size_t)list->count * table->row_size, 0, table->row_size);
   int at = 0,
       id = list->count + (which == NF_MODULE_TABLE && r->first_module ? r->first_module : 1);
@@ -91,7 +91,7 @@ static nf_status read_row(reader *r, nf_table_index which, sqlite3_stmt *query, 
 static nf_status read_table(reader *r, nf_table_index which, nf_error *error) {
   const nf_table *table = &nf_pack_tables[which];
   rows *list = r->tables[which] = calloc(1, sizeof *list);
-  if (!list) return NF_NO_MEMORY();
+  if (!list) return NF_NO_MEMORY(error);
   list->next = r->file->rows;
   r->file->rows = list;
   char columns[NF_COLUMN_LIST_SIZE], range[80] = "ORDER BY", text[2 * NF_COLUMN_LIST_SIZE];
@@ -234,7 +234,7 @@ static nf_status link_kernels(reader *r, nf_error *error) {
   if (status) return status;
   if (!file->module_count) return NF_DAMAGED(file, "%s", "it has no kernels");
   if (!(file->modules = calloc((size_t)file->module_count, sizeof *file->modules)))
-    return NF_NO_MEMORY();
+    return NF_NO_MEMORY(error);
   for (int i = 0, first = 0; i < file->kernel_count; first += kernels[i++].module_count)
     kernels[i].modules = file->modules + first;
   return check_all_taken(r, error);
@@ -242,7 +242,7 @@ static nf_status link_kernels(reader *r, nf_error *error) {
 
 nf_status nf_pack_read_index(nf_pack_file *file, nf_error *error) {
   reader r = {file};
-  nf_status status = (file->texts = malloc(file->index_size)) ? NF_OK : NF_NO_MEMORY();
+  nf_status status = (file->texts = malloc(file->index_size)) ? NF_OK : NF_NO_MEMORY(error);
   if (!status) status = read_table(&r, NF_KERNEL_TABLE, error);
   if (!status) status = read_table(&r, NF_SLOT_TABLE, error);
   if (!status) status = link_kernels(&r, error);

@@ -40,7 +40,7 @@ static device *known_device(const nf_pack *pack, const nf_variant *wanted) {
 
 static nf_status add_device(nf_pack *pack, const nf_request *request, nf_error *error) {
   device *added = calloc(1, sizeof *added + (size_t)pack->module_count * sizeof(module_state));
-  if (!added) return NF_NO_MEMORY();
+  if (!added) return NF_NO_MEMORY(error);
   nf_status status = nf_machine_for(&added->machine, request, error);
   if (status) {
     free(added);
@@ -112,7 +112,7 @@ static nf_status load_on_cpu(const candidate *c, const nf_packed_code *code, nf_
 static nf_status load_on_gpu(const candidate *c, const nf_packed_code *code, const device *on,
                              nf_error *error) {
   nf_gpu_module *loaded = malloc(sizeof *loaded);
-  if (!loaded) return NF_NO_MEMORY();
+  if (!loaded) return NF_NO_MEMORY(error);
   *loaded = (nf_gpu_module){*c->stored->tables, on->machine.gpu};
   loaded->module.variant.device_index = on->index;
   nf_status status = nf_gpu_load_resident(loaded, code->binary, code->ptx, error);

@@ -61,9 +61,8 @@ const nf_packed_module *nf_pack_origin(const nf_pack *pack, const nf_module *mod
 
 void nf_pack_unload(nf_pack *pack);
 
-// ---- For messages. Each adds to the text; a list that outgrows it ends in "...".
+// ---- For messages. Each adds to the text, as nf_extend does.
 
-__attribute__((format(printf, 2, 3))) void nf_extend(nf_error *text, const char *format, ...);
 void nf_extend_with_dtypes(nf_error *text, const nf_signature *kernel);
 void nf_extend_with_kernels(nf_error *text, const nf_pack *pack);
 

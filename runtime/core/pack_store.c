@@ -104,7 +104,8 @@ static nf_status hash_unheld_code(const nf_pack_file *file, unsigned char hash[1
   const store *s = file->store;
   void *piece = malloc(PIECE);
   XXH3_state_t *state = XXH3_createState();
-  nf_status status = piece && state && XXH3_128bits_reset(state) == XXH_OK ? NF_OK : NF_NO_MEMORY();
+  nf_status status =
+      piece && state && XXH3_128bits_reset(state) == XXH_OK ? NF_OK : NF_NO_MEMORY(error);
   for (size_t at = file->index_size; !status && at < s->size; at += PIECE) {
     size_t size = s->size - at < PIECE ? s->size - at : PIECE;
     if (read_at(s->descriptor, piece, size, at))
@@ -154,7 +155,7 @@ static nf_status read_sealed(nf_pack_file *file, bool whole, nf_error *error) {
   file->index_size = big_endian(((nf_seal *)(start + NF_SEAL_START))->index_size, 8);
   file->whole = whole || s->size <= NF_SMALL_PACK;
   s->held_size = file->whole ? s->size : file->index_size;
-  if (!(s->held = malloc(s->held_size))) return NF_NO_MEMORY();
+  if (!(s->held = malloc(s->held_size))) return NF_NO_MEMORY(error);
   memcpy(s->held, start, sizeof start);
   if (!read_at(s->descriptor, s->held + sizeof start, s->held_size - sizeof start, sizeof start))
     return cannot_read(file, error);
@@ -256,14 +257,14 @@ static int connect_database(nf_pack_file *file) {
 // ----
 
 nf_status nf_pack_failure(const nf_pack_file *file, int result, nf_error *error) {
-  if (result == SQLITE_NOMEM) return NF_NO_MEMORY();
+  if (result == SQLITE_NOMEM) return NF_NO_MEMORY(error);
   errno = file->store->failure;
   if (result == SQLITE_IOERR) return cannot_read(file, error);
   return NF_DAMAGED(file, "it was altered, as SQLite finds (%s)", sqlite3_errmsg(file->database));
 }
 
 nf_status nf_pack_store_open(nf_pack_file *file, bool whole, nf_error *error) {
-  if (!(file->store = calloc(1, sizeof(store)))) return NF_NO_MEMORY();
+  if (!(file->store = calloc(1, sizeof(store)))) return NF_NO_MEMORY(error);
   nf_status status = read_sealed(file, whole, error);
   if (status) return status;
   int result = connect_database(file);

@@ -202,6 +202,39 @@ static nf_status lay_out(nf_planned *plan, const nf_tensor_use *const *uses, nf_
 
 // ----
 
+static nf_status read_problem(const nf_kernel *kernel, const nf_problem *problem,
+                              const nf_tensor_use **uses, nf_request *request, nf_error *error) {
+  nf_status status = NF_CHECK_RESERVED(problem, nf_problem, error);
+  if (!status) status = check_extents(kernel->signature, problem, error);
+  if (!status) status = read_uses(kernel, problem, uses, &request->variant, error);
+  if (status) return status;
+  request->samples = problem->samples;
+  request->rows = problem->samples * problem->positions;
+  request->threads = problem->threads && problem->device == NF_CPU ? problem->threads : 1;
+  return NF_OK;
+}
+
+nf_status nf_request_for(const nf_kernel *kernel, const nf_problem *problem, nf_request *request,
+                         nf_error *error) {
+  return read_problem(kernel, problem, (const nf_tensor_use *[NF_MAX_SLOTS]){0}, request, error);
+}
+
+// Packs hold modules of every version that was ever released. A release that raises the version
+// must go on running those: give the planner the old tables in the new layout, call the old code
+// with the arguments that it expects, and accept its version here. tests/frozen has such a pack.
+_Static_assert(NF_ABI_VERSION == 1, "modules of the earlier versions must still run");
+
+static nf_status check_module(const nf_module *module, const char *name, nf_device device,
+                              nf_error *error) {
+  if (module->abi_version != NF_ABI_VERSION || module->features & ~nf_host_features())
+    return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
+                     "kernel '%s' was built for another processor or release", name);
+  if (module->device != device)
+    return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
+                     "kernel '%s' was built for another kind of device", name);
+  return NF_OK;
+}
+
 nf_status nf_plan_init(nf_plan *plan, nf_kernel *kernel, const nf_problem *problem,
                        nf_error *error) {
   if (!plan || !kernel || !problem)
@@ -211,23 +244,12 @@ nf_status nf_plan_init(nf_plan *plan, nf_kernel *kernel, const nf_problem *probl
   nf_planned made = {.geometry.extent = {problem->samples, problem->positions, groups,
                                          problem->channels / groups}};
   nf_request request;
-  nf_status status = NF_CHECK_RESERVED(problem, nf_problem, error);
-  if (!status) status = check_extents(kernel->signature, problem, error);
-  if (!status) status = read_uses(kernel, problem, uses, &request.variant, error);
+  nf_status status = read_problem(kernel, problem, uses, &request, error);
+  if (!status) status = kernel->find(kernel, &request, &made.module, error);
+  if (!status) status = check_module(made.module, kernel->signature->name, problem->device, error);
   if (status) return status;
-  request.samples = problem->samples;
-  request.rows = problem->samples * problem->positions;
-  request.threads = problem->threads && problem->device == NF_CPU ? problem->threads : 1;
-  if ((status = kernel->find(kernel, &request, &made.module, error))) return status;
   made.geometry.absent = request.variant.absent;
   made.geometry.accumulate = request.variant.accumulate;
-  if (made.module->abi_version != NF_ABI_VERSION || made.module->features & ~nf_host_features())
-    return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
-                     "kernel '%s' was built for another processor or release",
-                     kernel->signature->name);
-  if (made.module->device != problem->device)
-    return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
-                     "kernel '%s' was built for another kind of device", kernel->signature->name);
   status = lay_out(&made, uses, error);
   if (!status) status = nf_divide_work(&made, request.threads, problem->grain, error);
   if (!status) memcpy(plan, &made, sizeof made);

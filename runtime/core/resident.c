@@ -51,7 +51,7 @@ nf_status nf_gpu_load_resident(nf_gpu_module *loaded, const void *cubin, const c
     return NF_OK;
   }
   resident *added = malloc(sizeof *added);
-  if (!added) return NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
+  if (!added) return NF_NO_MEMORY(error);
   nf_status status = nf_gpu_load(loaded, cubin, ptx, error);
   *added = (resident){residents, key, gpu->context};
   if (status || gpu->driver->CtxGetId(gpu->context, &added->context_id) != NF_CU_SUCCESS) {

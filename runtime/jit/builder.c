@@ -32,8 +32,6 @@ nf_status nf_builder_init(nf_builder *builder, const nf_jit_options *options, nf
   return NF_OK;
 }
 
-void nf_builder_destroy(nf_builder *builder) { *builder = (nf_builder){0}; }
-
 static void add_flags(nf_cache_key *key, const char *const *flags) {
   for (; flags && *flags; flags++) nf_cache_key_add(key, *flags, strlen(*flags));
 }

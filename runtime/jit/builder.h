@@ -8,7 +8,8 @@
 #include "compiler.h"
 #include "runtime/core/image.h"
 
-// Calls on one builder must not overlap. Separate builders are independent.
+// Calls on one builder must not overlap. Separate builders are independent. One holds no
+// resources, so it may be copied, and images outlive it.
 typedef struct {
   nf_compiler compiler;
   nf_cache cache;
@@ -34,9 +35,6 @@ typedef struct {
 // Reads the environment, and keeps no string of `options`, which may be null. A missing compiler or
 // cache is not an error yet.
 nf_status nf_builder_init(nf_builder *builder, const nf_jit_options *options, nf_error *error);
-
-// Images outlive their builder.
-void nf_builder_destroy(nf_builder *builder);
 
 // Logs trouble that costs time but not results, and tells the host of the first.
 void nf_builder_warn(nf_builder *builder, const nf_error *trouble, const char *consequence);

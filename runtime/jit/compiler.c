@@ -124,11 +124,11 @@ nf_status nf_compiler_run(const nf_compiler *compiler, const char *const *argume
 
 nf_status nf_compiler_version(const nf_compiler *compiler, char *text, size_t size,
                               nf_error *error) {
-  if (!compiler->path[0]) return report_missing(compiler, error);
   nf_process run;
-  nf_process_run(&run, (const char *[]){compiler->path, "--version", NULL}, nf_temporary_root(0),
-                 compiler->time_limit);
-  if (!succeeded(&run) || !run.output[0]) return report_run(compiler, &run, error);
+  nf_status status = nf_compiler_run(compiler, (const char *[]){compiler->path, "--version", NULL},
+                                     nf_temporary_root(0), &run, error);
+  if (status) return status;
+  if (!run.output[0]) return report_run(compiler, &run, error);
   snprintf(text, size, "%.*s", (int)strcspn(run.output, "\n"), run.output);
   return NF_OK;
 }
@@ -195,7 +195,7 @@ static nf_status compile_in(compilation *work, const char *root, const char *fol
   if (strstr(run.output, "quota exceeded")) return blame_folder(root, EDQUOT, error);
   if (!succeeded(&run)) return report_run(work->compiler, &run, error);
   if (read_object(work, output)) return NF_OK;
-  if (errno == ENOMEM) return NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
+  if (errno == ENOMEM) return NF_NO_MEMORY(error);
   return errno == ENOENT ? report_run(work->compiler, &run, error)
                          : blame_folder(root, errno, error);
 }

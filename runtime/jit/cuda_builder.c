@@ -52,7 +52,7 @@ static nf_status compile(void *data, const char *source, size_t source_size, voi
   *object = realloc(code.bytes, *size);
   if (!*object) {
     free(code.bytes);
-    return NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
+    return NF_NO_MEMORY(error);
   }
   memcpy((char *)*object + code.size, &spilled, sizeof spilled);
   return NF_OK;

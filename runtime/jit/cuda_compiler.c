@@ -110,9 +110,10 @@ nf_status nf_cuda_compile(const char *source, int architecture, nf_cuda_code *co
   char *log = program ? log_of(nvrtc, program) : NULL;
   if (!result) result = log ? take_code(nvrtc, program, code) : NF_NVRTC_OUT_OF_MEMORY;
   if (result == NF_NVRTC_OUT_OF_MEMORY)
-    status = NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
+    status = NF_NO_MEMORY(error);
   else if (result)
-    status = NF_REPORT(error, NF_ERROR_COMPILE,
+    status = NF_REPORT(
+        error, NF_ERROR_COMPILE,
         "NVRTC %d.%d (%s) failed for sm_%d with %s. Check that its libnvrtc-builtins lies beside "
         "it, or set NORMFORGE_NVRTC to another; 'normforge gen' writes the source.\n%s",
         nvrtc->major, nvrtc->minor, nvrtc->path, architecture,

@@ -5,16 +5,16 @@
 #include <string.h>
 #include <strings.h>
 
+#include "attempt.h"
 #include "builder.h"
 #include "cuda_builder.h"
 #include "generator/emit.h"
 #include "identity.h"
 #include "jobs.h"
-#include "module.h"
 #include "pack_writer.h"
 #include "runtime/core/files.h"
-#include "runtime/core/pack_set.h"
 #include "shipment.h"
+#include "targets.h"
 
 typedef struct {
   nf_pack_item item;
@@ -126,7 +126,7 @@ static nf_status keep(job *j, const void *binary, size_t size, const char *ptx, 
                      module->symbol);
   nf_packed_code_free(code);
   *code = (nf_packed_code){malloc(size), size, ptx ? strdup(ptx) : NULL};
-  if (!code->binary || (ptx && !code->ptx)) return NF_NO_MEMORY();
+  if (!code->binary || (ptx && !code->ptx)) return NF_NO_MEMORY(error);
   memcpy(code->binary, binary, size);
   nf_pack_checksum(binary, size, j->checksum);
   if (ptx) nf_pack_checksum(ptx, strlen(ptx), j->ptx_checksum);
@@ -186,9 +186,8 @@ static nf_status run_job(void *data, int index, int worker, nf_error *error) {
   if (index) builder.warn = NULL; // trouble with the cache is the same for all
   nf_error reason;
   nf_arena *arena = nf_arena_new();
-  nf_status status = arena && nf_protect(arena, expand_source, j)
-                         ? build_expanded(j, &builder, &reason)
-                         : nf_arena_status(arena, NF_ERROR_SPEC, &reason);
+  nf_status status = nf_attempt(arena, expand_source, j, NF_ERROR_SPEC, &reason);
+  if (!status) status = build_expanded(j, &builder, &reason);
   nf_arena_free(arena);
   if (!status) return NF_OK;
   return NF_REPORT(error, status, "%s for %s: %s", j->item.kernel->signature.name,
@@ -208,15 +207,14 @@ nf_status nf_export_pack(const char *path, const nf_export_options *options, nf_
   if (!status) status = nf_builder_init(&e.builder, &options->jit, error);
   if (status) return status;
   nf_arena *arena = nf_arena_new();
-  bool listed = arena && nf_protect(arena, choose_kernels, &e);
-  while (listed && e.shipped < e.kernels.count) listed = nf_protect(arena, ship_next_kernel, &e);
+  status = nf_attempt(arena, choose_kernels, &e, NF_ERROR_SPEC, error);
+  while (!status && e.shipped < e.kernels.count)
+    status = nf_attempt(arena, ship_next_kernel, &e, NF_ERROR_SPEC, error);
   // Kernels that clash are refused before the long part.
-  status = listed ? nf_arrange_pack(items_of(&e), e.jobs.count, error)
-                  : nf_arena_status(arena, NF_ERROR_SPEC, error);
+  if (!status) status = nf_arrange_pack(items_of(&e), e.jobs.count, error);
   if (!status) status = nf_run_jobs(run_job, &e, e.jobs.count, error);
   if (!status) status = nf_write_pack(path, items_of(&e), e.jobs.count, error);
   for (int i = 0; i < e.jobs.count; i++) nf_packed_code_free(&e.jobs.items[i].item.code);
   nf_arena_free(arena);
-  nf_builder_destroy(&e.builder);
   return status;
 }

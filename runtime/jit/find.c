@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "attempt.h"
 #include "identity.h"
 #include "packed.h"
-#include "runtime/core/error.h"
 #include "runtime/core/host.h"
 #include "tuner.h"
 
@@ -89,9 +89,9 @@ static void query_record(nf_arena *arena, void *data) {
 static const char *recorded_schedule(nf_spec *spec, const nf_built *draft,
                                      const nf_request *request) {
   record_query query = {&spec->builder.cache, draft, request};
-  if (nf_protect(draft->arena, query_record, &query)) return query.schedule;
   nf_error trouble;
-  nf_arena_status(draft->arena, NF_ERROR_SYSTEM, &trouble);
+  if (!nf_attempt(draft->arena, query_record, &query, NF_ERROR_SYSTEM, &trouble))
+    return query.schedule;
   nf_builder_warn(&spec->builder, &trouble, "no tuning record is used");
   return "";
 }
@@ -215,7 +215,7 @@ static const nf_module *look_up(nf_jit_kernel *kernel, const nf_request *request
 static nf_status add_answer(nf_jit_kernel *kernel, const nf_request *request,
                             const nf_module **module, nf_error *error) {
   nf_answer *answer = calloc(1, sizeof *answer);
-  if (!answer) return NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
+  if (!answer) return NF_NO_MEMORY(error);
   nf_error reason = {""};
   nf_status status = choose_module(kernel, answer, request, &reason);
   if (status) {

@@ -5,14 +5,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
+#include "attempt.h"
 #include "find.h"
-#include "runtime/core/error.h"
 #include "runtime/core/files.h"
-#include "runtime/core/host.h"
 #include "runtime/core/pack_set.h"
+#include "targets.h"
 
 const nf_definition *nf_definition_of(const nf_kernel *kernel) {
   return ((const nf_jit_kernel *)kernel)->definition;
@@ -24,7 +23,6 @@ typedef struct {
   nf_spec *spec;
   const char *text, *name; // a null text: read the file of that name
   nf_jit_options options;
-  nf_status blame; // for a failure at this point
 } opening;
 
 // Not strtod, whose decimal point follows the host program's locale.
@@ -44,16 +42,11 @@ static double seconds_to_tune(nf_arena *arena, double given) {
   return seconds;
 }
 
-static void read_spec(nf_arena *arena, void *data) {
-  opening *o = data;
+static void read_options(nf_arena *arena, void *data) {
+  const opening *o = data;
   nf_spec *spec = o->spec;
   spec->name = nf_format(arena, "%s", o->name);
-  static const nf_target any_gpu = {"cuda", .device = NF_CUDA};
-  const char *target = o->options.target ? o->options.target : "native";
-  spec->any_device = strcasecmp(target, "native") == 0;
-  spec->target = strcasecmp(target, any_gpu.name) == 0
-                     ? &any_gpu
-                     : nf_target_named(arena, target, nf_host_features());
+  spec->target = nf_target_asked(arena, o->options.target, &spec->any_device);
   spec->schedule = nf_format(arena, "%s", o->options.schedule ? o->options.schedule : "");
   nf_schedule_check_text(arena, spec->schedule);
   spec->tuning = (nf_tune_options){.seconds = seconds_to_tune(arena, o->options.tune_seconds),
@@ -61,8 +54,11 @@ static void read_spec(nf_arena *arena, void *data) {
                                    .pool = o->options.pool};
   spec->is_capturing = o->options.is_capturing;
   spec->capture_data = o->options.capture_data;
+}
 
-  o->blame = o->text || access(o->name, F_OK) == 0 ? NF_ERROR_SPEC : NF_ERROR_NOT_FOUND;
+static void read_kernels(nf_arena *arena, void *data) {
+  const opening *o = data;
+  nf_spec *spec = o->spec;
   const nf_definition *first = o->text ? nf_read_spec(arena, o->text, strlen(o->text), spec->name)
                                        : nf_read_spec_file(arena, spec->name);
   int count = 0;
@@ -79,21 +75,17 @@ static nf_status open_spec(nf_spec **result, const char *text, const char *name,
     return NF_REPORT(error, NF_ERROR_ARGUMENT, "a spec needs a name and a place for its handle");
   *result = NULL;
   nf_spec *spec = calloc(1, sizeof *spec);
-  if (!spec) return nf_arena_status(NULL, NF_OK, error);
+  if (!spec) return NF_NO_MEMORY(error);
   nf_status status = nf_builder_init(&spec->builder, options, error);
-  if (status) {
-    free(spec);
-    return status;
-  }
-  opening o = {spec, text, name, options ? *options : (nf_jit_options){0}, NF_ERROR_ARGUMENT};
+  opening o = {spec, text, name, options ? *options : (nf_jit_options){0}};
   spec->arena = nf_arena_new();
   spec->packs = only;
   spec->confined = only != NULL;
   const char *lists[] = {nf_setting("NORMFORGE_PACK"), o.options.packs};
-  if (!spec->arena || !nf_protect(spec->arena, read_spec, &o))
-    status = nf_arena_status(spec->arena, o.blame, error);
-  else if (!only)
-    status = nf_pack_open_lists(&spec->packs, lists, 2, error);
+  nf_status blame = text || access(name, F_OK) == 0 ? NF_ERROR_SPEC : NF_ERROR_NOT_FOUND;
+  if (!status) status = nf_attempt(spec->arena, read_options, &o, NF_ERROR_ARGUMENT, error);
+  if (!status) status = nf_attempt(spec->arena, read_kernels, &o, blame, error);
+  if (!status && !only) status = nf_pack_open_lists(&spec->packs, lists, 2, error);
   if (status)
     nf_spec_close(spec);
   else
@@ -120,7 +112,6 @@ void nf_spec_close(nf_spec *spec) {
   if (!spec) return;
   for (int i = 0; i < spec->kernel_count; i++) nf_jit_release(&spec->kernels[i]);
   if (!spec->confined) nf_pack_close(spec->packs);
-  nf_builder_destroy(&spec->builder);
   nf_arena_free(spec->arena);
   free(spec);
 }

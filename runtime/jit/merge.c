@@ -23,7 +23,7 @@ static nf_status merge_files(const char *path, const nf_pack_file *files, int fi
   size_t room = 1;
   for (int i = 0; i < file_count; i++) room += (size_t)files[i].module_count;
   nf_pack_item *items = calloc(room, sizeof *items);
-  if (!items) return NF_NO_MEMORY();
+  if (!items) return NF_NO_MEMORY(error);
   int count = 0;
   nf_status status = NF_OK;
   for (int i = 0; !status && i < file_count; i++)
@@ -36,7 +36,7 @@ static nf_status merge_files(const char *path, const nf_pack_file *files, int fi
 
 nf_status nf_merge_packs(const char *path, const char *const *inputs, int count, nf_error *error) {
   nf_pack_file *files = calloc((size_t)count, sizeof *files);
-  if (!files) return NF_NO_MEMORY();
+  if (!files) return NF_NO_MEMORY(error);
   nf_status status = NF_OK;
   for (int i = 0; !status && i < count; i++)
     status = nf_pack_file_open(&files[i], inputs[i], true, error);

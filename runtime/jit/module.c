@@ -4,17 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "attempt.h"
 #include "cuda_builder.h"
 #include "generator/emit.h"
 #include "generator/recipe.h"
-#include "runtime/core/error.h"
+#include "targets.h"
 
-nf_status nf_arena_status(const nf_arena *arena, nf_status otherwise, nf_error *error) {
-  if (!arena || nf_out_of_memory(arena)) return NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
-  return NF_REPORT(error, otherwise, "%s", nf_failure(arena));
-}
-
-static nf_schedule schedule_with(const nf_computation *computation, const char *changes) {
+nf_schedule nf_schedule_with(const nf_computation *computation, const char *changes) {
   nf_schedule schedule = nf_default_schedule(computation);
   nf_schedule_parse(computation->graph->arena, changes, &schedule);
   return schedule;
@@ -32,14 +28,11 @@ nf_program *nf_spec_lower(const nf_spec *spec, nf_computation *computation) {
   computation->target = spec->target;
   if (spec->target->device == NF_CUDA && !spec->target->architecture) {
     nf_arena *arena = computation->graph->arena;
-    nf_error error;
-    nf_gpu gpu = {0};
-    int architecture;
-    if (nf_choose_architecture(&gpu, 0, 0, &architecture, &error))
-      nf_fail(arena, "%s. A target such as sm_90 needs no GPU", error.message);
+    nf_gpu gpu;
+    int architecture = nf_first_gpu_architecture(arena, &gpu);
     computation->target = cuda_target(arena, architecture, &gpu);
   }
-  nf_schedule schedule = schedule_with(computation, spec->schedule);
+  nf_schedule schedule = nf_schedule_with(computation, spec->schedule);
   return nf_lower(computation, &schedule);
 }
 
@@ -55,13 +48,9 @@ typedef struct {
 static nf_status choose_target(drafting *d, nf_error *error) {
   const nf_spec *spec = d->kernel->spec;
   const nf_variant *variant = &d->draft->variant;
-  if (!spec->any_device && variant->device != spec->target->device)
-    return NF_REPORT(error, NF_ERROR_ARGUMENT,
-                     "the problem's device is %s, but %s was opened for the target \"%s\": change "
-                     "the device, or use the target \"native\", which serves both",
-                     variant->device == NF_CUDA ? "NF_CUDA" : "NF_CPU", spec->name,
-                     spec->target->name);
-  if (variant->device == NF_CPU) return NF_OK;
+  nf_status status =
+      nf_check_device(spec->target, spec->any_device, variant->device, spec->name, error);
+  if (status || variant->device == NF_CPU) return status;
   return nf_choose_architecture(&d->draft->on_gpu.gpu, variant->device_index,
                                 spec->target->architecture, &d->architecture, error);
 }
@@ -75,7 +64,7 @@ static void write_recipe(nf_arena *arena, void *data) {
                                 : d->kernel->spec->target;
   draft->computation = nf_specialise(arena, d->kernel->definition, draft->variant);
   draft->computation->target = target;
-  draft->schedule = schedule_with(draft->computation, d->changes);
+  draft->schedule = nf_schedule_with(draft->computation, d->changes);
   draft->recipe = nf_recipe(draft->computation, &draft->schedule, target);
   draft->symbol = nf_module_symbol(draft->computation, target);
   if (!d->architecture) return;
@@ -86,13 +75,12 @@ static void write_recipe(nf_arena *arena, void *data) {
 nf_status nf_module_draft(nf_built **result, const nf_jit_kernel *kernel, nf_variant variant,
                           const char *changes, nf_error *error) {
   nf_built *draft = *result = calloc(1, sizeof *draft);
-  if (!draft) return NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
+  if (!draft) return NF_NO_MEMORY(error);
   draft->variant = variant;
   drafting d = {kernel, changes, draft};
   nf_status status = choose_target(&d, error);
   if (!status) draft->arena = nf_arena_new();
-  if (!status && !(draft->arena && nf_protect(draft->arena, write_recipe, &d)))
-    status = nf_arena_status(draft->arena, NF_ERROR_SPEC, error);
+  if (!status) status = nf_attempt(draft->arena, write_recipe, &d, NF_ERROR_SPEC, error);
   if (status) {
     nf_module_release(draft);
     *result = NULL;
@@ -109,10 +97,10 @@ static void write_source(nf_arena *arena, void *data) {
 
 static nf_status expand(void *data, const char **source, nf_error *error) {
   nf_built *draft = data;
-  if (!draft->source && !nf_protect(draft->arena, write_source, draft))
-    return nf_arena_status(draft->arena, NF_ERROR_SPEC, error);
+  nf_status status =
+      draft->source ? NF_OK : nf_attempt(draft->arena, write_source, draft, NF_ERROR_SPEC, error);
   *source = draft->source;
-  return NF_OK;
+  return status;
 }
 
 // The opening comment names the schedule, and CUDA source leaves out the partition.
@@ -138,8 +126,8 @@ static void compare_with_export(nf_arena *arena, void *data) {
   if (strcmp(source, nf_emit(draft->program, used)) != 0) nf_fail(arena, "the code differs");
 }
 
-bool nf_module_is_exportable(nf_built *draft) {
-  return nf_protect(draft->arena, compare_with_export, draft);
+nf_status nf_module_check_exportable(nf_built *draft, nf_error *error) {
+  return nf_attempt(draft->arena, compare_with_export, draft, NF_ERROR_UNSUPPORTED, error);
 }
 
 // ---- Building

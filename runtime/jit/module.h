@@ -29,14 +29,14 @@ nf_status nf_module_draft(nf_built **result, const nf_jit_kernel *kernel, nf_var
 // Of a draft: the same for two schedules that give the same code.
 nf_status nf_module_fingerprint(nf_built *draft, nf_cache_key *fingerprint, nf_error *error);
 
-// Of a draft: false if it is cut down for this GPU, and a library for its target would get other
+// Of a draft: fails if it is cut down for this GPU, and a library for its target would get other
 // code from the same schedule.
-bool nf_module_is_exportable(nf_built *draft);
+nf_status nf_module_check_exportable(nf_built *draft, nf_error *error);
 
 nf_status nf_module_build(nf_built *draft, nf_builder *builder, nf_error *error);
 void nf_module_release(nf_built *built); // null is allowed
 
-// Reports why a protected call failed. A null arena is out of memory.
-nf_status nf_arena_status(const nf_arena *arena, nf_status otherwise, nf_error *error);
+// The default schedule with `changes`, under nf_protect.
+nf_schedule nf_schedule_with(const nf_computation *computation, const char *changes);
 
 #endif

@@ -284,7 +284,7 @@ nf_status nf_write_pack(const char *path, nf_pack_item *items, int count, nf_err
   nf_delay_forks();
   int result = serialise(items, count, &bytes, &size);
   nf_allow_forks();
-  if (result == SQLITE_NOMEM) return NF_NO_MEMORY();
+  if (result == SQLITE_NOMEM) return NF_NO_MEMORY(error);
   status =
       result ? cannot_write(path, sqlite3_errstr(result), error) : save(path, bytes, size, error);
   nf_delay_forks();

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "attempt.h"
 #include "identity.h"
 
 typedef struct {
@@ -90,7 +91,7 @@ nf_status nf_packed_module_for(const nf_packed_source *source, const nf_request 
   search s = {{NULL, next_match, any ? NULL : allows, kernel->name}, source, grade, {*kernel}};
   s.device = request->variant.device;
   nf_arena *arena = nf_arena_new();
-  nf_status status = arena && nf_protect(arena, identify, &s) ? NF_OK : NF_NO_MEMORY();
+  nf_status status = nf_attempt(arena, identify, &s, NF_ERROR_SPEC, error);
   if (!status)
     status = (s.base.first = next_match(&s.base, NULL))
                  ? nf_pack_best(&s.base, request, module, error)

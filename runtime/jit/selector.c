@@ -3,15 +3,13 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
+#include "attempt.h"
 #include "cuda_builder.h"
 #include "generator/embedded.h"
 #include "generator/selection.h"
-#include "module.h"
-#include "runtime/core/error.h"
-#include "runtime/core/host.h"
 #include "runtime/core/lock.h"
+#include "targets.h"
 
 typedef struct entry {
   struct entry *next;
@@ -39,12 +37,8 @@ typedef struct {
 } opening;
 
 static void find_target(nf_arena *arena, void *data) {
-  static const nf_target any_gpu = {"cuda", .device = NF_CUDA};
   const opening *o = data;
-  o->selector->any_device = strcasecmp(o->target, "native") == 0;
-  o->selector->target = strcasecmp(o->target, any_gpu.name) == 0
-                            ? &any_gpu
-                            : nf_target_named(arena, o->target, nf_host_features());
+  o->selector->target = nf_target_asked(arena, o->target, &o->selector->any_device);
 }
 
 nf_status nf_selector_open(nf_selector **selector, const nf_jit_options *options, nf_error *error) {
@@ -52,12 +46,11 @@ nf_status nf_selector_open(nf_selector **selector, const nf_jit_options *options
     return NF_REPORT(error, NF_ERROR_ARGUMENT, "a selector needs a place for its handle");
   *selector = NULL;
   nf_selector *opened = calloc(1, sizeof *opened);
-  if (!opened) return nf_arena_status(NULL, NF_OK, error);
-  opening o = {opened, options && options->target ? options->target : "native"};
+  if (!opened) return NF_NO_MEMORY(error);
+  opening o = {opened, options ? options->target : NULL};
   nf_status status = nf_builder_init(&opened->builder, options, error);
   if (!status) opened->arena = nf_arena_new();
-  if (!status && !(opened->arena && nf_protect(opened->arena, find_target, &o)))
-    status = nf_arena_status(opened->arena, NF_ERROR_ARGUMENT, error);
+  if (!status) status = nf_attempt(opened->arena, find_target, &o, NF_ERROR_ARGUMENT, error);
   if (status)
     nf_selector_close(opened);
   else
@@ -77,7 +70,6 @@ void nf_selector_close(nf_selector *selector) {
     next = e->next;
     release(e);
   }
-  nf_builder_destroy(&selector->builder);
   nf_arena_free(selector->arena);
   free(selector);
 }
@@ -113,10 +105,9 @@ static void write_source(nf_arena *arena, void *data) {
 
 static nf_status expand(void *data, const char **source, nf_error *error) {
   entry *e = data;
-  if (!nf_protect(e->arena, write_source, e))
-    return nf_arena_status(e->arena, NF_ERROR_COMPILE, error);
+  nf_status status = nf_attempt(e->arena, write_source, e, NF_ERROR_COMPILE, error);
   *source = e->source;
-  return NF_OK;
+  return status;
 }
 
 static nf_status build(entry *e, nf_builder *builder, int device_index, nf_error *error) {
@@ -126,8 +117,7 @@ static nf_status build(entry *e, nf_builder *builder, int device_index, nf_error
                                     &e->architecture, error);
   if (status) return status;
   e->arena = nf_arena_new();
-  if (!e->arena || !nf_protect(e->arena, write_recipe, e))
-    return nf_arena_status(e->arena, NF_ERROR_ARGUMENT, error);
+  if ((status = nf_attempt(e->arena, write_recipe, e, NF_ERROR_ARGUMENT, error))) return status;
   nf_build_job job = {
       e->symbol, e->recipe, strlen(e->recipe),  e->target->flags, e->target->features,
       expand,    e,         .symbol = e->symbol};
@@ -146,7 +136,7 @@ static nf_status find_or_build(nf_selector *selector, const nf_select_problem *p
       return NF_OK;
   }
   entry *e = calloc(1, sizeof *e);
-  if (!e) return nf_arena_status(NULL, NF_OK, error);
+  if (!e) return NF_NO_MEMORY(error);
   *e = (entry){selector->entries, {problem->dtype, problem->device}, .target = selector->target};
   nf_status status = build(e, &selector->builder, problem->device_index, error);
   if (status) {
@@ -160,13 +150,11 @@ static nf_status find_or_build(nf_selector *selector, const nf_select_problem *p
 
 nf_status nf_selector_code(nf_selector *selector, const nf_select_problem *problem,
                            const nf_select_code **code, nf_error *error) {
-  if (!selector->any_device && problem->device != selector->target->device)
-    return NF_REPORT(error, NF_ERROR_ARGUMENT,
-                     "the problem's device is %s, but the selector was opened for the target "
-                     "\"%s\": change the device, or use the target \"native\", which serves both",
-                     problem->device == NF_CUDA ? "NF_CUDA" : "NF_CPU", selector->target->name);
+  nf_status status = nf_check_device(selector->target, selector->any_device, problem->device,
+                                     "the selector", error);
+  if (status) return status;
   nf_lock_take(&selector->lock);
-  nf_status status = find_or_build(selector, problem, code, error);
+  status = find_or_build(selector, problem, code, error);
   nf_lock_release(&selector->lock);
   return status;
 }

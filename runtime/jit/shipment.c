@@ -3,39 +3,11 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <strings.h>
 
-#include "cuda_builder.h"
 #include "generator/emit.h"
+#include "module.h"
 #include "records.h"
-#include "runtime/core/host.h"
 #include "trial.h"
-
-// ---- Targets
-
-static void add_target(nf_arena *arena, nf_target_list *list, const nf_target *target) {
-  for (int i = 0; i < list->count; i++)
-    if (strcmp(list->items[i]->name, target->name) == 0) return;
-  NF_APPEND(arena, *list, target);
-}
-
-void nf_add_targets(nf_arena *arena, nf_target_list *list, const char *name, uint32_t family) {
-  if (strcasecmp(name, "cpu") == 0) {
-    for (const nf_target *target = nf_targets; target->name; target++)
-      if (!target->features || target->features & family) add_target(arena, list, target);
-    return;
-  }
-  if (strcasecmp(name, "cuda") == 0) {
-    nf_error error;
-    int architecture;
-    if (nf_choose_architecture(&(nf_gpu){0}, 0, 0, &architecture, &error))
-      nf_fail(arena, "%s. A target such as sm_90 needs no GPU", error.message);
-    name = nf_format(arena, "sm_%d", architecture);
-  }
-  add_target(arena, list, nf_target_named(arena, name, nf_host_features()));
-}
-
-// ---- Modules
 
 typedef struct {
   nf_arena *arena;
@@ -47,8 +19,7 @@ typedef struct {
 static nf_program *lower(const shipper *s, nf_variant variant, const char *changes) {
   nf_computation *computation = nf_specialise(s->arena, s->order->kernel, variant);
   computation->target = s->order->target;
-  nf_schedule schedule = nf_default_schedule(computation);
-  nf_schedule_parse(s->arena, changes, &schedule);
+  nf_schedule schedule = nf_schedule_with(computation, changes);
   return nf_lower(computation, &schedule);
 }
 

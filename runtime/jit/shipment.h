@@ -28,12 +28,6 @@ typedef struct {
   const nf_cache *cache; // where the tuning records are; null for none
 } nf_order;
 
-typedef NF_LIST(const nf_target *) nf_target_list;
-
-// Adds the targets that a name stands for, unless the list has them. "cuda" is GPU 0's. "cpu" is
-// those of the processor family that has one of the features in `family`, and scalar.
-void nf_add_targets(nf_arena *arena, nf_target_list *list, const char *name, uint32_t family);
-
 // The same order and records always give the same modules, in the same sequence.
 nf_shipment nf_ship(nf_arena *arena, const nf_order *order);
 

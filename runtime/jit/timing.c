@@ -1,3 +1,4 @@
+// See timing.h.
 #include "timing.h"
 
 #include <math.h>

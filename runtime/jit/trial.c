@@ -1,3 +1,4 @@
+// See trial.h.
 #include "trial.h"
 
 #include <math.h>
@@ -236,7 +237,7 @@ nf_status nf_trial_open(nf_trial **result, nf_kernel *kernel, const nf_trial_opt
                         nf_error *error) {
   const nf_signature *signature = nf_kernel_signature(kernel);
   nf_trial *trial = *result = calloc(1, sizeof *trial);
-  if (!trial) return NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
+  if (!trial) return NF_NO_MEMORY(error);
   trial->kernel = kernel;
   trial->options = *options;
   trial->data = (nf_data){.extent = {options->samples, options->positions, signature->groups,

@@ -7,27 +7,10 @@
 
 enum { USUAL_SECONDS = 10 };
 
-typedef struct {
-  nf_kernel base;
-  nf_request request;
-  bool asked;
-} listener;
-
-static nf_status note_request(nf_kernel *kernel, const nf_request *request,
-                              const nf_module **module, nf_error *error) {
-  (void)module, (void)error;
-  ((listener *)kernel)->request = *request;
-  ((listener *)kernel)->asked = true;
-  return NF_ERROR_NOT_FOUND;
-}
-
 static nf_status request_of(const nf_jit_kernel *kernel, const nf_problem *problem,
                             nf_request *request, nf_error *error) {
-  listener heard = {{kernel->base.signature, note_request}};
-  nf_plan plan;
-  nf_status status = nf_plan_init(&plan, &heard.base, problem, error);
-  *request = heard.request;
-  if (!heard.asked) return status;
+  nf_status status = nf_request_for(&kernel->base, problem, request, error);
+  if (status) return status;
   if (!request->rows || !problem->channels) return BAD("an empty problem has nothing to tune");
   const nf_spec *spec = kernel->spec;
   if (problem->device == NF_CUDA && spec->is_capturing &&

@@ -7,10 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "attempt.h"
 #include "find.h"
 #include "identity.h"
 #include "proof.h"
-#include "runtime/core/error.h"
 #include "search.h"
 #include "timing.h"
 #include "workshop.h"
@@ -71,7 +71,7 @@ static double sample(void *data, int candidate) {
 }
 
 // A candidate that is lost for want of memory has no fault, so the search must not conclude.
-static void starve(tuner *t) { t->status = nf_arena_status(NULL, NF_OK, t->error); }
+static void starve(tuner *t) { t->status = NF_NO_MEMORY(t->error); }
 
 // Null unless it gives new code, which a library could hold too.
 static nf_built *draft_candidate(tuner *t, int index) {
@@ -79,8 +79,7 @@ static nf_built *draft_candidate(tuner *t, int index) {
   const char *text = nf_schedule_text(t->reference->arena, &t->search.candidates[index].schedule);
   nf_status status = nf_module_draft(&e->built, t->kernel, t->request->variant, text, NULL);
   if (!status) status = nf_module_fingerprint(e->built, &e->fingerprint, NULL);
-  if (!status && !nf_module_is_exportable(e->built))
-    status = nf_arena_status(e->built->arena, NF_ERROR_SPEC, NULL);
+  if (!status) status = nf_module_check_exportable(e->built, NULL);
   if (status == NF_ERROR_MEMORY) starve(t);
   if (status) return NULL;
   for (int other = 0; other < index; other++)
@@ -150,8 +149,7 @@ static void run_search(nf_arena *arena, void *data) {
   if (!nf_record_for(arena, &t->builder->cache, t->reference, t->request, &t->record))
     t->status = nf_check_room_for_record(&t->builder->cache, t->error);
   if (t->status) return;
-  t->incumbent = t->reference->schedule;
-  nf_schedule_parse(arena, t->record.schedule, &t->incumbent);
+  t->incumbent = nf_schedule_with(t->reference->computation, t->record.schedule);
   *search = (nf_search){.computation = t->reference->computation,
                         .incumbent = &t->incumbent,
                         .deadline = t->start + t->options->seconds,
@@ -201,8 +199,8 @@ static nf_status set_up(tuner *t) {
 
 static nf_status tune(tuner *t) {
   nf_status status = set_up(t);
-  if (!status && t->proof.full && !nf_protect(t->reference->arena, run_search, t))
-    status = nf_arena_status(t->reference->arena, NF_ERROR_SPEC, t->error);
+  if (!status && t->proof.full)
+    status = nf_attempt(t->reference->arena, run_search, t, NF_ERROR_SPEC, t->error);
   nf_proof_close(&t->proof);
   nf_module_release(t->forward);
   for (int i = 0; i < NF_MAX_CANDIDATES; i++) nf_module_release(t->entrants[i].built);
@@ -237,7 +235,7 @@ nf_status nf_run_tuner(const nf_jit_kernel *kernel, const nf_request *request, n
                      "tuning needs a folder for its records, which NORMFORGE_CACHE can name: %s",
                      trouble.message);
   tuner *t = calloc(1, sizeof *t);
-  if (!t) return NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
+  if (!t) return NF_NO_MEMORY(error);
   t->kernel = kernel;
   t->request = request;
   t->builder = builder;

@@ -3,8 +3,12 @@
 #include <normforge/openmp.h>
 #include <omp.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "runtime/core/plan.h"
+#include "runtime/jit/trial.h"
 
 enum { MAX_TASKS = 9 };
 
@@ -85,4 +89,30 @@ Test(openmp_adapter, a_forked_child_finishes_serially) {
   cr_assert(child > 0 && waitpid(child, &status, 0) == child);
   cr_assert_eq(status, 0);
   cr_assert_not(runs_on_this_thread(4), "the parent lost its threads");
+}
+
+Test(openmp_adapter, a_forked_child_gets_the_same_bits) {
+  enum { ROWS = 512, WIDTH = 100 };
+  use_team(2);
+  nf_spec *spec;
+  nf_trial *trial;
+  nf_trial_options shape = {ROWS, 1, WIDTH, 2, nf_openmp_parallel_for, .seed = 1, .grain = 1};
+  cr_assert_eq(nf_spec_parse(&spec, "kernel 'k' { layer_norm() }", NULL, NULL, NULL), NF_OK);
+  cr_assert_eq(nf_trial_open(&trial, nf_spec_kernel_at(spec, 0), &shape, NULL), NF_OK);
+  cr_assert_gt(nf_planned_of(&trial->plans[NF_FORWARD])->stages[0].tasks, 1);
+  cr_assert_eq(nf_trial_run(trial, NF_FORWARD, NULL), NF_OK);
+  const void *y = trial->regions[nf_kernel_slot(trial->kernel, "y")].data;
+  static unsigned char in_parent[sizeof(float) * ROWS * WIDTH];
+  memcpy(in_parent, y, sizeof in_parent);
+  nf_trial_reset(trial, NF_FORWARD);
+  pid_t child = fork();
+  if (child == 0) {
+    alarm(30);
+    _exit(nf_trial_run(trial, NF_FORWARD, NULL) || memcmp(y, in_parent, sizeof in_parent) != 0);
+  }
+  int status;
+  cr_assert(child > 0 && waitpid(child, &status, 0) == child);
+  cr_assert_eq(status, 0);
+  nf_trial_close(trial);
+  nf_spec_close(spec);
 }

@@ -8,6 +8,7 @@
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "inject.h"
@@ -172,4 +173,32 @@ Test(places, a_header_that_cannot_be_read_is_not_taken_for_an_old_one) {
     cr_assert_str_eq(fixture_read("out/k.h"), "int mine;", "at call %ld", spared);
   }
   cr_assert_gt(spared, 2);
+}
+
+Test(places, a_spec_that_changes_at_equal_size_and_time_is_rebuilt) {
+  struct stat before;
+  fixture_write("k.lua", "kernel 'k' { function(x) return x * 3.75 end }");
+  cr_assert_eq(stat("k.lua", &before), 0);
+  open_scaling();
+  assert_fails(&compiling, WRONG_VALUE, "y[1] is 3.75");
+  fixture_write("k.lua", SCALING);
+  cr_assert_eq(utimensat(AT_FDCWD, "k.lua", (struct timespec[]){before.st_atim, before.st_mtim}, 0),
+               0);
+  open_scaling();
+  SUCCEEDS(compiling.attempt(&error));
+}
+
+// Each child tunes and then exports, all on one empty cache and to one file.
+Test(places, processes_race_to_tune_and_export) {
+  nf_export_options options = {(const char *[]){"k.lua"}, NULL, (const char *[]){"scalar"},
+                               .spec_count = 1, .target_count = 1};
+  enum { RACERS = 3 };
+  fixture_compiler("quick-cc", "exec cc \"$@\" -O0");
+  open_scaling();
+  for (int i = 0; i < RACERS; i++)
+    if (fork() == 0) _exit(tuning.attempt(NULL) || nf_export_pack("new.pack", &options, NULL));
+  for (int i = 0, status; i < RACERS; i++) cr_assert(wait(&status) > 0 && status == 0);
+  cr_assert_null(store_damage());
+  SUCCEEDS(using_a_record.attempt(&error));
+  SUCCEEDS(using_a_pack.attempt(&error));
 }

@@ -46,7 +46,6 @@ Test(jit_compiler, code_gets_its_flags_and_the_maths_library) {
   nf_image image;
   fixture_open(&client);
   cr_assert_eq(nf_build(&client.builder, &job, &image, NULL), NF_OK);
-  nf_builder_destroy(&client.builder);
   const void *symbol = nf_image_symbol(&image, "wave");
   float (*wave)(float);
   memcpy(&wave, &symbol, sizeof wave);
@@ -221,7 +220,7 @@ Test(jit_compiler, with_every_folder_full_the_message_says_so) {
   fixture_open(&client);
   cr_assert_eq(fixture_build(&client, 1), -NF_ERROR_COMPILE);
   assert_mentions(client.error.message, "No space left on device). Set TMPDIR");
-  assert_mentions(fixture_read("tried"), "\n/tmp/normforge-");
+  assert_mentions(fixture_read("tried"), "\n/tmp/.normforge-temporary-");
 }
 
 Test(jit_compiler, the_version_is_one_line) {

@@ -38,9 +38,9 @@ Test(building, a_library_links_only_the_c_library_and_exports_only_its_interface
 }
 
 Test(building, the_output_is_reproducible) {
-  expect_exit(0, "mkdir 'other place'; cp $PROGRAMS/two.lua 'other place'\n"
+  expect_exit(0, "odd=\"l'été \\\"à\\\" \\$x;\"; mkdir \"$odd\"; cp $PROGRAMS/two.lua \"$odd\"\n"
                  "$NF build $PROGRAMS/two.lua -o first --target scalar\n"
-                 "cd 'other place'; OMP_THREAD_LIMIT=1 TMPDIR=$PWD $NF build two.lua -o ../second "
+                 "cd \"$odd\"; OMP_THREAD_LIMIT=1 TMPDIR=$PWD $NF build two.lua -o ../second "
                  "--target scalar\n"
                  "diff -r ../first ../second; test \"$(ls)\" = two.lua");
 }

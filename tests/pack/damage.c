@@ -1,4 +1,5 @@
 // Packs that are cut short, altered, foreign or newer.
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -153,6 +154,42 @@ Test(damage, a_huge_pack_checks_code_before_loading_it) {
                                          "$NF check a.lua --pack large.pack"};
   for (size_t i = 0; i < sizeof commands / sizeof *commands; i++)
     expect_part(expect_exit(1, commands[i]).err, "large.pack is damaged");
+}
+
+// SQLite follows these bytes before any checksum has covered them: the start of a page is a
+// b-tree's header, or the number of the next page.
+Test(damage, the_way_to_a_huge_packs_code_leads_to_that_code_or_to_an_error) {
+  make_huge_pack("large.pack");
+  size_t size = size_of("large.pack");
+  int refused = 0;
+  for (size_t page = size - 20 * (size_t)NF_PACK_PAGE; page < size; page += NF_PACK_PAGE)
+    for (size_t at = page; at < page + 10; at++) {
+      flip_byte("large.pack", at);
+      nf_pack *pack = open_pack("large.pack");
+      nf_status status = plan_rows(&(nf_plan){0}, kernel_named(pack, "k399"), 1, 3, 1);
+      if (status)
+        cr_assert_eq(status, NF_ERROR_ARGUMENT, "at %zu: %s", at, error.message);
+      else
+        cr_assert_eq(factor_of(kernel_named(pack, "k399")), 2, "at %zu", at);
+      refused += status != NF_OK;
+      nf_pack_close(pack);
+      flip_byte("large.pack", at);
+    }
+  cr_expect_gt(refused, 0);
+}
+
+// For a while, the pack's descriptor is a folder's.
+Test(damage, a_read_that_fails_once_is_no_damage) {
+  make_large_pack("large.pack");
+  int file = open("large.pack", O_RDONLY), folder = open(".", O_RDONLY), next = dup(file);
+  close(next);
+  nf_pack *pack = open_pack("large.pack");
+  cr_assert_eq(dup2(folder, next), next);
+  FAILS(plan_rows(&(nf_plan){0}, kernel_named(pack, "k300"), 1, 3, 1), NF_ERROR_SYSTEM,
+        "cannot read the pack large.pack: Is a directory");
+  cr_assert_eq(dup2(file, next), next);
+  cr_expect_eq(factor_of(kernel_named(pack, "k300")), 2);
+  nf_pack_close(pack);
 }
 
 Test(damage, a_large_pack_that_is_overwritten_while_open) {
