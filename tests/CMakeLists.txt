@@ -30,7 +30,7 @@ function(nf_add_suite name folder)
   target_compile_definitions(test_${name} PRIVATE NF_SOURCE_DIR="${tests_root}"
                              NF_PROGRAM="${tests_program}")
   target_link_libraries(test_${name} PRIVATE ${ARGN} ${tests_objects} PkgConfig::CRITERION m)
-  add_test(NAME ${name} COMMAND test_${name} ${${name}_arguments})
+  add_test(NAME ${name} COMMAND test_${name} --tap=${name}.tap ${${name}_arguments})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${tests_environment}" TIMEOUT 1800)
 endfunction()
 

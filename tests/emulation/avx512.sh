@@ -26,9 +26,9 @@ check() (
     "$build/bin/test_primitives_$1_simde"
     export NORMFORGE_TEST_SIMDE=1 NORMFORGE_CC=$build/emulation/simde-cc.sh
   fi
-  "$here/run_some.sh" "$2_$1" "$build/bin/test_kernels"
+  "$here/../run_some.sh" "$2_$1" "$build/bin/test_kernels"
   NORMFORGE_TEST_TARGET=$1 NORMFORGE_TEST_COUNT=$seeds \
-    "$here/run_some.sh" '*/drawn_kernels_*' "$build/bin/test_property"
+    "$here/../run_some.sh" '*/drawn_kernels_*' "$build/bin/test_property"
 )
 
 check avx512 "$selection"

@@ -15,7 +15,7 @@ fail() {
 
 need() {
   for program; do
-    command -v "$program" >/dev/null || { echo "skipped: $program is not installed" && exit 77; }
+    command -v "$program" >/dev/null || { echo "Skipped: $program is not installed" && exit 77; }
   done
 }
 
@@ -104,7 +104,9 @@ regenerates() {
 
 regeneration() {
   need ninja make
-  if prefix/bin/normforge doctor | grep 'missing *libclang'; then exit 77; fi
+  if prefix/bin/normforge doctor | grep 'missing *libclang'; then
+    echo "Skipped: libclang is not installed" && exit 77
+  fi
   regenerates Ninja STATIC
   regenerates "Unix Makefiles" SHARED
 }

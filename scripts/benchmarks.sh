@@ -1,0 +1,81 @@
+# shellcheck shell=bash
+# Part of ./dev: the demonstration and the benchmarks.
+
+show() {
+  say "normforge $*"
+  build/bin/normforge "$@"
+}
+
+demo() {
+  build
+  show doctor
+  say specs/bert.lua
+  cat specs/bert.lua
+  show gen specs/bert.lua -o build/demo
+  show explain specs/bert.lua --kernel bert_output
+  show check specs/bert.lua --kernel bert_output --shape 256x768
+  show check specs/stable_diffusion.lua --kernel unet_block --shape 2x320x16x16
+  show bench specs/norms.lua --kernel layer_norm_f32 --kernel rms_norm_bf16
+  show bench specs/llama.lua --kernel llama_add_norm
+  show bench specs/stable_diffusion.lua --kernel unet_block
+}
+
+bench_in_c() {
+  if [[ ! ${bench_configured-} ]]; then
+    build
+    need libcriterion-dev
+    want_nvrtc
+    configure build -DNF_TESTS=ON
+    bench_configured=yes
+  fi
+  say "bench_$1"
+  cmake --build build -j "$JOBS" --target "bench_$1" >/dev/null
+  "build/bin/bench_$1"
+}
+
+bench_in_python() {
+  need g++
+  [[ ${PYTHONPATH-} == "$PWD/build/site" ]] || install_wheel
+  say "bench/$1.py"
+  "$VENV/bin/python" "bench/$1.py"
+}
+
+# The extension is built in place, which after a change to the generator is quicker than a wheel.
+bench_suite() {
+  need g++ python3-dev "${BUILD_PACKAGES[@]}"
+  need_venv
+  if [[ ! ${NORMFORGE_VENV-} ]] && ! cmp -s bench/requirements.txt "$VENV/installed-for-bench"; then
+    say "Installing bench/requirements.txt into build/venv"
+    install_requirements bench/requirements.txt
+    cp bench/requirements.txt "$VENV/installed-for-bench"
+  fi
+  want_onednn
+  say "The suite"
+  configure build -DNF_PYTHON=ON
+  cmake --build build -j "$JOBS" --target bench_suite normforge_python >build/suite.log 2>&1 ||
+    { cat build/suite.log && false; }
+  PYTHONPATH=$PWD/python "$VENV/bin/python" -m bench.suite "$@"
+}
+
+bench() {
+  if [[ ${1--} == -* ]]; then
+    bench_suite "$@"
+    return
+  fi
+  local name names=(suite)
+  while read -r name; do
+    name=${name#bench/}
+    [[ $name == gpu.c ]] || names+=("${name%.*}") # that one is for ./dev gpu-bundle
+  done < <(grep -lE '^(if __name__|int main)' bench/*.{c,py})
+  [[ $* != all ]] || set -- "${names[@]}"
+  for name; do [[ " ${names[*]} " == *" $name "* ]] || die "no benchmark '$name'; use all, or ${names[*]}"; done
+  for name; do
+    if [[ $name == suite ]]; then
+      bench_suite
+    elif [[ -e bench/$name.py ]]; then
+      bench_in_python "$name"
+    else
+      bench_in_c "$name"
+    fi
+  done
+}
