@@ -16,6 +16,7 @@ import normforge
 # The tensors here are small, and a second thread would spend most of its time spinning. A test of
 # threads asks for them.
 torch.set_num_threads(1)
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # for the processes that tests start
 
 
 def pytest_configure(config):
