@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # usage: run.sh BUILD_FOLDER quick|SECONDS [TARGET...]
 #
-# Runs the fuzzers of a build with NF_FUZZ. `quick` starts from the seeds alone, with a fixed random
-# seed and a fixed number of executions. A timed run adds to the inputs that earlier ones kept.
+# Runs the fuzzers of a build with NF_FUZZ, one on each core. `quick` starts from the seeds alone,
+# with a fixed random seed and a fixed number of executions. A timed run adds to the inputs that
+# earlier ones kept.
 set -euo pipefail
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 build=$(realpath "$1") length=$2
@@ -66,11 +67,13 @@ fuzz() {
   (($(statistic accepted) > 1)) || { echo "$target: failed, as its inputs get nowhere" && false; }
 }
 
-status=0
 for target; do
   [[ ${QUICK_RUNS[$target]-} ]] || { echo "no fuzzer '$target'; use ${!QUICK_RUNS[*]}" >&2 && exit 2; }
-  mkdir -p "$build/fuzzing/$target"
-  cd "$build/fuzzing/$target"
-  fuzz "$target" || status=1
 done
-exit $status
+if (($# > 1)); then
+  printf '%s\n' "$@" | xargs -n 1 -P "$(nproc)" "${BASH_SOURCE[0]}" "$build" "$length"
+else
+  mkdir -p "$build/fuzzing/$1"
+  cd "$build/fuzzing/$1"
+  fuzz "$1" || exit 1
+fi
