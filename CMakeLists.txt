@@ -46,9 +46,9 @@ if(NF_WHEEL)
   include(cmake/carry.cmake)
 endif()
 
-# A library of the C files in one folder.
+# A library of the C files under one folder.
 function(nf_add_library name folder)
-  file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.c")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${folder}/*.c")
   add_library(${name} STATIC ${sources} ${ARGN})
   target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}/runtime/include")
 endfunction()
@@ -73,7 +73,7 @@ list(REMOVE_ITEM embedded ${library_files})
 foreach(header abi.h types.h)
   list(APPEND embedded "${PROJECT_SOURCE_DIR}/runtime/include/normforge/${header}")
 endforeach()
-file(GLOB fingerprinted CONFIGURE_DEPENDS generator/*.c generator/*.h)
+file(GLOB_RECURSE fingerprinted CONFIGURE_DEPENDS generator/*.c generator/*.h)
 nf_embed(nf_embedded_files "${embedded}" "${fingerprinted}")
 
 nf_add_library(normforge_generator generator nf_embedded_files.c)

@@ -2,24 +2,33 @@
 
 #include <float.h>
 #include <math.h>
-#include <stdbool.h>
 #include <string.h>
 
 typedef struct {
-  const char *name;
+  const char *name, *c_type;
   int exponent_bits, fraction_bits;
   double largest;
   bool saturates; // and has no infinity
 } format;
 
 static const format formats[] = {
-    [NF_F32] = {"f32", 8, 23, FLT_MAX, false},     [NF_F16] = {"f16", 5, 10, 65504, false},
-    [NF_BF16] = {"bf16", 8, 7, 0x1.fep127, false}, [NF_F8E4M3] = {"f8e4m3", 4, 3, 448, true},
-    [NF_F8E5M2] = {"f8e5m2", 5, 2, 57344, false},  [NF_I8] = {"i8", 0, 0, 127, true},
-    [NF_U64] = {"u64", 0, 0, 0x1p64, true},
+    [NF_F32] = {"f32", "float", 8, 23, FLT_MAX, false},
+    [NF_F16] = {"f16", "uint16_t", 5, 10, 65504, false},
+    [NF_BF16] = {"bf16", "uint16_t", 8, 7, 0x1.fep127, false},
+    [NF_F8E4M3] = {"f8e4m3", "uint8_t", 4, 3, 448, true},
+    [NF_F8E5M2] = {"f8e5m2", "uint8_t", 5, 2, 57344, false},
+    [NF_I8] = {"i8", "int8_t", 0, 0, 127, true},
+    [NF_U64] = {"u64", "uint64_t", 0, 0, 0x1p64, true},
 };
 
 const char *nf_dtype_name(nf_dtype dtype) { return formats[dtype].name; }
+const char *nf_dtype_c_type(nf_dtype dtype) { return formats[dtype].c_type; }
+
+bool nf_dtype_named(const char *name, nf_dtype *dtype) {
+  for (*dtype = 0; *dtype < sizeof formats / sizeof *formats; ++*dtype)
+    if (strcmp(formats[*dtype].name, name) == 0) return true;
+  return false;
+}
 
 static int bias_of(const format *f) { return (1 << (f->exponent_bits - 1)) - 1; }
 
@@ -85,7 +94,7 @@ __attribute__((always_inline)) static inline int encode(const format *f, double 
   return sign + (exponent + bias_of(f) - 1) * one + units;
 }
 
-// ----
+// ---- By dtype
 
 double nf_dtype_round(nf_dtype dtype, double value) {
   switch (dtype) {

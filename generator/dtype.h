@@ -2,9 +2,13 @@
 #ifndef NF_GENERATOR_DTYPE_H
 #define NF_GENERATOR_DTYPE_H
 
+#include <stdbool.h>
+
 #include <normforge/abi.h>
 
 const char *nf_dtype_name(nf_dtype dtype);
+const char *nf_dtype_c_type(nf_dtype dtype); // of an element, in generated code
+bool nf_dtype_named(const char *name, nf_dtype *dtype);
 
 // To nearest even. The formats that quantize stores (i8, f8e4m3) saturate; the others overflow.
 double nf_dtype_round(nf_dtype dtype, double value);

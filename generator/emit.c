@@ -3,40 +3,16 @@
 #include "embedded.h"
 #include "model.h"
 
-typedef struct {
-  const char *template;
-  const nf_program *program;
-  const nf_target *target;
-  const nf_computation *meaning;
-} request;
-
-static int render(lua_State *L) {
-  const request *wanted = lua_touserdata(L, 1);
-  lua_gc(L, LUA_GCSTOP); // the state lives for a millisecond
-  lua_getglobal(L, "require");
-  lua_pushliteral(L, "template");
-  lua_call(L, 1, 1);
-  lua_pushstring(L, wanted->template);
-  nf_push_model(L, wanted->program, wanted->target, wanted->meaning);
-  lua_call(L, 2, 1);
-  return 1;
-}
-
-static const char *run_template(request wanted) {
-  nf_arena *arena = wanted.program->computation.graph->arena;
-  lua_State *L = nf_interpreter(arena, false);
-  nf_interpret(arena, L, render, &wanted);
-  return nf_format(arena, "%s", lua_tostring(L, -1));
-}
-
 const char *nf_emit(const nf_program *program, const nf_target *target) {
-  return run_template(
-      (request){nf_is_cuda(program) ? "module.cu.in" : "module.c.in", program, target, NULL});
+  return nf_render(program->computation.graph->arena,
+                   nf_is_cuda(program) ? "module.cu.in" : "module.c.in", nf_push_model,
+                   &(nf_subject){program, target, NULL});
 }
 
 const char *nf_explain(const nf_computation *meaning, const nf_program *program,
                        const nf_target *target) {
-  return run_template((request){"explain.txt.in", program, target, meaning});
+  return nf_render(program->computation.graph->arena, "explain.txt.in", nf_push_model,
+                   &(nf_subject){program, target, meaning});
 }
 
 const char *nf_module_symbol(const nf_computation *computation, const nf_target *target) {

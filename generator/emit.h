@@ -11,7 +11,7 @@ const char *nf_emit(const nf_program *program, const nf_target *target);
 // For CUDA, nf_emit gives the kernels alone, and this their nf_module, in the program's arena.
 const nf_module *nf_describe_module(const nf_program *program);
 
-// The name of that nf_module.
+// The name of a program's nf_module, which its functions or kernels start with.
 const char *nf_module_symbol(const nf_computation *computation, const nf_target *target);
 
 // The graph of `meaning` and the passes of the program lowered from it, for people.

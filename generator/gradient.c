@@ -228,7 +228,7 @@ static void read_saved_tensors(nf_computation *computation, const nf_store *outp
   computation->graph = rewriter.graph;
 }
 
-// ----
+// ---- The whole gradient
 
 // A product is masked factor by factor, so that it fuses into its sum as an unmasked one does, and
 // dropout at p = 0 changes no bit of a parameter's gradient.

@@ -1,4 +1,7 @@
 // c_function: reads a scalar C function into the graph, through libclang.
+//
+// In import_c/, parse.c has clang read the file, syntax.c copies the result into plain trees, and
+// run.c runs those on traced values, with the operators of values.c and the functions of maths.c.
 #ifndef NF_GENERATOR_IMPORT_C_H
 #define NF_GENERATOR_IMPORT_C_H
 

@@ -2,7 +2,6 @@
 // values, and what several parts point to is one table.
 #include "model.h"
 
-#include "block.h"
 #include "dtype.h"
 #include "emit.h"
 #include "ops.h"
@@ -15,33 +14,6 @@ typedef struct {
   nf_printer printer;
   int shared; // stack index of a table from address to table
 } model;
-
-// ---- Each of these sets a field of the table on top of the stack.
-
-static void set_integer(model *m, const char *key, int64_t value) {
-  lua_pushinteger(m->L, value);
-  lua_setfield(m->L, -2, key);
-}
-
-static void set_flag(model *m, const char *key, bool value) {
-  lua_pushboolean(m->L, value);
-  lua_setfield(m->L, -2, key);
-}
-
-static void set_text(model *m, const char *key, const char *value) {
-  lua_pushstring(m->L, value);
-  lua_setfield(m->L, -2, key);
-}
-
-#define SET(m, key, push) (push, lua_setfield((m)->L, -2, key))
-
-// `push` pushes the item whose index is `i`.
-#define SET_LIST(m, key, count, push)                                                              \
-  do {                                                                                             \
-    lua_newtable((m)->L);                                                                          \
-    for (int i = 0; i < (count); i++) (push), lua_rawseti((m)->L, -2, i + 1);                      \
-    lua_setfield((m)->L, -2, key);                                                                 \
-  } while (0)
 
 // Pushes the table for an object, or nil for null. True if it is new and must be filled in.
 static bool push_shared(model *m, const void *object) {
@@ -61,37 +33,38 @@ static void push_slot(model *m, int index) {
   const nf_slot *slot = &m->program->computation.slots[index];
   const nf_slot *declared = &m->program->computation.kernel->signature.slots[index];
   if (!push_shared(m, slot)) return;
-  set_integer(m, "index", index);
-  set_text(m, "name", slot->name);
-  set_text(m, "role", roles[slot->role]);
-  set_text(m, "dtype", nf_dtype_name(slot->dtype));
-  set_integer(m, "bytes", nf_dtype_bytes(slot->dtype));
-  set_integer(m, "axes", slot->axes);
-  set_text(m, "declared_dtype", nf_dtype_name(declared->dtype));
-  set_integer(m, "declared_axes", declared->axes);
-  set_integer(m, "optional", slot->optional);
-  set_flag(m, "flexible", nf_is_flexible(&m->program->computation, index));
-  set_integer(m, "primal", slot->primal);
-  set_text(m, "value", nf_float_text(m->arena, slot->value));
-  set_text(m, "low", nf_float_text(m->arena, slot->low));
-  set_text(m, "high", nf_float_text(m->arena, slot->high));
+  nf_set_integer(m->L, "index", index);
+  nf_set_text(m->L, "name", slot->name);
+  nf_set_text(m->L, "role", roles[slot->role]);
+  nf_set_text(m->L, "dtype", nf_dtype_name(slot->dtype));
+  nf_set_text(m->L, "type", nf_dtype_c_type(slot->dtype));
+  nf_set_integer(m->L, "bytes", nf_dtype_bytes(slot->dtype));
+  nf_set_integer(m->L, "axes", slot->axes);
+  nf_set_text(m->L, "declared_dtype", nf_dtype_name(declared->dtype));
+  nf_set_integer(m->L, "declared_axes", declared->axes);
+  nf_set_integer(m->L, "optional", slot->optional);
+  nf_set_flag(m->L, "flexible", nf_is_flexible(&m->program->computation, index));
+  nf_set_integer(m->L, "primal", slot->primal);
+  nf_set_text(m->L, "value", nf_float_text(m->arena, slot->value));
+  nf_set_text(m->L, "low", nf_float_text(m->arena, slot->low));
+  nf_set_text(m->L, "high", nf_float_text(m->arena, slot->high));
 }
 
 static void push_buffer(model *m, const nf_buffer *buffer) {
   static const char *const types[] = {"float", "double", "uint16_t", "nf_moments"};
   if (!push_shared(m, buffer)) return;
-  set_text(m, "name", buffer->name);
-  set_text(m, "type", types[buffer->item]);
-  set_integer(m, "axes", buffer->shape.axes);
-  set_integer(m, "item_bytes", buffer->shape.item_bytes);
-  set_flag(m, "shared", buffer->shape.shared);
-  set_flag(m, "relay", nf_is_relay(&buffer->shape));
-  set_integer(m, "fan", buffer->shape.fan);
+  nf_set_text(m->L, "name", buffer->name);
+  nf_set_text(m->L, "type", types[buffer->item]);
+  nf_set_integer(m->L, "axes", buffer->shape.axes);
+  nf_set_integer(m->L, "item_bytes", buffer->shape.item_bytes);
+  nf_set_flag(m->L, "shared", buffer->shape.shared);
+  nf_set_flag(m->L, "relay", nf_is_relay(&buffer->shape));
+  nf_set_integer(m->L, "fan", buffer->shape.fan);
   if (buffer->index < 0) {
-    set_integer(m, "near_items", buffer->near_items);
-    set_integer(m, "chip_offset", buffer->chip_offset);
+    nf_set_integer(m->L, "near_items", buffer->near_items);
+    nf_set_integer(m->L, "chip_offset", buffer->chip_offset);
   } else {
-    set_integer(m, "index", buffer->index);
+    nf_set_integer(m->L, "index", buffer->index);
   }
 }
 
@@ -99,153 +72,164 @@ static void push_reduction(model *m, const nf_reduction *reduction) {
   static const char *const kinds[] = {"sum", "peak", "moments"};
   static const char *const divisors[] = {"one", "count", "count - 1"};
   if (!push_shared(m, reduction)) return;
-  set_text(m, "name", reduction->name);
-  set_text(m, "kind", kinds[reduction->kind]);
-  set_integer(m, "axes", reduction->node->axes);
-  set_integer(m, "over", reduction->node->over);
-  set_text(m, "divisor", divisors[reduction->node->divisor]);
-  set_flag(m, "split", reduction->split);
-  set_flag(m, "along", reduction->along);
-  set_integer(m, "cell_axes", reduction->cell_axes);
-  SET_LIST(m, "cells", 2, push_buffer(m, reduction->cells[i]));
-  SET_LIST(m, "lanes", 2, push_buffer(m, reduction->lanes[i]));
-  SET_LIST(m, "frame", 2, push_buffer(m, reduction->frame[i]));
-  SET(m, "partial", push_buffer(m, reduction->partial));
-  if (reduction->kind == NF_MOMENTS) SET(m, "eps", push_slot(m, reduction->node->args[1]->slot));
+  nf_set_text(m->L, "name", reduction->name);
+  nf_set_text(m->L, "kind", kinds[reduction->kind]);
+  nf_set_integer(m->L, "axes", reduction->node->axes);
+  nf_set_integer(m->L, "over", reduction->node->over);
+  nf_set_text(m->L, "divisor", divisors[reduction->node->divisor]);
+  nf_set_flag(m->L, "split", reduction->split);
+  nf_set_flag(m->L, "along", reduction->along);
+  nf_set_flag(m->L, "has_lanes", reduction->has_lanes);
+  nf_set_flag(m->L, "staged", reduction->staged);
+  nf_set_integer(m->L, "cell_axes", reduction->cell_axes);
+  NF_SET_LIST(m->L, "cells", 2, push_buffer(m, reduction->cells[i]));
+  NF_SET_LIST(m->L, "lanes", 2, push_buffer(m, reduction->lanes[i]));
+  NF_SET_LIST(m->L, "frame", 2, push_buffer(m, reduction->frame[i]));
+  NF_SET(m->L, "partial", push_buffer(m, reduction->partial));
+  if (reduction->kind == NF_MOMENTS)
+    NF_SET(m->L, "eps", push_slot(m, reduction->node->args[1]->slot));
 }
 
 // A reduction and the buffers that a launch has for its values, if any.
 static void push_results(model *m, const nf_reduction *reduction, const nf_launch *launch) {
   lua_newtable(m->L);
-  SET(m, "reduction", push_reduction(m, reduction));
+  NF_SET(m->L, "reduction", push_reduction(m, reduction));
   for (int i = 0; i < reduction->values.count; i++) {
     const nf_node *value = reduction->values.items[i];
-    SET(m, reduction->kind == NF_MOMENTS ? value->name : "total",
-        push_buffer(m, launch->home[value->id]));
+    NF_SET(m->L, reduction->kind == NF_MOMENTS ? value->name : "total",
+           push_buffer(m, launch->home[value->id]));
   }
 }
 
 static void push_value(model *m, nf_value value) {
   const nf_node *node = value.node;
   lua_newtable(m->L);
-  set_text(m, "name", m->printer.names[node->id]);
-  set_integer(m, "axes", node->axes);
-  set_integer(m, "over", node->over);
-  set_text(m, "type", nf_is_condition(node) ? "mask" : "vec");
-  SET(m, "buffer", push_buffer(m, value.buffer));
-  set_integer(m, "loop", value.loop);
-  set_integer(m, "later_loops", value.later_loops);
-  if (node->op == NF_LOAD && !value.buffer) SET(m, "slot", push_slot(m, node->slot));
+  nf_set_text(m->L, "name", m->printer.names[node->id]);
+  nf_set_integer(m->L, "axes", node->axes);
+  nf_set_integer(m->L, "over", node->over);
+  nf_set_text(m->L, "type", nf_is_condition(node) ? "mask" : "vec");
+  NF_SET(m->L, "buffer", push_buffer(m, value.buffer));
+  nf_set_integer(m->L, "loop", value.loop);
+  nf_set_integer(m->L, "later_loops", value.later_loops);
+  if (node->op == NF_LOAD && !value.buffer) NF_SET(m->L, "slot", push_slot(m, node->slot));
   if (node->op == NF_DRAW) {
-    set_integer(m, "random_step", node->slot);
-    SET(m, "p", push_slot(m, node->args[0]->slot));
+    nf_set_integer(m->L, "random_step", node->slot);
+    NF_SET(m->L, "p", push_slot(m, node->args[0]->slot));
   }
 }
 
 static void push_statement(model *m, nf_statement statement) {
   push_value(m, statement.value);
-  set_text(m, "text", statement.text);
+  nf_set_text(m->L, "text", statement.text);
 }
 
 static void push_store(model *m, nf_store store) {
   const nf_node *value = store.value;
   lua_newtable(m->L);
-  SET(m, "slot", push_slot(m, store.slot));
-  set_text(m, "value", m->printer.names[value->id]);
-  set_flag(m, "accumulate", store.accumulate);
+  NF_SET(m->L, "slot", push_slot(m, store.slot));
+  nf_set_text(m->L, "value", m->printer.names[value->id]);
+  nf_set_flag(m->L, "accumulate", store.accumulate);
   bool rounded = (value->op == NF_ROUND || value->op == NF_LOAD) &&
                  value->dtype == m->program->computation.slots[store.slot].dtype;
-  set_text(m, "known", rounded ? "rounded" : nf_is_quiet(value) ? "quiet" : NULL);
+  nf_set_text(m->L, "known", rounded ? "rounded" : nf_is_quiet(value) ? "quiet" : NULL);
 }
 
 static void push_term(model *m, nf_term term, const nf_launch *launch) {
   push_results(m, term.reduction, launch);
-  SET_LIST(m, "factors", term.factors[1] ? 2 : 1,
-           lua_pushstring(m->L, m->printer.names[term.factors[i]->id]));
+  NF_SET_LIST(m->L, "factors", term.factors[1] ? 2 : 1,
+              lua_pushstring(m->L, m->printer.names[term.factors[i]->id]));
 }
 
 static void push_pass(model *m, const nf_pass *pass, const nf_launch *launch) {
   nf_statements statements = nf_print_pass(&m->printer, pass);
   lua_newtable(m->L);
-  set_text(m, "purpose", pass->purpose);
-  set_integer(m, "domain", pass->domain);
-  set_flag(m, "flat", pass->flat);
-  set_integer(m, "cost", pass->cost);
-  set_integer(m, "unroll", pass->unroll);
-  set_integer(m, "batch", pass->batch);
-  SET_LIST(m, "values", statements.count, push_statement(m, statements.items[i]));
-  SET_LIST(m, "draws", pass->draws.count, push_value(m, pass->draws.items[i]));
-  SET_LIST(m, "keeps", pass->keeps.count, push_value(m, pass->keeps.items[i]));
-  SET_LIST(m, "terms", pass->terms.count, push_term(m, pass->terms.items[i], launch));
-  SET_LIST(m, "stores", pass->stores.count, push_store(m, pass->stores.items[i]));
-  if (pass->retry) SET(m, "retry", push_pass(m, pass->retry, launch));
+  nf_set_text(m->L, "purpose", pass->purpose);
+  nf_set_integer(m->L, "domain", pass->domain);
+  nf_set_flag(m->L, "flat", pass->flat);
+  nf_set_integer(m->L, "cost", pass->cost);
+  nf_set_integer(m->L, "unroll", pass->unroll);
+  nf_set_integer(m->L, "batch", pass->batch);
+  NF_SET_LIST(m->L, "values", statements.count, push_statement(m, statements.items[i]));
+  NF_SET_LIST(m->L, "draws", pass->draws.count, push_value(m, pass->draws.items[i]));
+  NF_SET_LIST(m->L, "keeps", pass->keeps.count, push_value(m, pass->keeps.items[i]));
+  NF_SET_LIST(m->L, "terms", pass->terms.count, push_term(m, pass->terms.items[i], launch));
+  NF_SET_LIST(m->L, "stores", pass->stores.count, push_store(m, pass->stores.items[i]));
+  if (pass->retry) NF_SET(m->L, "retry", push_pass(m, pass->retry, launch));
 }
 
 static void push_launch(model *m, const nf_launch *launch) {
-  lua_newtable(m->L);
-  set_flag(m, "chained", launch->chained);
-  set_integer(m, "chip_bytes", launch->chip_bytes);
-  set_integer(m, "steps", launch->steps);
-  set_flag(m, "has_lanes", launch->has_lanes);
-  set_integer(m, "held", (int64_t)launch->held);
-  set_flag(m, "held_in_registers", launch->hold == NF_HOLD_REGISTERS);
-  set_integer(m, "held_offset", launch->held_offset);
-  SET_LIST(m, "carried", launch->carried.count, push_buffer(m, launch->carried.items[i]));
-  set_flag(m, "walks", launch->walks);
-  set_integer(m, "staging_offset", launch->staging_offset);
-  SET_LIST(m, "buffers", launch->buffers.count, push_buffer(m, launch->buffers.items[i]));
-  SET_LIST(m, "gathers", launch->gathers.count, push_results(m, launch->gathers.items[i], launch));
-  SET_LIST(m, "passes", launch->passes.count, push_pass(m, launch->passes.items[i], launch));
+  if (!push_shared(m, launch)) return;
+  nf_set_flag(m->L, "chained", launch->chained);
+  nf_set_integer(m->L, "steps", launch->steps);
+  nf_set_integer(m->L, "held", (int64_t)launch->held);
+  nf_set_flag(m->L, "held_in_registers", launch->hold == NF_HOLD_REGISTERS);
+  NF_SET_LIST(m->L, "held_offsets", m->program->computation.kernel->signature.slot_count,
+              lua_pushinteger(m->L, launch->held_offsets[i]));
+  NF_SET_LIST(m->L, "carried", launch->carried.count, push_buffer(m, launch->carried.items[i]));
+  nf_set_flag(m->L, "walks", launch->walks);
+  nf_set_integer(m->L, "staging_offset", launch->staging_offset);
+  NF_SET_LIST(m->L, "buffers", launch->buffers.count, push_buffer(m, launch->buffers.items[i]));
+  NF_SET_LIST(m->L, "gathers", launch->gathers.count,
+              push_results(m, launch->gathers.items[i], launch));
+  NF_SET_LIST(m->L, "splits", launch->splits.count, push_reduction(m, launch->splits.items[i]));
+  NF_SET_LIST(m->L, "passes", launch->passes.count, push_pass(m, launch->passes.items[i], launch));
 }
 
 static void push_finish(model *m, nf_finish finish) {
   push_store(m, finish.store);
-  SET(m, "reduction", push_reduction(m, finish.reduction));
+  NF_SET(m->L, "reduction", push_reduction(m, finish.reduction));
+}
+
+static void push_entry(model *m, nf_entry entry) {
+  lua_newtable(m->L);
+  nf_set_text(m->L, "name", entry.name);
+  nf_set_flag(m->L, "finishing", entry.finishing);
+  NF_SET(m->L, "launch", push_launch(m, entry.launch));
 }
 
 static void push_partition(model *m, const nf_partition *partition) {
   lua_newtable(m->L);
-  set_integer(m, "whole", partition->whole);
-  set_integer(m, "single", partition->single);
-  set_integer(m, "fixed", partition->fixed);
-  set_integer(m, "max_chunks", partition->max_chunks);
-  set_integer(m, "min_chunk", partition->min_chunk);
-  set_integer(m, "min_lines", partition->min_lines);
-  set_integer(m, "tile", partition->tile);
-  set_integer(m, "flat", partition->flat);
-  set_integer(m, "rows_alike", partition->rows_alike);
-  set_integer(m, "cost", partition->cost);
-  set_integer(m, "stream", partition->stream);
+  nf_set_integer(m->L, "whole", partition->whole);
+  nf_set_integer(m->L, "single", partition->single);
+  nf_set_integer(m->L, "fixed", partition->fixed);
+  nf_set_integer(m->L, "max_chunks", partition->max_chunks);
+  nf_set_integer(m->L, "min_chunk", partition->min_chunk);
+  nf_set_integer(m->L, "min_lines", partition->min_lines);
+  nf_set_integer(m->L, "tile", partition->tile);
+  nf_set_integer(m->L, "flat", partition->flat);
+  nf_set_integer(m->L, "rows_alike", partition->rows_alike);
+  nf_set_integer(m->L, "cost", partition->cost);
+  nf_set_integer(m->L, "stream", partition->stream);
 }
 
 static void push_block(model *m, const nf_program *program) {
   lua_newtable(m->L);
-  set_integer(m, "x", program->partition.block[0]);
-  set_integer(m, "y", program->partition.block[1]);
-  set_integer(m, "width", program->block.width);
-  set_integer(m, "items", program->block.items);
-  set_flag(m, "unrollable", program->block.unrollable);
-  set_integer(m, "line_axes", program->block.line_axes);
-  set_integer(m, "fold_warps", NF_FOLD_WARPS);
+  nf_set_integer(m->L, "x", program->partition.block[0]);
+  nf_set_integer(m->L, "y", program->partition.block[1]);
+  nf_set_integer(m->L, "width", program->block.width);
+  nf_set_integer(m->L, "items", program->block.items);
+  nf_set_flag(m->L, "unrollable", program->block.unrollable);
+  nf_set_integer(m->L, "line_axes", program->block.line_axes);
+  nf_set_integer(m->L, "fold_warps", NF_FOLD_WARPS);
 }
 
 static void push_schedule(model *m, const nf_schedule *schedule) {
   lua_newtable(m->L);
-  set_text(m, "text", nf_schedule_text(m->arena, schedule));
-  set_integer(m, "prefetch", schedule->prefetch);
-  set_text(m, "fetch", nf_fetch_name(schedule->fetch));
-  set_integer(m, "segment", schedule->segment);
+  nf_set_text(m->L, "text", nf_schedule_text(m->arena, schedule));
+  nf_set_integer(m->L, "prefetch", schedule->prefetch);
+  nf_set_text(m->L, "fetch", nf_fetch_name(schedule->fetch));
+  nf_set_integer(m->L, "segment", schedule->segment);
 }
 
 static void push_target(model *m, const nf_target *target) {
   int flags = 0;
   while (target->flags[flags]) flags++;
   lua_newtable(m->L);
-  set_text(m, "name", target->name);
-  set_text(m, "header", target->header);
-  set_integer(m, "lanes", target->lanes);
-  set_integer(m, "features", target->features);
-  SET_LIST(m, "flags", flags, lua_pushstring(m->L, target->flags[i]));
+  nf_set_text(m->L, "name", target->name);
+  nf_set_text(m->L, "header", target->header);
+  nf_set_integer(m->L, "lanes", target->lanes);
+  nf_set_integer(m->L, "features", target->features);
+  NF_SET_LIST(m->L, "flags", flags, lua_pushstring(m->L, target->flags[i]));
 }
 
 // The whole graph as one pass, for people to read.
@@ -260,42 +244,53 @@ static void push_graph(model *m, const nf_computation *meaning) {
   push_pass(m, &pass, NULL);
 }
 
-void nf_push_model(lua_State *L, const nf_program *program, const nf_target *target,
-                   const nf_computation *meaning) {
-  static const char *const strategies[] = {"rows", "columns", "pixels", "planes"};
-  const nf_computation *computation = &program->computation;
+static void set_kernel(model *m, const nf_computation *computation) {
   const nf_signature *signature = &computation->kernel->signature;
+  nf_set_text(m->L, "name", signature->name);
+  nf_set_text(m->L, "steps", computation->kernel->steps);
+  nf_set_text(m->L, "layout",
+              signature->layout == NF_CHANNELS_LAST ? "channels_last" : "channels_first");
+  nf_set_integer(m->L, "backward", signature->backward);
+  nf_set_integer(m->L, "declared_channels", signature->channels);
+  nf_set_integer(m->L, "groups", signature->groups);
+  NF_SET_LIST(m->L, "slots", signature->slot_count, push_slot(m, i));
+  nf_set_integer(m->L, "full", computation->full);
+  nf_set_text(m->L, "direction",
+              computation->variant.direction == NF_FORWARD ? "forward" : "backward");
+  nf_set_integer(m->L, "channels", computation->variant.channels);
+  nf_set_integer(m->L, "absent", (int64_t)computation->variant.absent);
+  nf_set_integer(m->L, "accumulate", (int64_t)computation->variant.accumulate);
+  nf_set_integer(m->L, "flexible", (int64_t)computation->variant.flexible);
+}
+
+void nf_push_model(lua_State *L, const void *subject) {
+  static const char *const strategies[] = {"rows", "columns", "pixels", "planes"};
+  const nf_subject *wanted = subject;
+  const nf_program *program = wanted->program;
+  const nf_computation *computation = &program->computation;
   luaL_checkstack(L, 32, NULL);
   lua_newtable(L);
   model state = {L, computation->graph->arena, program, nf_new_printer(computation, false),
                  lua_gettop(L)};
   model *m = &state;
   lua_newtable(L);
-  set_text(m, "name", signature->name);
-  set_text(m, "symbol", nf_module_symbol(computation, target));
-  set_text(m, "steps", computation->kernel->steps);
-  set_text(m, "layout", signature->layout == NF_CHANNELS_LAST ? "channels_last" : "channels_first");
-  set_text(m, "direction", computation->variant.direction == NF_FORWARD ? "forward" : "backward");
-  set_text(m, "strategy", strategies[program->strategy]);
-  set_flag(m, "paired", program->paired);
-  set_integer(m, "backward", signature->backward);
-  set_integer(m, "declared_channels", signature->channels);
-  set_integer(m, "channels", computation->variant.channels);
-  set_integer(m, "groups", signature->groups);
-  set_integer(m, "full", computation->full);
-  set_integer(m, "absent", (int64_t)computation->variant.absent);
-  set_integer(m, "accumulate", (int64_t)computation->variant.accumulate);
-  set_integer(m, "flexible", (int64_t)computation->variant.flexible);
-  set_integer(m, "reads", (int64_t)program->reads);
-  set_integer(m, "writes", (int64_t)program->writes);
-  SET(m, "target", push_target(m, target));
-  SET(m, "schedule", push_schedule(m, &program->schedule));
-  SET(m, "partition", push_partition(m, &program->partition));
-  SET_LIST(m, "slots", signature->slot_count, push_slot(m, i));
-  SET_LIST(m, "workspace", program->workspace.count, push_buffer(m, program->workspace.items[i]));
-  SET_LIST(m, "launches", program->launches.count, push_launch(m, program->launches.items[i]));
-  SET_LIST(m, "finishes", program->finishes.count, push_finish(m, program->finishes.items[i]));
-  if (nf_is_cuda(program)) SET(m, "block", push_block(m, program));
-  if (meaning) SET(m, "graph", push_graph(m, meaning));
+  set_kernel(m, computation);
+  nf_set_text(m->L, "symbol", nf_module_symbol(computation, wanted->target));
+  nf_set_text(m->L, "strategy", strategies[program->strategy]);
+  nf_set_flag(m->L, "paired", program->paired);
+  nf_set_integer(m->L, "reads", (int64_t)program->reads);
+  nf_set_integer(m->L, "writes", (int64_t)program->writes);
+  NF_SET(m->L, "target", push_target(m, wanted->target));
+  NF_SET(m->L, "schedule", push_schedule(m, &program->schedule));
+  NF_SET(m->L, "partition", push_partition(m, &program->partition));
+  NF_SET_LIST(m->L, "workspace", program->workspace.count,
+              push_buffer(m, program->workspace.items[i]));
+  NF_SET_LIST(m->L, "launches", program->launches.count,
+              push_launch(m, program->launches.items[i]));
+  NF_SET_LIST(m->L, "finishes", program->finishes.count,
+              push_finish(m, program->finishes.items[i]));
+  NF_SET_LIST(m->L, "entries", program->entries.count, push_entry(m, program->entries.items[i]));
+  if (nf_is_cuda(program)) NF_SET(m->L, "block", push_block(m, program));
+  if (wanted->meaning) NF_SET(m->L, "graph", push_graph(m, wanted->meaning));
   lua_remove(L, state.shared);
 }

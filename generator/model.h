@@ -2,12 +2,16 @@
 #ifndef NF_GENERATOR_MODEL_H
 #define NF_GENERATOR_MODEL_H
 
-#include "interpreter.h"
 #include "program.h"
-#include "target.h"
+#include "template.h"
 
-// With `meaning`, the computation that was lowered, the model also has its graph.
-void nf_push_model(lua_State *L, const nf_program *program, const nf_target *target,
-                   const nf_computation *meaning);
+typedef struct {
+  const nf_program *program;
+  const nf_target *target;
+  const nf_computation *meaning; // what was lowered, if the model is to have its graph; or null
+} nf_subject;
+
+// Takes an nf_subject.
+nf_modeller nf_push_model;
 
 #endif

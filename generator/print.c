@@ -122,12 +122,8 @@ static void count_uses(pass_printer *p, const nf_pass *pass) {
       p->user[node->args[arg]->id] = node;
     }
   }
-  for (int i = 0; i < pass->keeps.count; i++) p->user[pass->keeps.items[i].node->id] = NULL;
-  for (int i = 0; i < pass->stores.count; i++) p->user[pass->stores.items[i].value->id] = NULL;
-  for (int i = 0; i < pass->terms.count; i++)
-    for (const nf_node *const *factor = pass->terms.items[i].factors;
-         factor < pass->terms.items[i].factors + 2 && *factor; factor++)
-      p->user[(*factor)->id] = NULL;
+  nf_nodes results = nf_results_of(p->arena, pass);
+  for (int i = 0; i < results.count; i++) p->user[results.items[i]->id] = NULL;
 }
 
 static bool goes_inline(const pass_printer *p, const nf_node *node, const char *text) {

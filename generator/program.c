@@ -30,6 +30,17 @@ const char *nf_unique_name(nf_arena *arena, nf_names *taken, const char *wanted)
   return name;
 }
 
+nf_nodes nf_results_of(nf_arena *arena, const nf_pass *pass) {
+  nf_nodes results = {0};
+  for (int i = 0; i < pass->terms.count; i++)
+    for (int j = 0; j < 2 && pass->terms.items[i].factors[j]; j++)
+      NF_APPEND(arena, results, pass->terms.items[i].factors[j]);
+  for (int i = 0; i < pass->stores.count; i++)
+    NF_APPEND(arena, results, pass->stores.items[i].value);
+  for (int i = 0; i < pass->keeps.count; i++) NF_APPEND(arena, results, pass->keeps.items[i].node);
+  return results;
+}
+
 // The items in a private buffer; 0 if that depends on a width that is not known yet.
 static double private_items(const nf_program *program, nf_axes axes) {
   int64_t groups = program->computation.kernel->signature.groups;

@@ -4,6 +4,8 @@
 // tile at a time, and a tile one pass at a time; a pass is a loop nest in memory order. A reduction
 // that fits in a tile is ready for the next pass. One that does not is `split`: each chunk leaves a
 // partial result, and a later launch gathers them in a fixed order.
+//
+// lower/ makes a program; lower/lower.c lists the steps.
 #ifndef NF_GENERATOR_PROGRAM_H
 #define NF_GENERATOR_PROGRAM_H
 
@@ -25,6 +27,7 @@ void *nf_grow(nf_arena *arena, void *items, int count, size_t item_size);
 // NOLINTEND(bugprone-sizeof-expression)
 
 typedef NF_LIST(const char *) nf_names;
+typedef NF_LIST(const nf_node *) nf_nodes;
 
 // Takes `wanted`, with a number after it if `taken` has it already.
 const char *nf_unique_name(nf_arena *arena, nf_names *taken, const char *wanted);
@@ -45,8 +48,8 @@ typedef enum { NF_SUMS, NF_PEAKS, NF_MOMENTS } nf_reduction_kind;
 typedef struct {
   const char *name;
   nf_reduction_kind kind;
-  const nf_node *node;             // for moments, one of the statistics
-  NF_LIST(const nf_node *) values; // the nodes that it gives
+  const nf_node *node; // for moments, one of the statistics
+  nf_nodes values;     // the nodes that it gives
   bool split;
   bool along; // its terms lie along the vector loop; otherwise each lane has a total of its own
   int launch, pass;
@@ -57,6 +60,10 @@ typedef struct {
   nf_buffer *lanes[2]; // if not `along`: f32 totals of a few lines, on their way to the cells
   nf_buffer *frame[2]; // for moments: the unit and the centre that the terms are taken in
   nf_buffer *partial;  // if split
+
+  // CUDA
+  bool has_lanes; // its totals across lines run in registers, not straight in their cells
+  bool staged;    // and those meet in shared memory on their way to the workspace
 } nf_reduction;
 
 // The parts of a CPU pass's vector loop: its long chains of arithmetic, and what is before and
@@ -72,7 +79,7 @@ typedef struct {
 } nf_value;
 
 typedef struct {
-  const nf_reduction *reduction;
+  nf_reduction *reduction;
   const nf_node *factors[2]; // the second is null unless the term is a product
 } nf_term;
 
@@ -92,24 +99,30 @@ struct nf_pass {
   nf_pass *retry; // sums the moments again in a better frame, when the first try is not accurate
 };
 
+// What a pass is for: the factors of its terms, and the values that it stores or keeps.
+nf_nodes nf_results_of(nf_arena *arena, const nf_pass *pass);
+
 typedef struct {
   NF_LIST(nf_buffer *) buffers;
-  NF_LIST(const nf_reduction *) gathers;
+  NF_LIST(const nf_reduction *) gathers; // the split reductions that it needs
+  NF_LIST(const nf_reduction *) splits;  // those that it leaves partial results of
   NF_LIST(nf_pass *) passes;
   const nf_buffer **home; // by node: the buffer that holds it in this launch, or null
   bool chained;           // as in nf_phase
 
   // CUDA
-  int chip_bytes;  // of shared memory
-  int64_t steps;   // the lines of a tile that a thread takes; 0 if the plan decides
-  bool has_lanes;  // totals across lines run in registers, not straight in their cells
-  uint64_t held;   // the inputs that a later pass finds on the chip
-  nf_hold hold;    // where
-  int held_offset; // in shared memory
-  NF_LIST(const nf_buffer *) carried; // computed values that are held there too
-  bool walks;         // a thread has one vector of many lines, so a batch is of lines
+  int chip_bytes;                 // of shared memory
+  int64_t steps;                  // the lines of a tile that a thread takes; 0 if the plan decides
+  bool has_lanes;                 // there are enough registers for its reductions to have lanes
+  uint64_t held;                  // the inputs that a later pass finds on the chip
+  nf_hold hold;                   // where
+  int held_offsets[NF_MAX_SLOTS]; // in shared memory
+  NF_LIST(nf_buffer *) carried;   // computed values that are held there too
+  bool walks;                     // a thread has one vector of many lines, so a batch is of lines
   int staging_offset; // in shared memory: where lanes meet on their way to the workspace
 } nf_launch;
+
+enum { NF_WARP = 32, NF_FOLD_WARPS = 16 };
 
 // How the threads of a CUDA block cover a line.
 typedef struct {
@@ -126,6 +139,14 @@ typedef struct {
   const nf_reduction *reduction;
 } nf_finish;
 
+// A function or kernel of the module: one for each nf_phase. On a CPU one last function finishes
+// all the gradients; on CUDA a kernel folds a launch's partial results straight after it.
+typedef struct {
+  const char *name;        // what its symbol ends with
+  const nf_launch *launch; // that it runs or folds; null for a CPU's finish
+  bool finishing;
+} nf_entry;
+
 typedef struct {
   nf_computation computation; // with norms spelt out and products fused into sums
   nf_schedule schedule;
@@ -135,6 +156,7 @@ typedef struct {
   bool paired; // lanes are in the order that suits bf16, where a target has one
   NF_LIST(nf_launch *) launches;
   NF_LIST(nf_finish) finishes;
+  NF_LIST(nf_entry) entries; // in the order that they run
   NF_LIST(const nf_buffer *) workspace;
   nf_names names; // of its buffers and accumulators
   uint64_t reads, writes;

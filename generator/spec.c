@@ -146,6 +146,15 @@ static int place_here(lua_State *L) {
   return 1;
 }
 
+// place.text(line): the text of a line of the spec, or nil
+static int place_text(lua_State *L) {
+  size_t length;
+  const char *text = line_text(reader_of(L), (int)luaL_checkinteger(L, 1), &length);
+  if (!text || length > MAX_QUOTED_LINE) return 0;
+  lua_pushlstring(L, text, length);
+  return 1;
+}
+
 // place.blame(where): errors from here on belong to a line, given by number or by a word in it, or
 // with nil to the current one. Lua gives a whole table constructor one line number. A second
 // argument, "before", looks for the word in the lines before.
@@ -162,7 +171,8 @@ static int place_blame(lua_State *L) {
 // ---- Running
 
 static int run(lua_State *L) {
-  static const luaL_Reg place[] = {{"here", place_here}, {"blame", place_blame}, {NULL, NULL}};
+  static const luaL_Reg place[] = {
+      {"here", place_here}, {"text", place_text}, {"blame", place_blame}, {NULL, NULL}};
   reader *spec = lua_touserdata(L, 1);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   lua_newtable(L);

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "dtype.h"
 #include "ops.h"
 
 enum { MAX_C_ARGUMENTS = 16 };
@@ -51,8 +52,9 @@ static nf_node *check_node(lua_State *L, int index) {
 }
 
 static nf_dtype check_dtype(lua_State *L, int index) {
-  static const char *const names[] = {"f32", "f16", "bf16", "f8e4m3", "f8e5m2", "i8", "u64", NULL};
-  return (nf_dtype)luaL_checkoption(L, index, NULL, names);
+  nf_dtype dtype;
+  luaL_argcheck(L, nf_dtype_named(luaL_checkstring(L, index), &dtype), index, "unknown dtype");
+  return dtype;
 }
 
 // Each of these reads a field of the table at index 1.

@@ -89,7 +89,7 @@ include(promises/tests.cmake)
 add_test(NAME generated COMMAND "${CMAKE_COMMAND}" "-DPROGRAM=${tests_program}" -DSCRATCH=regenerated
          -P "${PROJECT_SOURCE_DIR}/cmake/generated.cmake")
 
-# generator/libclang.h declares libclang's interface itself, and is held against the real headers.
+# import_c/libclang.h declares libclang's interface itself, and is held against the real headers.
 file(GLOB llvm_folders /usr/lib/llvm-1[7-9]/include /usr/lib/llvm-[2-9][0-9]/include)
 find_path(NF_CLANG_C_INCLUDE clang-c/Index.h PATHS ${llvm_folders} NO_DEFAULT_PATH)
 if(NF_CLANG_C_INCLUDE)

@@ -24,7 +24,7 @@ end
 -- Takes the fields of trace.declare, and adds the slot's index.
 function kernel.declare(slot)
   if open.named[slot.name] then
-    check.fail("two tensors or scalars are named '%s'; give one another with name = \"...\"", slot.name)
+    check.fail("two tensors or scalars are named '%s'; rename one with name = \"...\"", slot.name)
   end
   slot.index = trace.declare(slot)
   slot.step = open.step
@@ -35,6 +35,9 @@ end
 
 -- The check for a name that the user gives to a tensor or a scalar.
 function kernel.free_name(name)
+  if type(name) == "number" then
+    check.fail("%s is not a valid name; a constant goes in a function, as in function(x) return x * 2 end", name)
+  end
   check.identifier(name, "name")
   if RESERVED[name] or name:sub(1, 5) == "grad_" then
     check.fail("'%s' is reserved, as are x, y, mean, rstd, seed, offset and grad_*", name)
@@ -85,6 +88,7 @@ local function check_shapes(shapes, what)
   if type(check.list(shapes, what)[1]) == "number" then shapes = { shapes } end
   local copies = {}
   for index, shape in ipairs(shapes) do
+    if type(shape) == "string" then check.fail("each of the '%s' must be a list, as in { 512, 768 }", what) end
     if #check.list(shape, "shape") < 1 or #shape > MAX_RANK then
       check.fail("each of the '%s' must have 1 to %d dimensions", what, MAX_RANK)
     end
@@ -199,7 +203,8 @@ local function apply_steps()
     if open.final then check.fail("%s must be the last step", open.final) end
     local result = item(value)
     if not trace.is_value(result) and type(result) ~= "number" then
-      check.fail("step %d must return a traced value, not %s", index, check.show(result))
+      check.fail("step %d must return a traced value, not %s%s", index, check.show(result),
+        result == nil and "; is a return missing?" or type(result) == "boolean" and "; write == as eq(a, b)" or "")
     end
     if open.final and not rawequal(result, open.final_value) then
       check.fail("%s must be the last step, and its result must be returned as it is", open.final)

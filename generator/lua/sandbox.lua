@@ -19,12 +19,23 @@ end
 
 local LITERALS = { True = "true", False = "false", None = "nil", null = "nil" }
 
+-- Names that other libraries have, and what to do here.
+local ADVICE = { swish = "use silu", pi = "use math.pi", sign = "use copysign(1, x) or where" }
+for name in string.gmatch("mean sum var std softmax batch_norm", "%S+") do
+  ADVICE[name] = "a step sees one element, and only the built-in norms and quantize reduce"
+end
+for name in string.gmatch("gamma beta weight", "%S+") do
+  ADVICE[name] = string.format("read a tensor with input(\"%s\", \"channel\")", name)
+end
+
 local function refuse_name(name, fields, prefix)
   place.blame(type(name) == "string" and name or nil, "before")
   if type(name) == "string" and WITHHELD[prefix .. name] then
     check.fail("'%s' is not available in a spec", prefix .. name)
   elseif LITERALS[name] then
     check.fail("unknown name '%s'; did you mean '%s'?", name, LITERALS[name])
+  elseif ADVICE[name] and prefix == "" then
+    check.fail("unknown name '%s'; %s", name, ADVICE[name])
   elseif check.is_dtype(name) or name == "channels_first" or name == "channels_last" then
     check.fail("unknown name '%s'; write it in quotes, as \"%s\"", name, name)
   end

@@ -24,19 +24,29 @@ function step.check(value, what)
   return check.fail("%s must be a step or a function, not %s%s", what, check.show(value), advice)
 end
 
-function step.name_of(item) return hidden[item] and hidden[item].kind.name or "function" end
+-- A function does not know its name, but the line that defines it has one if it is `function name(`.
+local function declared_name(f)
+  local line = place.here(f)
+  local name, rest = string.match(line and place.text(line) or "", "^[local%s]*function%s+(%a[%w_]*)%s*%((.*)")
+  return name and not string.find(rest, "function", 1, true) and name
+end
+
+function step.name_of(item) return hidden[item] and hidden[item].kind.name or declared_name(item) or "function" end
 
 function step.place_of(item)
   if hidden[item] then return hidden[item].line or hidden[item].kind.name end
   return place.here(item)
 end
 
-local function option_name(kind, key)
+local function option_name(kind, key, value)
   local names = check.sorted_keys(kind.options)
+  if hidden[value] and type(key) == "number" and not kind.positional[key] then
+    check.fail("steps do not nest; list them in order, as in %s(), %s()", step.name_of(value), kind.name)
+  end
   if #names == 0 then check.fail("'%s' takes no options", kind.name) end
   local listed = kind.name .. " takes " .. table.concat(names, ", ")
   if type(key) == "number" then
-    return kind.positional[key] or check.fail("name the options, as in { %s = ... }; %s", names[1], listed)
+    return kind.positional[key] or check.fail("name the options, as in { %s = ... }; %s", kind.example, listed)
   end
   return kind.options[key] and key or check.unknown("option", key, kind.options, listed)
 end
@@ -58,7 +68,7 @@ local function configured(fields, ...)
   end
   for name, value in pairs(fields.options) do options[name] = value end
   for _, key in ipairs(check.sorted_keys(given)) do
-    local name = option_name(fields.kind, key)
+    local name = option_name(fields.kind, key, given[key])
     options[name] = fields.kind.options[name](given[key], name)
   end
   return options
@@ -67,6 +77,12 @@ end
 function Step:__newindex(key)
   local name = hidden[self].kind.name
   check.fail("cannot set %s on '%s'; %s { option = value } gives a configured copy", check.show(key), name, name)
+end
+
+for _, event in ipairs { "__add", "__sub", "__mul", "__div", "__pow", "__unm" } do
+  Step[event] = function()
+    check.fail("a step is not a value; apply it, as in relu(x), or read a tensor with input()")
+  end
 end
 
 function Step:__call(x, ...)
@@ -88,6 +104,7 @@ end
 -- { name, check, default }, and may be marked `positional` or `required`.
 function step.new(name, options, apply)
   local kind = { name = name, apply = apply, options = {}, positional = {}, required = {} }
+  kind.example = options[1] and options[1][1]
   local defaults = {}
   for _, option in ipairs(options) do
     kind.options[option[1]], defaults[option[1]] = option[2], option[3]

@@ -1,12 +1,12 @@
 -- The template engine. A line that starts with % is Lua. Any other line is output, with each
 -- ${expression} replaced by its value. Templates share one environment, which holds `program` and:
 --
---   include(name)   runs another template, usually one that defines functions
+--   include(...)    runs other templates, usually ones that define functions
 --   emit(line)      writes a line
 --   capture(f)      calls f and returns the lines that it wrote, in place of writing them
 --
--- C is indented here, by its braces, so a template function need not know how deep it is called.
-local WIDTH = 100
+-- C is laid out afterwards, so a template function need not know how deep it is called.
+local lay_out = require "layout"
 
 local function compile(name, environment)
   local code = {}
@@ -19,50 +19,16 @@ local function compile(name, environment)
   return assert(load(table.concat(code, "\n"), "=" .. name, "t", environment))
 end
 
--- Where to break a line that is too long: at the shallowest comma or operator that fits.
-local function break_point(text, room)
-  local best, least, depth = nil, math.huge, 0
-  for at, character in text:sub(1, room):gmatch "()([()%[%],=+|&])" do
-    depth = depth + (character:find "[([]" and 1 or character:find "[)%]]" and -1 or 0)
-    local score = depth + (at < room // 2 and 10 or 0)
-    if character:find "[,=+|&]" and text:sub(at + 1, at + 1) == " " and score <= least then
-      best, least = at, score
-    end
-  end
-  return best
-end
-
-local function lay_out(lines)
-  local out, depth = {}, 0
-  for _, line in ipairs(lines) do
-    local text = line:match "^%s*(.*)"
-    local first, last = text:sub(1, 1), text:sub(-1)
-    if first == "}" then
-      depth = depth - 1
-      if out[#out] == "" then out[#out] = nil end
-    end
-    local indent = first == "#" and "" or ("  "):rep(depth)
-    local continued = text:sub(1, 2) == "//" and indent .. "// " or indent .. "    "
-    while #indent + #text > WIDTH do
-      local at = break_point(text, WIDTH - #indent)
-      if not at then break end
-      out[#out + 1], text, indent = indent .. text:sub(1, at), text:sub(at + 2), continued
-    end
-    if text ~= "" then
-      out[#out + 1] = indent .. text
-    elseif out[#out] ~= "" and out[#out]:sub(-1) ~= "{" then
-      out[#out + 1] = ""
-    end
-    if last == "{" then depth = depth + 1 end
-  end
-  return out
-end
+-- A name that is misspelt, or read before the template that sets it, must not pass for false.
+local function global(_, name) return _G[name] or error("no template has set " .. name, 2) end
 
 return function(name, program)
   local lines = {}
-  local environment = setmetatable({ program = program }, { __index = _G })
+  local environment = setmetatable({ program = program }, { __index = global })
   function environment.emit(line) lines[#lines + 1] = line end
-  function environment.include(other) compile(other, environment)() end
+  function environment.include(...)
+    for _, other in ipairs { ... } do compile(other, environment)() end
+  end
   function environment.capture(f)
     local outer = lines
     lines = {}

@@ -28,6 +28,13 @@ Test(cli_cuda, gen_and_explain_need_no_cuda_for_a_named_architecture) {
   expect_part(result.out, "missing  nvrtc      NORMFORGE_NVRTC names");
 }
 
+Test(cli_cuda, nvcc_compiles_what_gen_writes_without_a_warning) {
+  enter_with_spec();
+  skip_unless(shell("command -v nvcc").status == 0, "there is no nvcc");
+  expect_exit(0, "$NF gen a.lua --target sm_80 -o out && nvcc -ptx -arch=sm_80 --fmad=false "
+                 "-std=c++17 -Werror all-warnings out/k_backward_sm_80.cu");
+}
+
 Test(cli_cuda, on_the_standin) {
   prefer_standin();
   need_nvrtc();

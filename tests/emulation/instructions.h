@@ -2,7 +2,7 @@
 #include "nf_avx512.h"
 
 #define STATEMENT(name, ...)                                                                       \
-  void emit_##name(mask m, uint8_t m8, uint32_t m32, vec a, vec b, vec c, f32x8 half, void *p) {   \
+  void emit_##name(mask m, uint32_t m32, vec a, vec b, vec c, f32x8 half, void *p) {               \
     i32x16 i = (i32x16)a, j = (i32x16)b, k = (i32x16)c;                                            \
     __VA_ARGS__;                                                                                   \
   }
@@ -52,11 +52,9 @@ STATEMENT(to_bf16, hvec h; zmm_to_bf16(h, b); __asm__("# %0" ::"v"(h)))
 VALUE(i8x16, load_bytes, m, p)
 VALUE(hvec, load_halfwords, m, p)
 VALUE(vec, load_floats, m, p)
-VALUE(f64x8, load_doubles, m8, p)
 EFFECT(store_bytes, m, p, zmm_narrow_to_bytes(j))
 EFFECT(store_halfwords, m, p, (hvec)half)
 EFFECT(store_floats, m, p, b)
-EFFECT(store_doubles, m8, p, (f64x8)b)
 EFFECT(stream256, p, *(const any256 *)((char *)p + 64))
 EFFECT(stream512, p, *(const any512 *)((char *)p + 64))
 STATEMENT(fence, zmm_fence())

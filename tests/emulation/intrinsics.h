@@ -51,11 +51,9 @@
 #define zmm_load_bytes _mm_maskz_loadu_epi8
 #define zmm_load_halfwords(m, p) (hvec) _mm256_maskz_loadu_epi16(m, p)
 #define zmm_load_floats _mm512_maskz_loadu_ps
-#define zmm_load_doubles _mm512_maskz_loadu_pd
 #define zmm_store_bytes(m, p, a) _mm_mask_storeu_epi8(p, m, a)
 #define zmm_store_halfwords(m, p, a) _mm256_mask_storeu_epi16(p, m, (__m256i)(a))
 #define zmm_store_floats(m, p, a) _mm512_mask_storeu_ps(p, m, a)
-#define zmm_store_doubles(m, p, a) _mm512_mask_storeu_pd(p, m, a)
 #define zmm_stream256(p, a) _mm256_stream_ps((float *)(p), a)
 #define zmm_stream512(p, a) _mm512_stream_ps((float *)(p), a)
 #define zmm_fence _mm_sfence

@@ -33,7 +33,7 @@ if(NOT NF_HAVE_THREAD_SANITIZER)
 endif()
 
 # The libraries again, instrumented. They are not optimised, which makes them quick to build.
-file(GLOB watched CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/generator/*.c"
+file(GLOB_RECURSE watched CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/generator/*.c"
      "${PROJECT_SOURCE_DIR}/runtime/core/*.c" "${PROJECT_SOURCE_DIR}/runtime/jit/*.c")
 add_library(test_watched OBJECT ${watched})
 target_include_directories(test_watched PUBLIC "${PROJECT_SOURCE_DIR}/runtime/include")

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "generator/import_c.h"
-#include "generator/libclang.h"
+#include "generator/import_c/libclang.h"
 #include "generator/ops.h"
 
 #include "c_functions/accepted.c" // NOLINT(bugprone-suspicious-include): it is the oracle

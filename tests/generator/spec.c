@@ -132,6 +132,25 @@ Test(spec, locale_changes_no_byte) {
   cr_expect_str_eq(localeconv()->decimal_point, ",", "the host's locale was not put back");
 }
 
+Test(spec, a_declared_function_gives_its_step_and_its_value_a_name) {
+  const char *text = "local function twice(x) return x + x end\n"
+                     "function a(x) return x end kernel 'j' { function(x) return -x end }\n"
+                     "kernel 'k' { twice, function(x) return x * x end }";
+  cr_expect_str_eq(spec_kernel(text)->steps, "function");
+  cr_expect_str_eq(spec_kernel(text)->next->steps, "twice, function");
+  cr_expect(strstr(spec_source(text), "const vec twice_out = v_add(x_in, x_in);"));
+}
+
+// ---- Layout
+
+Test(spec, long_lines_of_source_are_broken) {
+  const char *source = spec_source(
+      KERNEL("backward = true, layout = 'channels_first', dropout(), group_norm(4), gate(gelu), "
+             "scale 'a_tensor_with_a_rather_long_name'"));
+  for (; *source; source = strchr(source, '\n') + 1)
+    cr_expect_leq(strcspn(source, "\n"), 100, "%.200s", source);
+}
+
 // ---- A new fusion is no code at all
 
 static bool has_word(const char *text, const char *word) {

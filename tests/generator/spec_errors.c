@@ -179,3 +179,15 @@ WRONG(dtypes_unknown, KERNEL("dtypes = { bias = 'f64' }, bias"), 2, "f64")
 WRONG(dtypes_of_nothing, KERNEL("dtypes = { gama = 'f16' }, rms_norm"), 2, "'gama', which is no")
 WRONG(dtypes_of_an_output, KERNEL("dtypes = { s = 'f16' }, output 's'"), 2,
       "'s', which is no input")
+
+// ---- Habits from other libraries
+
+REFUSES(spec_errors, another_name_for_a_step, KERNEL("swish()"), 2, "'swish'; use silu")
+REFUSES(spec_errors, a_reduction_in_a_step, STEP("return x / mean(x)"), 3, "sees one element")
+REFUSES(spec_errors, a_tensor_as_a_global, STEP("return x * gamma"), 3, "input(\"gamma\"")
+REFUSES(spec_errors, a_constant_for_a_tensor, KERNEL("scale(0.5)"), 2,
+        "a constant goes in a function")
+REFUSES(spec_errors, nested_steps, KERNEL("silu(rms_norm())"), 2, "as in rms_norm(), silu()")
+REFUSES(spec_errors, arithmetic_on_a_step, KERNEL("rms_norm() + 1"), 2, "a step is not a value")
+REFUSES(spec_errors, a_shape_as_text, KERNEL("shapes = { '4x8' }"), 2, "as in { 512, 768 }")
+REFUSES(spec_errors, a_forgotten_return, STEP("x = x * 2"), 2, "is a return missing?")

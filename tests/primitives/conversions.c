@@ -17,7 +17,7 @@ static void check_load(const format *f, uint32_t code, int at) {
 
 Test(conversions, every_code_loads_exactly) {
   for (const format *f = formats; f < formats + FORMAT_COUNT; f++)
-    for (uint32_t code = 0; f->size < 4 && code < 1u << 8 * f->size; code++)
+    for (uint32_t code = 0; f->load && f->size < 4 && code < 1u << 8 * f->size; code++)
       check_load(f, code, (int)((code + code / LANES) % LANES));
 }
 

@@ -27,7 +27,6 @@ DEFINE_LOAD(bf16)
 DEFINE_LOAD(u16)
 DEFINE_LOAD(f8e4m3)
 DEFINE_LOAD(f8e5m2)
-DEFINE_LOAD(i8)
 DEFINE_STORE(f32)
 DEFINE_STORE(f16)
 DEFINE_STORE(bf16)
@@ -63,7 +62,7 @@ typedef struct {
   const char *name;
   int64_t size;
   float (*value)(uint32_t code);
-  vec (*load)(const void *p, int n);
+  vec (*load)(const void *p, int n);    // NULL for a format that is only written
   void (*store)(void *p, vec a, int n); // NULL for a format that is only read
 } format;
 
@@ -76,7 +75,7 @@ static const format formats[FORMAT_COUNT] = {
     [U16] = {"u16", 2, u16_value, load_u16, NULL},
     [F8E4M3] = {"f8e4m3", 1, f8e4m3_value, load_f8e4m3, store_f8e4m3},
     [F8E5M2] = {"f8e5m2", 1, f8e5m2_value, load_f8e5m2, NULL},
-    [I8] = {"i8", 1, i8_value, load_i8, store_i8},
+    [I8] = {"i8", 1, i8_value, NULL, store_i8},
 };
 
 // Room for a vec in any format.

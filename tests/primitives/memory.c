@@ -69,7 +69,7 @@ static void check_store(const format *f, int n, int distance) {
 
 Test(memory, loads) {
   for (const format *f = formats; f < formats + FORMAT_COUNT; f++)
-    for (int distance = -4; distance < 4; distance++) {
+    for (int distance = -4; f->load && distance < 4; distance++) {
       check_load(f, ONE, distance);
       for (int n = 1; n <= LANES; n++) check_load(f, n, distance);
     }
@@ -145,22 +145,19 @@ Test(memory, a_wide_total_pairs_the_same_elements) {
     }
 }
 
-static void check_cells(int n, int distance) {
-  const int64_t size = sizeof(double);
-  double *cells = place(n * size, distance, size);
-  for (int i = 0; i < n; i++) cells[i] = 0.1 * i;
-  n < LANES ? v_add_into_part(cells, samples(), n) : v_add_into(cells, samples());
-  vec rounded = n < LANES ? v_load_f64_part(cells, n) : v_load_f64(cells);
-  for (int i = 0; i < n; i++) {
-    CHECK(cells[i] == 0.1 * i + sample(i), "cell %d of %d", i, n);
-    CHECK(lane(rounded, i) == (float)cells[i], "lane %d of %d", i, n);
-  }
-  CHECK(only_wrote(cells, n * size), "adding into %d cells", n);
-}
-
 Test(memory, cells_of_f64) {
-  for (int distance = -4; distance < 4; distance++)
-    for (int n = 1; n <= LANES; n++) check_cells(n, distance);
+  const int64_t size = sizeof(double);
+  for (int distance = -4; distance < 4; distance++) {
+    double *cells = place(LANES * size, distance, size);
+    for (int i = 0; i < LANES; i++) cells[i] = 0.1 * i;
+    v_add_into(cells, samples());
+    vec rounded = v_load_f64(cells);
+    for (int i = 0; i < LANES; i++) {
+      CHECK(cells[i] == 0.1 * i + sample(i), "cell %d", i);
+      CHECK(lane(rounded, i) == (float)cells[i], "lane %d", i);
+    }
+    CHECK(only_wrote(cells, LANES * size), "adding into cells at %d", distance);
+  }
 }
 
 Test(memory, arrays_of_f64) {

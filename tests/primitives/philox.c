@@ -1,6 +1,7 @@
 // nf_philox.h against Random123's known answers, and its vector form against its scalar one.
 #include NF_ISA_HEADER
 
+#include "nf_kernel.h"
 #include "nf_philox.h"
 #include "support.h"
 

@@ -8,7 +8,7 @@
 
 #include "nf_base.h"
 
-enum { LANES = 16, Q_LANES = 4 };
+enum { LANES = 16, Q_LANES = 4, D_LANES = 4 };
 
 typedef char i8x32 __attribute__((vector_size(32)));
 typedef short i16x8 __attribute__((vector_size(16)));

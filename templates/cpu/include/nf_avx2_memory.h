@@ -257,46 +257,31 @@ NF_INLINE wide w_add(wide sum, vec a) {
 #endif
 }
 
-// The doubles from p[at] to p[at + 3] that lie below p[n]. For a whole vec the test folds away.
-NF_INLINE f64x4 ymm_load_doubles(const double *p, int at, int n) {
-  if (n == LANES) return (f64x4)(*(const any256 *)(p + at));
-  return __builtin_ia32_maskloadpd256((const void *)(p + at), (i64x4){0, 1, 2, 3} + at < n);
-}
+NF_INLINE f64x4 ymm_load_doubles(const double *p) { return (f64x4)(*(const any256 *)p); }
 
-NF_INLINE void ymm_add_into(double *p, int at, int n, f32x4 a) {
-  f64x4 sum = ymm_load_doubles(p, at, n) + ymm_widen(a);
-  if (n == LANES)
-    *(any256 *)(p + at) = (f32x8)sum;
-  else
-    __builtin_ia32_maskstorepd256((void *)(p + at), (i64x4){0, 1, 2, 3} + at < n, sum);
+NF_INLINE void ymm_add_into(double *p, f32x4 a) {
+  *(any256 *)p = (f32x8)(ymm_load_doubles(p) + ymm_widen(a));
 }
 
 NF_INLINE f32x8 ymm_narrow(f64x4 low, f64x4 high) {
   return ymm_join(__builtin_ia32_cvtpd2ps256(low), __builtin_ia32_cvtpd2ps256(high));
 }
 
-NF_INLINE vec v_load_f64_part(const double *p, int n) {
-  return ymm_arrange((vec){ymm_narrow(ymm_load_doubles(p, 0, n), ymm_load_doubles(p, 4, n)),
-                           ymm_narrow(ymm_load_doubles(p, 8, n), ymm_load_doubles(p, 12, n))});
+NF_INLINE vec v_load_f64(const double *p) {
+  return ymm_arrange((vec){ymm_narrow(ymm_load_doubles(p), ymm_load_doubles(p + 4)),
+                           ymm_narrow(ymm_load_doubles(p + 8), ymm_load_doubles(p + 12))});
 }
 
-NF_INLINE void v_add_into_part(double *cells, vec a, int n) {
+NF_INLINE void v_add_into(double *cells, vec a) {
   a = ymm_restore(a);
-  ymm_add_into(cells, 0, n, ymm_low(a.lo));
-  ymm_add_into(cells, 4, n, ymm_high(a.lo));
-  ymm_add_into(cells, 8, n, ymm_low(a.hi));
-  ymm_add_into(cells, 12, n, ymm_high(a.hi));
+  ymm_add_into(cells, ymm_low(a.lo));
+  ymm_add_into(cells + 4, ymm_high(a.lo));
+  ymm_add_into(cells + 8, ymm_low(a.hi));
+  ymm_add_into(cells + 12, ymm_high(a.hi));
 }
 
-NF_INLINE vec v_load_f64(const double *p) { return v_load_f64_part(p, LANES); }
-NF_INLINE void v_add_into(double *cells, vec a) { v_add_into_part(cells, a, LANES); }
-
-NF_INLINE void nf_add_doubles(double *to, const double *from, int64_t count) {
-  int64_t whole = count & -4;
-  for (int64_t i = 0; i < whole; i += 4)
-    *(any256 *)(to + i) =
-        (f32x8)(ymm_load_doubles(to + i, 0, LANES) + ymm_load_doubles(from + i, 0, LANES));
-  for (int64_t i = whole; i < count; i++) to[i] += from[i];
+NF_INLINE void d_add_into(double *to, const double *from) {
+  *(any256 *)to = (f32x8)(ymm_load_doubles(to) + ymm_load_doubles(from));
 }
 
 #endif

@@ -9,7 +9,7 @@
 
 #include "nf_base.h"
 
-enum { LANES = 16, Q_LANES = 8 };
+enum { LANES = 16, Q_LANES = 8, D_LANES = 8 };
 
 typedef char i8x16 __attribute__((vector_size(16)));
 typedef short i16x16 __attribute__((vector_size(32)));
@@ -102,11 +102,9 @@ typedef signed char i8x16_signed __attribute__((vector_size(16)));
 #define zmm_load_bytes(m, p) __builtin_ia32_loaddquqi128_mask((const void *)(p), (i8x16){0}, m)
 #define zmm_load_halfwords(m, p) __builtin_ia32_loaddquhi256_mask((const void *)(p), (hvec){0}, m)
 #define zmm_load_floats(m, p) __builtin_ia32_loadups512_mask(p, (vec){0}, m)
-#define zmm_load_doubles(m, p) __builtin_ia32_loadupd512_mask(p, (f64x8){0}, m)
 #define zmm_store_bytes(m, p, a) __builtin_ia32_storedquqi128_mask((void *)(p), a, m)
 #define zmm_store_halfwords(m, p, a) __builtin_ia32_storedquhi256_mask((void *)(p), a, m)
 #define zmm_store_floats(m, p, a) __builtin_ia32_storeups512_mask(p, a, m)
-#define zmm_store_doubles(m, p, a) __builtin_ia32_storeupd512_mask(p, a, m)
 #define zmm_fence() __builtin_ia32_sfence()
 
 #ifdef __AVX512BF16__
@@ -302,38 +300,21 @@ NF_INLINE wide w_add(wide sum, vec a) {
   return sum + (zmm_widen_four(zmm_quarter(pairs, 0)) + zmm_widen_four(zmm_quarter(pairs, 1)));
 }
 
-// The doubles from p[at] to p[at + 7] that lie below p[n]. For a whole vec the test folds away.
-NF_INLINE f64x8 zmm_load_cells(const double *p, int at, int n) {
-  if (n == LANES) return (f64x8)(*(const any512 *)(p + at));
-  return zmm_load_doubles((uint8_t)(v_lanes_below(n) >> at), p + at);
-}
+NF_INLINE f64x8 zmm_load_cells(const double *p) { return (f64x8)(*(const any512 *)p); }
+NF_INLINE void zmm_add_into(double *p, f64x8 a) { *(any512 *)p = (vec)(zmm_load_cells(p) + a); }
 
-NF_INLINE void zmm_add_into(double *p, int at, int n, f64x8 a) {
-  f64x8 sum = zmm_load_cells(p, at, n) + a;
-  if (n == LANES)
-    *(any512 *)(p + at) = (vec)sum;
-  else
-    zmm_store_doubles((uint8_t)(v_lanes_below(n) >> at), p + at, sum);
-}
-
-NF_INLINE vec v_load_f64_part(const double *p, int n) {
-  f32x8 low = zmm_narrow(zmm_load_cells(p, 0, n)), high = zmm_narrow(zmm_load_cells(p, 8, n));
+NF_INLINE vec v_load_f64(const double *p) {
+  f32x8 low = zmm_narrow(zmm_load_cells(p)), high = zmm_narrow(zmm_load_cells(p + 8));
   return zmm_with_high(zmm_from_low(low), high);
 }
 
-NF_INLINE void v_add_into_part(double *cells, vec a, int n) {
-  zmm_add_into(cells, 0, n, zmm_widen(zmm_half(a, 0)));
-  zmm_add_into(cells, 8, n, zmm_widen(zmm_half(a, 1)));
+NF_INLINE void v_add_into(double *cells, vec a) {
+  zmm_add_into(cells, zmm_widen(zmm_half(a, 0)));
+  zmm_add_into(cells + 8, zmm_widen(zmm_half(a, 1)));
 }
 
-NF_INLINE vec v_load_f64(const double *p) { return v_load_f64_part(p, LANES); }
-NF_INLINE void v_add_into(double *cells, vec a) { v_add_into_part(cells, a, LANES); }
-
-NF_INLINE void nf_add_doubles(double *to, const double *from, int64_t count) {
-  int64_t whole = count & -8;
-  for (int64_t i = 0; i < whole; i += 8)
-    zmm_add_into(to + i, 0, LANES, zmm_load_cells(from + i, 0, LANES));
-  for (int64_t i = whole; i < count; i++) to[i] += from[i];
+NF_INLINE void d_add_into(double *to, const double *from) {
+  zmm_add_into(to, zmm_load_cells(from));
 }
 
 // ---- Philox's words

@@ -140,9 +140,6 @@ NF_INLINE void v_store_rounded_bf16(uint16_t *p, vec a) { h_store(p, v_to_rounde
 NF_INLINE vec v_load_u16_part(const uint16_t *p, int n) { return v_from_u16(h_load_part(p, n)); }
 NF_INLINE vec v_load_u16_one(const uint16_t *p) { return v_splat((float)*p); }
 
-NF_INLINE vec v_load_i8(const int8_t *p) { return v_from_int(i_load_bytes(p)); }
-NF_INLINE vec v_load_i8_part(const int8_t *p, int n) { return v_from_int(i_load_bytes_part(p, n)); }
-NF_INLINE vec v_load_i8_one(const int8_t *p) { return v_splat((float)*p); }
 NF_INLINE void v_store_i8(int8_t *p, vec a) { i_store_bytes(p, v_to_i8(a)); }
 NF_INLINE void v_store_i8_part(int8_t *p, vec a, int n) { i_store_bytes_part(p, v_to_i8(a), n); }
 NF_INLINE void v_store_i8_one(int8_t *p, vec a) { v_store_i8_part(p, a, 1); }

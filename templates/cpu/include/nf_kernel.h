@@ -5,6 +5,8 @@
 
 #include "normforge/abi.h"
 
+#include "nf_common.h"
+
 #ifdef __GNUC__
 #define NF_INFINITY __builtin_inff()
 #define NF_NAN __builtin_nanf("")
@@ -25,10 +27,6 @@ enum { NF_LINE = 64 }; // bytes in a cache line
 // total, and a variance is allowed a tenth of the error of a gradient.
 enum { NF_MOMENT_LINES = 16, NF_SUM_LINES = 64, NF_BLOCK = NF_MOMENT_LINES * LANES };
 
-NF_INLINE int64_t nf_least(int64_t a, int64_t b) { return a < b ? a : b; }
-NF_INLINE double nf_larger(double a, double b) { return a > b || a != a ? a : b; }
-NF_INLINE double nf_reciprocal(int64_t count) { return 1 / (double)count; }
-
 // Two running totals take terms in turn, so that a light loop need not wait for its last addition.
 NF_INLINE vec nf_take_turns(vec total, vec *other) {
   vec next = *other;
@@ -36,17 +34,7 @@ NF_INLINE vec nf_take_turns(vec total, vec *other) {
   return next;
 }
 
-// The Philox block of element `first` of a line; lines are padded to whole blocks.
-NF_INLINE uint64_t nf_block_of(int64_t line, int64_t length, int64_t first) {
-  return (uint64_t)line * (((uint64_t)length + 7) / 8) + (uint64_t)first / 8;
-}
-
 // ---- Chunks
-
-typedef struct {
-  int64_t first[NF_AXIS_COUNT], end[NF_AXIS_COUNT];
-  int64_t place[NF_AXIS_COUNT]; // in the grid of chunks
-} nf_chunk;
 
 // Where piece `index` starts when `size` is cut into `count` near-equal multiples of `quantum`.
 NF_INLINE int64_t nf_share(int64_t size, int64_t index, int64_t count, int64_t quantum) {
@@ -71,14 +59,6 @@ NF_OUTLINE nf_chunk nf_chunk_at(const nf_geometry *geometry, nf_layout layout, i
         cuts == size && quantum == 1 ? place + 1 : nf_share(size, place + 1, cuts, quantum);
   }
   return chunk;
-}
-
-// Which copy of a shared buffer over `axes` belongs to a chunk.
-NF_INLINE int64_t nf_copy_of(const nf_geometry *geometry, const nf_chunk *chunk, nf_axes axes) {
-  int64_t copy = 0;
-  for (int axis = 0; axis < NF_AXIS_COUNT; axis++)
-    if (!(axes >> axis & 1)) copy = copy * geometry->cuts[axis] + chunk->place[axis];
-  return copy;
 }
 
 // Elements that are `step` apart in a tensor from `offset` on, up to dense index `end`.
@@ -106,10 +86,18 @@ NF_OUTLINE nf_stretch nf_stretch_at(const nf_geometry *geometry, nf_layout layou
   return stretch;
 }
 
+// ---- Cells
+
 NF_INLINE double nf_total(const double *cells, int64_t count) {
   double total = 0;
   for (int64_t i = 0; i < count; i++) total += cells[i];
   return total;
+}
+
+NF_INLINE void nf_add_doubles(double *to, const double *from, int64_t count) {
+  int64_t whole = count & -D_LANES;
+  for (int64_t i = 0; i < whole; i += D_LANES) d_add_into(to + i, from + i);
+  for (int64_t i = whole; i < count; i++) to[i] += from[i];
 }
 
 NF_INLINE void nf_repeat_first(float *values, int64_t count) {

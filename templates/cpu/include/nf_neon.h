@@ -9,7 +9,7 @@
 
 #include "nf_base.h"
 
-enum { LANES = 8, Q_LANES = 4 };
+enum { LANES = 8, Q_LANES = 4, D_LANES = 2 };
 
 typedef struct {
   float32x4_t lo, hi;
@@ -254,41 +254,22 @@ NF_INLINE wide w_add(wide sum, vec a) {
   return sum + (neon_widen_low(pairs) + vcvt_high_f64_f32(pairs));
 }
 
-// Those of p[at] and p[at + 1] that lie below p[n]. For a whole vec the tests fold away.
-NF_INLINE wide neon_load_cells(const double *p, int at, int n) {
-  return at + 1 < n ? vld1q_f64(p + at) : (wide){at < n ? p[at] : 0, 0};
+NF_INLINE void neon_add_into(double *p, wide a) { vst1q_f64(p, vld1q_f64(p) + a); }
+
+NF_INLINE float32x4_t neon_narrow(const double *p) {
+  return vcvt_high_f32_f64(vcvt_f32_f64(vld1q_f64(p)), vld1q_f64(p + 2));
 }
 
-NF_INLINE void neon_add_into(double *p, int at, int n, wide a) {
-  if (at + 1 < n)
-    vst1q_f64(p + at, vld1q_f64(p + at) + a);
-  else if (at < n)
-    p[at] += a[0];
+NF_INLINE vec v_load_f64(const double *p) { return (vec){neon_narrow(p), neon_narrow(p + 4)}; }
+
+NF_INLINE void v_add_into(double *cells, vec a) {
+  neon_add_into(cells, neon_widen_low(a.lo));
+  neon_add_into(cells + 2, vcvt_high_f64_f32(a.lo));
+  neon_add_into(cells + 4, neon_widen_low(a.hi));
+  neon_add_into(cells + 6, vcvt_high_f64_f32(a.hi));
 }
 
-NF_INLINE float32x4_t neon_narrow(const double *p, int at, int n) {
-  return vcvt_high_f32_f64(vcvt_f32_f64(neon_load_cells(p, at, n)), neon_load_cells(p, at + 2, n));
-}
-
-NF_INLINE vec v_load_f64_part(const double *p, int n) {
-  return (vec){neon_narrow(p, 0, n), neon_narrow(p, 4, n)};
-}
-
-NF_INLINE void v_add_into_part(double *cells, vec a, int n) {
-  neon_add_into(cells, 0, n, neon_widen_low(a.lo));
-  neon_add_into(cells, 2, n, vcvt_high_f64_f32(a.lo));
-  neon_add_into(cells, 4, n, neon_widen_low(a.hi));
-  neon_add_into(cells, 6, n, vcvt_high_f64_f32(a.hi));
-}
-
-NF_INLINE vec v_load_f64(const double *p) { return v_load_f64_part(p, LANES); }
-NF_INLINE void v_add_into(double *cells, vec a) { v_add_into_part(cells, a, LANES); }
-
-NF_INLINE void nf_add_doubles(double *to, const double *from, int64_t count) {
-  int64_t whole = count & -2;
-  for (int64_t i = 0; i < whole; i += 2) vst1q_f64(to + i, vld1q_f64(to + i) + vld1q_f64(from + i));
-  if (whole < count) to[whole] += from[whole];
-}
+NF_INLINE void d_add_into(double *to, const double *from) { neon_add_into(to, vld1q_f64(from)); }
 
 // ---- Philox's words
 

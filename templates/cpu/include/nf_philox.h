@@ -1,24 +1,19 @@
-// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), the source of dropout's masks. Include it
-// after an instruction set's header.
-//
-// The key is the seed and the counter is (block, offset), each low word first. Element i takes
-// halfword i % 8 of block i / 8.
+// Many blocks of Philox at a time, numbered as nf_common.h says. Include it after nf_kernel.h.
 #ifndef NF_PHILOX_H
 #define NF_PHILOX_H
 
-#define NF_PHILOX_MULTIPLIER_0 0xd2511f53u
-#define NF_PHILOX_MULTIPLIER_1 0xcd9e8d57u
-#define NF_PHILOX_KEY_STEP_0 0x9e3779b9u
-#define NF_PHILOX_KEY_STEP_1 0xbb67ae85u
-
 enum {
-  NF_PHILOX_ROUNDS = 10,
   // Each round waits for the one before, so it takes several states to fill the multipliers.
   NF_PHILOX_STATES = Q_LANES > 4 ? 2 : 1 + 2 * (Q_LANES > 1),
   NF_PHILOX_BLOCKS = NF_PHILOX_STATES * Q_LANES,
 };
 
 _Static_assert(8 * NF_PHILOX_BLOCKS <= 128, "nf_draw would write past its callers' buffers");
+
+// The block of element `first` of a line.
+NF_INLINE uint64_t nf_block_of(int64_t line, int64_t length, int64_t first) {
+  return (uint64_t)line * (((uint64_t)length + 7) / 8) + (uint64_t)first / 8;
+}
 
 typedef struct {
   qvec a, b, c, d;

@@ -12,7 +12,7 @@
 
 #include "nf_base.h"
 
-enum { LANES = 1, Q_LANES = 1 };
+enum { LANES = 1, Q_LANES = 1, D_LANES = 1 };
 
 typedef float vec;     // LANES floats
 typedef int mask;      // LANES truth values
@@ -163,15 +163,10 @@ NF_INLINE wide w_add(wide sum, vec a) { return sum + a; }
 NF_INLINE double w_total(wide sum) { return sum; }
 
 NF_INLINE vec v_load_f64(const double *p) { return (float)*p; }
-NF_INLINE vec v_load_f64_part(const double *p, int n) { return n > 0 ? (float)*p : 0.0f; }
 NF_INLINE void v_add_into(double *cells, vec a) { *cells += a; }
-NF_INLINE void v_add_into_part(double *cells, vec a, int n) {
-  if (n > 0) *cells += a;
-}
 
-NF_INLINE void nf_add_doubles(double *to, const double *from, int64_t count) {
-  for (int64_t i = 0; i < count; i++) to[i] += from[i];
-}
+// Adds D_LANES doubles to as many others.
+NF_INLINE void d_add_into(double *to, const double *from) { *to += *from; }
 
 // ---- Philox's words. A word is the low half of a 64-bit lane; the high half may hold anything.
 

@@ -5,18 +5,17 @@
 
 #include "nf_vectors.h"
 
-// The templates declare an index wherever it is in scope, used or not.
-#pragma nv_diag_suppress declared_but_not_referenced
+// ---- What normforge/abi.h says of a kernel's argument. NVRTC cannot compile that header.
 
-// These repeat normforge/abi.h, which needs a C library's headers.
 enum { NF_SAMPLE, NF_POSITION, NF_GROUP, NF_MEMBER, NF_AXIS_COUNT };
+typedef int nf_axes;
 enum {
-  NF_SAMPLES = 1,
-  NF_POSITIONS = 2,
-  NF_GROUPS = 4,
-  NF_MEMBERS = 8,
-  NF_CHANNELS = 12,
-  NF_ALL_AXES = 15
+  NF_SAMPLES = 1 << NF_SAMPLE,
+  NF_POSITIONS = 1 << NF_POSITION,
+  NF_GROUPS = 1 << NF_GROUP,
+  NF_MEMBERS = 1 << NF_MEMBER,
+  NF_CHANNELS = NF_GROUPS | NF_MEMBERS,
+  NF_ALL_AXES = NF_SAMPLES | NF_POSITIONS | NF_CHANNELS,
 };
 
 union nf_arg {
@@ -26,14 +25,24 @@ union nf_arg {
   uint64_t u64;
 };
 
-struct nf_work {
+// One struct serves as both.
+typedef struct nf_work {
   int64_t extent[NF_AXIS_COUNT], cuts[NF_AXIS_COUNT], step[NF_AXIS_COUNT];
   int64_t chunks, shared_bytes, private_bytes;
   uint64_t indirect, absent, accumulate, cpu_only;
   char *shared, *scratch;
   int64_t offset[BUFFERS], stride[SLOTS][NF_AXIS_COUNT];
   nf_arg args[SLOTS];
-};
+} nf_geometry;
+
+NF_INLINE int64_t nf_product(const int64_t (&counts)[NF_AXIS_COUNT], nf_axes axes) {
+  return (axes & 1 ? counts[0] : 1) * (axes & 2 ? counts[1] : 1) * (axes & 4 ? counts[2] : 1) *
+         (axes & 8 ? counts[3] : 1);
+}
+
+#include "nf_common.h"
+
+// ---- The block
 
 enum { THREADS = BLOCK_X * BLOCK_Y, WARP = 32 };
 
@@ -47,15 +56,6 @@ NF_INLINE int nf_column() {
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(x));
   __builtin_assume(x >= 0 && x < BLOCK_X);
   return x;
-}
-
-NF_INLINE int64_t nf_least(int64_t a, int64_t b) { return a < b ? a : b; }
-NF_INLINE double nf_larger(double a, double b) { return a > b || a != a ? a : b; }
-NF_INLINE double nf_reciprocal(int64_t count) { return 1 / (double)count; }
-
-NF_INLINE int64_t nf_product(const int64_t (&counts)[NF_AXIS_COUNT], int axes) {
-  return (axes & 1 ? counts[0] : 1) * (axes & 2 ? counts[1] : 1) * (axes & 4 ? counts[2] : 1) *
-         (axes & 8 ? counts[3] : 1);
 }
 
 // A thread's vectors in shared memory. A pack lies in pieces of up to 16 bytes, with the same piece
@@ -98,13 +98,8 @@ template <typename T> struct nf_shelf {
 
 // ---- Chunks
 
-struct nf_chunk {
-  int64_t first[NF_AXIS_COUNT], end[NF_AXIS_COUNT];
-  int64_t place[NF_AXIS_COUNT]; // in the grid of chunks
-};
-
 // Chunks are numbered in memory order. Only the axes in `cut` have more than one.
-NF_INLINE nf_chunk nf_chunk_at(const nf_work *geometry, bool channels_last, int cut,
+NF_INLINE nf_chunk nf_chunk_at(const nf_geometry *geometry, bool channels_last, nf_axes cut,
                                uint64_t index) {
   nf_chunk chunk;
   NF_UNROLL
@@ -119,15 +114,6 @@ NF_INLINE nf_chunk nf_chunk_at(const nf_work *geometry, bool channels_last, int 
     index = outer;
   }
   return chunk;
-}
-
-// Which copy of a shared buffer over `axes` belongs to a chunk.
-NF_INLINE int64_t nf_copy_of(const nf_work *geometry, const nf_chunk *chunk, int axes) {
-  int64_t copy = 0;
-  NF_UNROLL
-  for (int axis = 0; axis < NF_AXIS_COUNT; axis++)
-    if (!(axes >> axis & 1)) copy = copy * geometry->cuts[axis] + chunk->place[axis];
-  return copy;
 }
 
 // ---- Over the threads of a warp that share a line. All of the warp must call these.
@@ -153,21 +139,23 @@ NF_INLINE void nf_stage(float *staging, const vec (&lanes)[WIDTH], int thread) {
   __syncthreads();
 }
 
-// ---- Philox4x32-10, numbered as in nf_philox.h
+// ---- Philox, numbered as nf_common.h says
 
 NF_INLINE uint4 nf_philox(uint64_t block, uint64_t offset, uint64_t seed) {
   uint4 c = {(uint32_t)block, (uint32_t)(block >> 32), (uint32_t)offset, (uint32_t)(offset >> 32)};
   NF_UNROLL
-  for (uint32_t round = 0; round < 10; round++) {
-    const uint64_t first = 0xd2511f53ull * c.x, second = 0xcd9e8d57ull * c.z;
-    c = {(uint32_t)(second >> 32) ^ c.y ^ ((uint32_t)seed + round * 0x9e3779b9u), (uint32_t)second,
-         (uint32_t)(first >> 32) ^ c.w ^ ((uint32_t)(seed >> 32) + round * 0xbb67ae85u),
+  for (uint32_t round = 0; round < NF_PHILOX_ROUNDS; round++) {
+    const uint64_t first = (uint64_t)NF_PHILOX_MULTIPLIER_0 * c.x;
+    const uint64_t second = (uint64_t)NF_PHILOX_MULTIPLIER_1 * c.z;
+    c = {(uint32_t)(second >> 32) ^ c.y ^ ((uint32_t)seed + round * NF_PHILOX_KEY_STEP_0),
+         (uint32_t)second,
+         (uint32_t)(first >> 32) ^ c.w ^ ((uint32_t)(seed >> 32) + round * NF_PHILOX_KEY_STEP_1),
          (uint32_t)first};
   }
   return c;
 }
 
-// The number of an element of a line; lines are padded to whole blocks of eight.
+// The number of an element of a line.
 NF_INLINE uint64_t nf_number_of(int64_t line, int64_t length, int64_t index) {
   return (uint64_t)line * ((length + 7) & -8) + index;
 }

@@ -3,6 +3,7 @@
 #ifndef NF_CUDA_H
 #define NF_CUDA_H
 
+#ifdef __CUDACC_RTC__
 typedef signed char int8_t;
 typedef unsigned char uint8_t;
 typedef unsigned short uint16_t;
@@ -11,10 +12,13 @@ typedef unsigned uint32_t;
 typedef long long int64_t;
 typedef unsigned long long uint64_t;
 typedef unsigned long long uintptr_t;
+#else
+#include <stdint.h>
+#endif
 
 // In place of nf_base.h. A call would need a stack, so everything is inlined.
 #define NF_BASE_H
-#define NF_INLINE static __device__ __forceinline__
+#define NF_INLINE static __device__ __forceinline__ __attribute__((unused))
 #define NF_OUTLINE NF_INLINE
 #define NF_COLD NF_INLINE
 #define NF_UNLIKELY(x) __builtin_expect(!!(x), 0)

@@ -1,10 +1,10 @@
 // C's conversions and operators, on values that are either known or traced.
-#include "import_c_values.h"
+#include "values.h"
 
 #include <math.h>
 
-#include "import_c_maths.h"
-#include "ops.h"
+#include "generator/ops.h"
+#include "maths.h"
 
 #define OP(name) NF_CXBinaryOperator_##name
 #define FAIL(site, ...) nf_c_fail((site).graph->arena, (site).place, __VA_ARGS__)

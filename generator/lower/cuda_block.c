@@ -1,7 +1,7 @@
-#include "block.h"
+#include "cuda_block.h"
 
-#include "carry.h"
-#include "ops.h"
+#include "cuda_carry.h"
+#include "generator/ops.h"
 
 enum {
   ACCESS_BYTES = 16,
@@ -157,21 +157,33 @@ static int64_t lane_registers(const nf_program *program, const nf_pass *pass) {
 }
 
 // Lanes on their way to the workspace meet in shared memory, so a chunk leaves one copy of them.
-static void stage_lanes(const nf_program *program, nf_launch *launch) {
-  if (!launch->has_lanes || nf_vector_axis(program) == NF_POSITIONS) return;
+static void give_lanes(const nf_program *program, nf_launch *launch) {
   bool staged = false;
   for (int i = 0; i < launch->passes.count; i++)
     for (int j = 0; j < launch->passes.items[i]->terms.count; j++) {
-      const nf_reduction *reduction = launch->passes.items[i]->terms.items[j].reduction;
-      if (reduction->cells[0] != reduction->partial || !reduction->split ||
-          !may_have_lanes(program, reduction))
-        continue;
-      reduction->partial->shape.fan = 1;
-      staged = true;
+      nf_reduction *reduction = launch->passes.items[i]->terms.items[j].reduction;
+      reduction->has_lanes = may_have_lanes(program, reduction);
+      reduction->staged = reduction->has_lanes && reduction->split &&
+                          reduction->kind != NF_MOMENTS && nf_vector_axis(program) != NF_POSITIONS;
+      if (reduction->staged) reduction->partial->shape.fan = 1;
+      staged |= reduction->staged;
     }
   const int32_t *threads = program->partition.block;
   launch->staging_offset = launch->chip_bytes;
   if (staged) launch->chip_bytes += threads[0] * threads[1] * program->block.width * 4;
+}
+
+// Gives each held input and carried value its place in shared memory.
+static void shelve(const nf_program *program, nf_launch *launch, int elements) {
+  for (int slot = 0; slot < NF_MAX_SLOTS; slot++) {
+    if (!(launch->held >> slot & 1)) continue;
+    launch->held_offsets[slot] = launch->chip_bytes;
+    launch->chip_bytes += elements * nf_dtype_bytes(program->computation.slots[slot].dtype);
+  }
+  for (int i = 0; i < launch->carried.count; i++) {
+    launch->carried.items[i]->chip_offset = launch->chip_bytes;
+    launch->chip_bytes += elements * launch->carried.items[i]->shape.item_bytes;
+  }
 }
 
 // As even as it can be, so that the last batch of lines is not mostly idle.
@@ -209,7 +221,7 @@ void nf_place_on_chip(nf_program *program, nf_launch *launch) {
   if (launch->walks)
     launch->steps =
         divide_up(launch->steps, batch_of_lines(launch->steps)) * batch_of_lines(launch->steps);
-  stage_lanes(program, launch);
+  if (launch->has_lanes) give_lanes(program, launch);
 
   double threads = program->partition.block[0] * program->partition.block[1];
   double elements = (double)block->width * (double)block->items * (double)launch->steps;
@@ -225,7 +237,6 @@ void nf_place_on_chip(nf_program *program, nf_launch *launch) {
     launch->hold = NF_HOLD_REGISTERS;
   } else {
     launch->hold = NF_HOLD_SHARED;
-    launch->held_offset = launch->chip_bytes;
-    launch->chip_bytes += (int)(thread_bytes * threads);
+    shelve(program, launch, (int)(elements * threads));
   }
 }

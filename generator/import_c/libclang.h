@@ -2,8 +2,8 @@
 //
 // The declarations are our own, so that a build needs no clang headers. libclang keeps its ABI from
 // release to release, and a test holds each of them against clang-c/Index.h.
-#ifndef NF_GENERATOR_LIBCLANG_H
-#define NF_GENERATOR_LIBCLANG_H
+#ifndef NF_GENERATOR_IMPORT_C_LIBCLANG_H
+#define NF_GENERATOR_IMPORT_C_LIBCLANG_H
 
 #include <limits.h>
 #include <stdbool.h>

@@ -1,13 +1,13 @@
 // The functions of a C file as plain typed trees, with every conversion spelled out.
 //
-// import_c_parse.c runs clang in a child process, where import_c_syntax.c builds the tree in memory
+// parse.c runs clang in a child process, where syntax.c builds the tree in memory
 // that the parent shares. What a graph cannot express is a node too, and fails only when reached.
 #ifndef NF_GENERATOR_IMPORT_C_SYNTAX_H
 #define NF_GENERATOR_IMPORT_C_SYNTAX_H
 
 #include <stdint.h>
 
-#include "import_c.h"
+#include "generator/import_c.h"
 #include "libclang.h"
 
 enum { NF_C_MAX_DEPTH = 500 }; // of statements and expressions, through calls

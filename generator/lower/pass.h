@@ -1,8 +1,8 @@
 // Fills in a pass: which values it computes, and which it finds in buffers.
-#ifndef NF_GENERATOR_PASS_H
-#define NF_GENERATOR_PASS_H
+#ifndef NF_GENERATOR_LOWER_PASS_H
+#define NF_GENERATOR_LOWER_PASS_H
 
-#include "program.h"
+#include "generator/program.h"
 
 typedef struct {
   nf_program *program;

@@ -5,7 +5,7 @@
 //
 // Nodes are numbered as they are made, and C leaves the order of a call's arguments open. So that
 // every compiler gives the same graph, at most one argument of a call makes nodes.
-#include "import_c_maths.h"
+#include "maths.h"
 
 #include <math.h>
 #include <string.h>

@@ -6,8 +6,8 @@
 #ifndef NF_GENERATOR_IMPORT_C_VALUES_H
 #define NF_GENERATOR_IMPORT_C_VALUES_H
 
-#include "graph.h"
-#include "import_c_syntax.h"
+#include "generator/graph.h"
+#include "syntax.h"
 
 // All zeros is no value: that of a void expression, or of a variable that is not set.
 typedef struct {

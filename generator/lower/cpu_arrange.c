@@ -1,8 +1,8 @@
-#include "arrange.h"
+#include "cpu_arrange.h"
 
 #include <string.h>
 
-#include "ops.h"
+#include "generator/ops.h"
 
 // In rough instructions: an operation that is a long chain of them, and the least work after and
 // before such chains that pays for a loop of its own.
@@ -59,23 +59,13 @@ static bool is_long(nf_value value) {
   return !value.buffer && nf_cost_of(value.node) >= LONG_CHAIN;
 }
 
-// Notes that the last loop uses what the pass is for.
-static void note_results(const nf_pass *pass, unsigned *users) {
-  for (int i = 0; i < pass->keeps.count; i++) users[pass->keeps.items[i].node->id] = 1U << NF_TAIL;
-  for (int i = 0; i < pass->stores.count; i++)
-    users[pass->stores.items[i].value->id] = 1U << NF_TAIL;
-  for (int i = 0; i < 2 * pass->terms.count; i++) {
-    const nf_node *factor = pass->terms.items[i / 2].factors[i % 2];
-    if (factor) users[factor->id] = 1U << NF_TAIL;
-  }
-}
-
 // Puts each part of the loop in the loop that `places` has for it, and adds up the parts' costs.
 static void place_parts(const nf_program *program, nf_pass *pass, const nf_loop places[NF_LOOPS],
                         int costs[NF_LOOPS]) {
   const nf_graph *graph = program->computation.graph;
   unsigned *users = NF_NEW(graph->arena, unsigned, graph->count); // by node: a bit for each part
-  note_results(pass, users);
+  nf_nodes results = nf_results_of(graph->arena, pass);
+  for (int i = 0; i < results.count; i++) users[results.items[i]->id] = 1U << NF_TAIL;
   for (int i = pass->values.count - 1; i >= 0; i--) {
     nf_value *value = &pass->values.items[i];
     const nf_node *node = value->node;

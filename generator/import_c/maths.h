@@ -2,7 +2,7 @@
 #ifndef NF_GENERATOR_IMPORT_C_MATHS_H
 #define NF_GENERATOR_IMPORT_C_MATHS_H
 
-#include "graph.h"
+#include "generator/graph.h"
 
 typedef struct nf_c_maths nf_c_maths;
 

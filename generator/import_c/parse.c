@@ -19,7 +19,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "import_c_syntax.h"
+#include "syntax.h"
 
 enum {
   MAX_FILE_BYTES = 1 << 20,

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "import_c.h"
+#include "generator/import_c.h"
 
 enum { OLDEST_RELEASE = 17, NEWEST_RELEASE = 40 };
 

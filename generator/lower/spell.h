@@ -1,8 +1,8 @@
 // The first step of lowering: the arithmetic as a processor will do it.
-#ifndef NF_GENERATOR_SPELL_H
-#define NF_GENERATOR_SPELL_H
+#ifndef NF_GENERATOR_LOWER_SPELL_H
+#define NF_GENERATOR_LOWER_SPELL_H
 
-#include "program.h"
+#include "generator/program.h"
 
 // Gives a program, which has its strategy, a copy of the computation with the norm in terms of its
 // statistics and products fused into sums.

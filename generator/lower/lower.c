@@ -1,9 +1,9 @@
 // Lowering: places each reduction in the earliest launch and pass that can compute its terms, and
 // every full-size store in the last pass of all, or the last that reads an input. Within that pass
 // an element is read before it is written, which is what makes running in place safe.
-#include "arrange.h"
-#include "block.h"
-#include "ops.h"
+#include "cpu_arrange.h"
+#include "cuda_block.h"
+#include "generator/ops.h"
 #include "pass.h"
 #include "spell.h"
 
@@ -160,7 +160,7 @@ static void give_results(nf_program *program, nf_launch *launch, const nf_reduct
   }
 }
 
-static nf_term term_of(const nf_reduction *reduction) {
+static nf_term term_of(nf_reduction *reduction) {
   const nf_node *term = reduction->node->args[0];
   if (reduction->kind == NF_SUMS && term->op == NF_MUL)
     return (nf_term){reduction, {term->args[0], term->args[1]}};
@@ -193,7 +193,7 @@ static bool suits_paired_lanes(const lowering *l) {
 
 enum { RETRY_NODES = 3 }; // what add_retry adds to the graph
 
-static void add_retry(nf_pass_builder *builder, nf_pass *pass, const nf_reduction *moments) {
+static void add_retry(nf_pass_builder *builder, nf_pass *pass, nf_reduction *moments) {
   nf_graph *graph = builder->program->computation.graph;
   nf_node framed = {.op = moments->frame[1] ? NF_FMS : NF_MUL,
                     .args = {moments->node->args[0]},
@@ -235,7 +235,10 @@ static void add_full_pass(lowering *l, nf_pass_builder *builder, moment now, boo
     nf_reduction *reduction = l->reductions.items[i];
     if (reduction->launch != now.launch || reduction->pass != now.pass) continue;
     give_accumulators(program, builder->launch, reduction);
-    if (!reduction->split) give_results(program, builder->launch, reduction);
+    if (reduction->split)
+      NF_APPEND(l->arena, builder->launch->splits, reduction);
+    else
+      give_results(program, builder->launch, reduction);
     gather_for(l, builder->launch, reduction->node->args[0], seen);
     NF_APPEND(l->arena, pass->terms, term_of(reduction));
   }
@@ -297,6 +300,21 @@ static void add_launches(lowering *l, moment end) {
   for (int i = 0; i <= end.launch && !nf_is_cuda(l->program); i++) nf_arrange_launch(&builders[i]);
 }
 
+static void list_entries(lowering *l) {
+  nf_program *program = l->program;
+  bool cuda = nf_is_cuda(program), numbered = cuda || program->launches.count > 1;
+  for (int i = 0; i < program->launches.count; i++) {
+    const nf_launch *launch = program->launches.items[i];
+    nf_entry run = {numbered ? nf_format(l->arena, "launch%d", i + 1) : "launch", launch, false};
+    NF_APPEND(l->arena, program->entries, run);
+    if (!cuda || !launch->splits.count) continue;
+    nf_entry fold = {nf_format(l->arena, "fold%d", i + 1), launch, true};
+    NF_APPEND(l->arena, program->entries, fold);
+  }
+  if (!cuda && program->finishes.count)
+    NF_APPEND(l->arena, program->entries, ((nf_entry){"finish", NULL, true}));
+}
+
 // Sets the finishing sums apart from the other stores; returns when the last pass runs.
 static moment sort_stores(lowering *l) {
   const nf_computation *computation = &l->program->computation;
@@ -337,5 +355,6 @@ nf_program *nf_lower(const nf_computation *computation, const nf_schedule *sched
   moment end = sort_stores(&l);
   l.program->paired = suits_paired_lanes(&l);
   if (computation->store_count) add_launches(&l, end);
+  list_entries(&l);
   return l.program;
 }

@@ -1,6 +1,6 @@
 // Copies the functions of a file from libclang's cursors into plain trees. This is
 // where a construct is accepted or refused. It runs in the child process, on C without errors.
-#include "import_c_syntax.h"
+#include "syntax.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -2,12 +2,10 @@
 //
 // A block walks a chunk as a CPU task does. Its threads lie along the vector axis in x, each with
 // `items` vectors of a line, and across the lines of a tile in y.
-#ifndef NF_GENERATOR_BLOCK_H
-#define NF_GENERATOR_BLOCK_H
+#ifndef NF_GENERATOR_LOWER_CUDA_BLOCK_H
+#define NF_GENERATOR_LOWER_CUDA_BLOCK_H
 
-#include "program.h"
-
-enum { NF_WARP = 32, NF_FOLD_WARPS = 16 };
+#include "generator/program.h"
 
 // Completes the partition and sets program->block.
 void nf_shape_block(nf_program *program);

@@ -1,8 +1,8 @@
-#include "carry.h"
+#include "cuda_carry.h"
 
 #include <string.h>
 
-#include "ops.h"
+#include "generator/ops.h"
 
 // Holding a byte for each element is reckoned to cost as much as this many instructions.
 enum { BYTE_COST = 2, MAX_CARRIED = 4 };
@@ -32,10 +32,8 @@ static int cost_of(const carrier *c, nf_value value) {
 // Marks what a pass needs, and returns the instructions that this takes.
 static int mark(carrier *c, const nf_pass *pass) {
   memset(c->needed, 0, (size_t)c->count * sizeof *c->needed);
-  for (int i = 0; i < pass->terms.count; i++)
-    for (int j = 0; j < 2 && pass->terms.items[i].factors[j]; j++)
-      c->needed[pass->terms.items[i].factors[j]->id] = true;
-  for (int i = 0; i < pass->stores.count; i++) c->needed[pass->stores.items[i].value->id] = true;
+  nf_nodes results = nf_results_of(c->arena, pass);
+  for (int i = 0; i < results.count; i++) c->needed[results.items[i]->id] = true;
   int cost = 0;
   for (int i = pass->values.count - 1; i >= 0; i--) {
     nf_value value = pass->values.items[i];

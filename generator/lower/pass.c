@@ -1,6 +1,6 @@
 #include "pass.h"
 
-#include "ops.h"
+#include "generator/ops.h"
 
 // Past this many buffers a program recomputes, whatever the cost.
 enum { MAX_OPTIONAL_BUFFERS = NF_MAX_BUFFERS / 4 };
@@ -125,7 +125,7 @@ static const nf_buffer *find_home(filler *f, const nf_node *node) {
 }
 
 static void require(filler *f, const nf_node *node) {
-  if (!node || f->seen[node->id]) return;
+  if (f->seen[node->id]) return;
   f->seen[node->id] = true;
   nf_pass_builder *builder = f->builder;
   nf_arena *arena = builder->program->computation.graph->arena;
@@ -149,12 +149,8 @@ static void require(filler *f, const nf_node *node) {
 static void fill(nf_pass_builder *builder, nf_pass *pass, bool plainly) {
   const nf_graph *graph = builder->program->computation.graph;
   filler f = {builder, pass, plainly, NF_NEW(graph->arena, bool, graph->count)};
-  for (int i = 0; i < pass->terms.count; i++) {
-    require(&f, pass->terms.items[i].factors[0]);
-    require(&f, pass->terms.items[i].factors[1]);
-  }
-  for (int i = 0; i < pass->stores.count; i++) require(&f, pass->stores.items[i].value);
-  for (int i = 0; i < pass->keeps.count; i++) require(&f, pass->keeps.items[i].node);
+  nf_nodes results = nf_results_of(graph->arena, pass);
+  for (int i = 0; i < results.count; i++) require(&f, results.items[i]);
 
   const nf_slot *slots = builder->program->computation.slots;
   pass->cost += 1 + 2 * pass->terms.count;

@@ -1,6 +1,6 @@
 // Last touches to a CPU launch. They change when work is done, and never a result.
-#ifndef NF_GENERATOR_ARRANGE_H
-#define NF_GENERATOR_ARRANGE_H
+#ifndef NF_GENERATOR_LOWER_CPU_ARRANGE_H
+#define NF_GENERATOR_LOWER_CPU_ARRANGE_H
 
 #include "pass.h"
 

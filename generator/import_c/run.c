@@ -3,10 +3,10 @@
 // Calls are inlined. A branch on a traced condition runs both ways, and the variables and results
 // of the two are then merged with `where`. Only locals can change, so that is all there is to
 // merge.
-#include "import_c.h"
+#include "generator/import_c.h"
 
-#include "import_c_maths.h"
-#include "import_c_values.h"
+#include "maths.h"
+#include "values.h"
 
 // A step is a node visited, or a variable made or merged.
 enum { MAX_STEPS = 250000, MAX_SPEC_STEPS = 8 * MAX_STEPS };
