@@ -58,6 +58,10 @@ static void fork_beside(const task *chosen, void (*wait)(void), void (*resume)(v
 static void await_the_pause(void) { sem_wait(&paused); }
 
 static void sweep(const task *chosen, unsigned calls, long step) {
+  if (NF_SANITIZED) {
+    tasks_leave();
+    cr_skip_test("AddressSanitizer may hang in a child forked while another thread allocates");
+  }
   if (nf_setting("NORMFORGE_TEST_FULL")) step = 1;
   if (chosen->set_up) chosen->set_up();
   long count = 0;
