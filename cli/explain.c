@@ -12,7 +12,7 @@ typedef struct {
 static void explain_program(const selection *chosen, const nf_computation *meaning,
                             const nf_program *program) {
   explanation *all = chosen->data;
-  const char *text = nf_explain(meaning, program, meaning->target);
+  const char *text = nf_explain(meaning, program);
   NF_APPEND(all->arena, all->texts, text);
 }
 

@@ -16,12 +16,11 @@ typedef struct {
 static void add_program(const selection *chosen, const nf_computation *meaning,
                         const nf_program *program) {
   generation *g = chosen->data;
-  const nf_target *target = meaning->target;
-  const char *source = nf_emit(program, target);
-  add_text(&g->out, g->folder,
-           nf_format(g->out.arena, "%s.%s", nf_module_symbol(meaning, target),
-                     target->device == NF_CUDA ? "cu" : "c"),
-           source);
+  const char *source = nf_emit(program);
+  add_text(
+      &g->out, g->folder,
+      nf_format(g->out.arena, "%s.%s", nf_module_symbol(meaning), nf_is_cuda(program) ? "cu" : "c"),
+      source);
   nf_expand_includes(g->out.arena, source, &g->headers);
 }
 

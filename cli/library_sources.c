@@ -4,23 +4,11 @@
 
 #include "generator/dtype.h"
 #include "generator/emit.h"
-#include "generator/interpreter.h"
 #include "generator/print.h"
+#include "generator/template.h"
 #include "library.h"
 
-// ---- Each of these sets a field of the table on top of the stack.
-
-#define SET(L, key, push) (push, lua_setfield(L, -2, key))
-#define SET_TEXT(L, key, text) SET(L, key, lua_pushstring(L, text))
-#define COPY(L, from, field) SET(L, #field, lua_pushinteger(L, (lua_Integer)(from)->field))
-
-// `push` pushes the item whose index is `i`.
-#define SET_LIST(L, key, count, push)                                                              \
-  do {                                                                                             \
-    lua_newtable(L);                                                                               \
-    for (int i = 0; i < (count); i++) (push), lua_rawseti(L, -2, i + 1);                           \
-    lua_setfield(L, -2, key);                                                                      \
-  } while (0)
+#define COPY(L, from, field) nf_set_integer(L, #field, (int64_t)(from)->field)
 
 // ---- A CUDA module's tables
 
@@ -37,7 +25,7 @@ static void push_partition(lua_State *L, const nf_partition *partition) {
   COPY(L, partition, rows_alike);
   COPY(L, partition, cost);
   COPY(L, partition, stream);
-  SET_LIST(L, "block", 2, lua_pushinteger(L, partition->block[i]));
+  NF_SET_LIST(L, "block", 2, lua_pushinteger(L, partition->block[i]));
 }
 
 static void push_buffer(lua_State *L, const nf_buffer_shape *buffer) {
@@ -50,22 +38,22 @@ static void push_buffer(lua_State *L, const nf_buffer_shape *buffer) {
 
 static void push_phase(lua_State *L, const nf_phase *phase) {
   lua_newtable(L);
-  SET_TEXT(L, "kernel", phase->kernel);
+  nf_set_text(L, "kernel", phase->kernel);
   COPY(L, phase, finishing);
   COPY(L, phase, chained);
   COPY(L, phase, shared_bytes);
-  SET_LIST(L, "block", 2, lua_pushinteger(L, phase->block[i]));
+  NF_SET_LIST(L, "block", 2, lua_pushinteger(L, phase->block[i]));
 }
 
 static void push_cuda(lua_State *L, const nf_module *tables, const nf_cuda_code *code) {
   lua_newtable(L);
   COPY(L, tables, reads);
   COPY(L, tables, writes);
-  SET(L, "partition", push_partition(L, &tables->partition));
-  SET_LIST(L, "buffers", tables->buffer_count, push_buffer(L, &tables->buffers[i]));
-  SET_LIST(L, "phases", tables->phase_count, push_phase(L, &tables->phases[i]));
-  SET_TEXT(L, "ptx", code->ptx);
-  SET(L, "cubin", lua_pushlstring(L, code->cubin, code->cubin_size));
+  NF_SET(L, "partition", push_partition(L, &tables->partition));
+  NF_SET_LIST(L, "buffers", tables->buffer_count, push_buffer(L, &tables->buffers[i]));
+  NF_SET_LIST(L, "phases", tables->phase_count, push_phase(L, &tables->phases[i]));
+  nf_set_text(L, "ptx", code->ptx);
+  NF_SET(L, "cubin", lua_pushlstring(L, code->cubin, code->cubin_size));
 }
 
 // ---- Kernels
@@ -80,19 +68,19 @@ static void push_target(lua_State *L, const nf_target *target) {
   int flags = 0;
   while (target->flags[flags]) flags++;
   lua_newtable(L);
-  SET_TEXT(L, "name", target->name);
-  SET_TEXT(L, "family", family_of(target));
-  SET_LIST(L, "flags", flags, lua_pushstring(L, target->flags[i]));
+  nf_set_text(L, "name", target->name);
+  nf_set_text(L, "family", family_of(target));
+  NF_SET_LIST(L, "flags", flags, lua_pushstring(L, target->flags[i]));
 }
 
 static void push_module(lua_State *L, const library_module *module) {
   const nf_shipped *shipped = &module->shipped;
   const nf_offer *offer = &shipped->offer;
   lua_newtable(L);
-  SET_TEXT(L, "symbol", shipped->symbol);
-  SET_TEXT(L, "source", shipped->source);
-  SET_TEXT(L, "schedule", shipped->schedule);
-  SET(L, "target", push_target(L, shipped->target));
+  nf_set_text(L, "symbol", shipped->symbol);
+  nf_set_text(L, "source", shipped->source);
+  nf_set_text(L, "schedule", shipped->schedule);
+  NF_SET(L, "target", push_target(L, shipped->target));
   COPY(L, &offer->variant, direction);
   COPY(L, &offer->variant, channels);
   COPY(L, &offer->variant, absent);
@@ -102,37 +90,38 @@ static void push_module(lua_State *L, const library_module *module) {
   COPY(L, offer, architecture);
   COPY(L, &offer->tuning, rows);
   COPY(L, &offer->tuning, threads);
-  SET_TEXT(L, "model", offer->tuning.model);
-  if (shipped->tables) SET(L, "cuda", push_cuda(L, shipped->tables, &module->code));
+  nf_set_text(L, "model", offer->tuning.model);
+  if (shipped->tables) NF_SET(L, "cuda", push_cuda(L, shipped->tables, &module->code));
 }
 
 static void push_slot(lua_State *L, nf_arena *arena, const nf_slot *slot) {
   static const char *const roles[] = {"input",           "output",         "statistic",
                                       "output_gradient", "input_gradient", "scalar"};
   lua_newtable(L);
-  SET_TEXT(L, "name", slot->name);
-  SET_TEXT(L, "role", roles[slot->role]);
-  SET_TEXT(L, "dtype", nf_dtype_name(slot->dtype));
+  nf_set_text(L, "name", slot->name);
+  nf_set_text(L, "role", roles[slot->role]);
+  nf_set_text(L, "dtype", nf_dtype_name(slot->dtype));
   COPY(L, slot, axes);
   COPY(L, slot, optional);
   COPY(L, slot, primal);
-  SET_TEXT(L, "value", nf_float_text(arena, slot->value));
-  SET_TEXT(L, "low", nf_float_text(arena, slot->low));
-  SET_TEXT(L, "high", nf_float_text(arena, slot->high));
+  nf_set_text(L, "value", nf_float_text(arena, slot->value));
+  nf_set_text(L, "low", nf_float_text(arena, slot->low));
+  nf_set_text(L, "high", nf_float_text(arena, slot->high));
 }
 
 static void push_kernel(lua_State *L, nf_arena *arena, const library_kernel *kernel) {
   const nf_signature *signature = &kernel->definition->signature;
   lua_newtable(L);
-  SET_TEXT(L, "name", signature->name);
-  SET_TEXT(L, "place", nf_format(arena, "%s:%d", kernel->spec, kernel->definition->line));
-  SET_TEXT(L, "steps", kernel->definition->steps);
-  SET_TEXT(L, "layout", signature->layout == NF_CHANNELS_LAST ? "channels_last" : "channels_first");
+  nf_set_text(L, "name", signature->name);
+  nf_set_text(L, "place", nf_format(arena, "%s:%d", kernel->spec, kernel->definition->line));
+  nf_set_text(L, "steps", kernel->definition->steps);
+  nf_set_text(L, "layout",
+              signature->layout == NF_CHANNELS_LAST ? "channels_last" : "channels_first");
   COPY(L, signature, backward);
   COPY(L, signature, channels);
   COPY(L, signature, groups);
-  SET_LIST(L, "slots", signature->slot_count, push_slot(L, arena, &signature->slots[i]));
-  SET_LIST(L, "modules", kernel->modules.count, push_module(L, &kernel->modules.items[i]));
+  NF_SET_LIST(L, "slots", signature->slot_count, push_slot(L, arena, &signature->slots[i]));
+  NF_SET_LIST(L, "modules", kernel->modules.count, push_module(L, &kernel->modules.items[i]));
 }
 
 // ---- What the templates may call
@@ -171,11 +160,12 @@ static int render(lua_State *L) {
   lua_call(L, 1, 1);
   lua_pushliteral(L, "library.in");
   lua_newtable(L);
-  SET_TEXT(L, "name", made->name);
-  SET_TEXT(L, "version", NF_VERSION);
-  SET_LIST(L, "kernels", made->kernels.count, push_kernel(L, made->arena, &made->kernels.items[i]));
+  nf_set_text(L, "name", made->name);
+  nf_set_text(L, "version", NF_VERSION);
+  NF_SET_LIST(L, "kernels", made->kernels.count,
+              push_kernel(L, made->arena, &made->kernels.items[i]));
   lua_pushlightuserdata(L, made);
-  SET(L, "add_file", lua_pushcclosure(L, add_file, 1));
+  NF_SET(L, "add_file", lua_pushcclosure(L, add_file, 1));
   lua_call(L, 2, 0);
   return 0;
 }

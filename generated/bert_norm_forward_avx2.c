@@ -55,8 +55,8 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       nf_reader x_reader = {0};
       if (geometry->distance == NF_IN_MEMORY)
-          x_reader = nf_reader_at(x_data + sample * x_per_sample +
-          chunk.first[NF_POSITION] * x_per_position, CHANNELS, x_per_position, 1 * TILE, 4);
+        x_reader = nf_reader_at(x_data + sample * x_per_sample +
+            chunk.first[NF_POSITION] * x_per_position, CHANNELS, x_per_position, 1 * TILE, 4);
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION];
           start += TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -72,7 +72,7 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
               vec sum = v_splat(0);
               vec squares = v_splat(0);
               if (geometry->distance == NF_IN_MEMORY)
-                  nf_read_ahead(&x_reader, (block_end - block) * 8);
+                nf_read_ahead(&x_reader, (block_end - block) * 8);
               for (int64_t next = block; next < block_end; next += 2 * LANES) {
                 NF_UNROLL
                 for (int64_t turn = 0, channel = next; turn < 2; turn++, channel += LANES) {
@@ -155,7 +155,7 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
             for (int64_t block = 0; block < CHANNELS; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, CHANNELS);
               if (geometry->distance == NF_IN_MEMORY)
-                  nf_read_ahead(&x_reader, (block_end - block) * 24);
+                nf_read_ahead(&x_reader, (block_end - block) * 24);
               float *const y_to =
                   nf_place(&y_writer, y_route, y_at + block, (block_end - block) * 4);
               for (int64_t next = block; next < block_end; next += 2 * LANES) {

@@ -116,10 +116,10 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
             }
             sum_total = nf_warp_sum(sum_total);
             if (active && threadIdx.x % WARP == 0)
-                norm_sums[(threadIdx.x / WARP) * TILE + position - start] = sum_total;
+              norm_sums[(threadIdx.x / WARP) * TILE + position - start] = sum_total;
             squares_total = nf_warp_sum(squares_total);
             if (active && threadIdx.x % WARP == 0)
-                norm_squares[(threadIdx.x / WARP) * TILE + position - start] = squares_total;
+              norm_squares[(threadIdx.x / WARP) * TILE + position - start] = squares_total;
           }
           __syncthreads();
 
@@ -131,9 +131,9 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
               const int64_t position = start + i;
               nf_sums sums = {CHANNELS, 0, 0};
               for (int copy = 0; copy < 2; copy++)
-                  sums.sum += norm_sums[copy * TILE + position - start];
+                sums.sum += norm_sums[copy * TILE + position - start];
               for (int copy = 0; copy < 2; copy++)
-                  sums.squares += norm_squares[copy * TILE + position - start];
+                sums.squares += norm_squares[copy * TILE + position - start];
               if (nf_reframe(&frame_units[position - start], &frame_centres[position - start], sums,
                   eps_value, attempt)) {
                 again = 1;
@@ -185,10 +185,10 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
               }
               sum_total = nf_warp_sum(sum_total);
               if (active && threadIdx.x % WARP == 0)
-                  norm_sums[(threadIdx.x / WARP) * TILE + position - start] = sum_total;
+                norm_sums[(threadIdx.x / WARP) * TILE + position - start] = sum_total;
               squares_total = nf_warp_sum(squares_total);
               if (active && threadIdx.x % WARP == 0)
-                  norm_squares[(threadIdx.x / WARP) * TILE + position - start] = squares_total;
+                norm_squares[(threadIdx.x / WARP) * TILE + position - start] = squares_total;
             }
             __syncthreads();
           }

@@ -121,9 +121,8 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
           const vec keep_scale = v_div(v_splat(1.0f), v_sub(v_splat(1.0f), p_in));
           for (int64_t position = start; position < stop; position++) {
             if (p_value > 0)
-                nf_draw(draw_bits, CHANNELS,
-                nf_block_of(sample * positions + position, CHANNELS, 0), offset_value + 0,
-                seed_value);
+              nf_draw(draw_bits, CHANNELS, nf_block_of(sample * positions + position, CHANNELS, 0),
+                  offset_value + 0, seed_value);
             const vec mean_in =
                 v_load_f32_one(mean_data + sample * mean_per_sample + position * mean_per_position);
             const vec half_mean = v_mul(mean_in, v_splat(0.5f));

@@ -105,9 +105,8 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
           const vec keep_scale = v_div(v_splat(1.0f), v_sub(v_splat(1.0f), p_in));
           for (int64_t position = start; position < stop; position++) {
             if (p_value > 0)
-                nf_draw(draw_bits, CHANNELS,
-                nf_block_of(sample * positions + position, CHANNELS, 0), offset_value + 0,
-                seed_value);
+              nf_draw(draw_bits, CHANNELS, nf_block_of(sample * positions + position, CHANNELS, 0),
+                  offset_value + 0, seed_value);
             const uint16_t *const x_at = x_data + sample * x_per_sample + position * x_per_position;
             const uint16_t *const residual_at =
                 residual_data + sample * residual_per_sample + position * residual_per_position;

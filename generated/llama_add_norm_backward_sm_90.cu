@@ -142,7 +142,7 @@ llama_add_norm_backward_sm_90_launch1(const __grid_constant__ nf_work argument) 
                     const vec t1 = v_round_normalized_bf16(normalized);
                     if (lane < count) g_dot_u_acc = v_fma(g, normalized, g_dot_u_acc);
                     if (lane < count)
-                        grad_gamma_sum_partial_here[channel] += v_fma(grad_y_in, t1, 0);
+                      grad_gamma_sum_partial_here[channel] += v_fma(grad_y_in, t1, 0);
                   }
                   g_dot_u_acc_total += g_dot_u_acc;
                 }
@@ -150,14 +150,14 @@ llama_add_norm_backward_sm_90_launch1(const __grid_constant__ nf_work argument) 
             }
             g_dot_u_acc_total = nf_warp_sum(g_dot_u_acc_total);
             if (active && threadIdx.x % WARP == 0)
-                g_dot_u_cells[(threadIdx.x / WARP) * TILE + position - start] = g_dot_u_acc_total;
+              g_dot_u_cells[(threadIdx.x / WARP) * TILE + position - start] = g_dot_u_acc_total;
           }
           __syncthreads();
           if (const int i = thread; i < length) {
             const int64_t position = start + i;
             double total = 0;
             for (int copy = 0; copy < 4; copy++)
-                total += g_dot_u_cells[copy * TILE + position - start];
+              total += g_dot_u_cells[copy * TILE + position - start];
             g_dot_u_of[position - start] = (float)(total * nf_reciprocal(channels));
           }
           __syncthreads();

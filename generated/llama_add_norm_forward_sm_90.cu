@@ -119,7 +119,7 @@ llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
             }
             squares_total = nf_warp_sum(squares_total);
             if (active && threadIdx.x % WARP == 0)
-                norm_squares[(threadIdx.x / WARP) * TILE + position - start] = squares_total;
+              norm_squares[(threadIdx.x / WARP) * TILE + position - start] = squares_total;
           }
           __syncthreads();
 
@@ -131,7 +131,7 @@ llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
               const int64_t position = start + i;
               nf_sums sums = {channels, 0, 0};
               for (int copy = 0; copy < 4; copy++)
-                  sums.squares += norm_squares[copy * TILE + position - start];
+                sums.squares += norm_squares[copy * TILE + position - start];
               if (nf_reframe(&frame_units[position - start], 0, sums, eps_value, attempt)) {
                 again = 1;
               } else {
@@ -201,7 +201,7 @@ llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
               }
               squares_total = nf_warp_sum(squares_total);
               if (active && threadIdx.x % WARP == 0)
-                  norm_squares[(threadIdx.x / WARP) * TILE + position - start] = squares_total;
+                norm_squares[(threadIdx.x / WARP) * TILE + position - start] = squares_total;
             }
             __syncthreads();
           }

@@ -226,7 +226,7 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
         for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
           double total = 0;
           for (int64_t copy = 0; copy < copies; copy++)
-              total += g_dot_u_partial[copy * size + sample * GROUPS + group];
+            total += g_dot_u_partial[copy * size + sample * GROUPS + group];
           g_dot_u_of[0] = (float)(total * nf_reciprocal(members * positions));
         }
       }
@@ -238,7 +238,7 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
         for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
           double total = 0;
           for (int64_t copy = 0; copy < copies; copy++)
-              total += g_mean_partial[copy * size + sample * GROUPS + group];
+            total += g_mean_partial[copy * size + sample * GROUPS + group];
           g_mean_of[0] = (float)(total * nf_reciprocal(members * positions));
         }
       }

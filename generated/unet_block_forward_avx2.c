@@ -197,7 +197,7 @@ static void unet_block_forward_avx2_launch2(const nf_work *work) {
         for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
           nf_moments total = {0};
           for (int64_t copy = 0; copy < copies; copy++)
-              nf_merge(&total, norm_partial[copy * size + sample * GROUPS + group]);
+            nf_merge(&total, norm_partial[copy * size + sample * GROUPS + group]);
           const nf_statistics statistics = nf_statistics_of(total, members * positions, eps_value);
           mean_of[0] = statistics.mean;
           rstd_of[0] = statistics.rstd;

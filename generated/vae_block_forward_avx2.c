@@ -238,7 +238,7 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
         for (int64_t group = 0; group < GROUPS; group++) {
           nf_moments total = {0};
           for (int64_t copy = 0; copy < copies; copy++)
-              nf_merge(&total, norm_partial[copy * size + sample * GROUPS + group]);
+            nf_merge(&total, norm_partial[copy * size + sample * GROUPS + group]);
           const nf_statistics statistics = nf_statistics_of(total, positions * members, eps_value);
           mean_of[group] = statistics.mean;
           rstd_of[group] = statistics.rstd;

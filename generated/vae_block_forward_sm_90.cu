@@ -116,9 +116,9 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
                     const auto channel = first + (lane < count ? lane : 0);
                     const vec x_in = v_lane_bf16(x_packs[item], lane);
                     if (lane < count)
-                        norm_sums[(threadIdx.y) * channels + channel] += v_add(0, x_in);
+                      norm_sums[(threadIdx.y) * channels + channel] += v_add(0, x_in);
                     if (lane < count)
-                        norm_squares[(threadIdx.y) * channels + channel] += v_fma(x_in, x_in, 0);
+                      norm_squares[(threadIdx.y) * channels + channel] += v_fma(x_in, x_in, 0);
                   }
                 }
               }
@@ -135,9 +135,9 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
               nf_sums sums = {length * members, 0, 0};
               for (int64_t member = 0; member < members; member++) {
                 for (int copy = 0; copy < 4; copy++)
-                    sums.sum += norm_sums[copy * channels + group * members + member];
+                  sums.sum += norm_sums[copy * channels + group * members + member];
                 for (int copy = 0; copy < 4; copy++)
-                    sums.squares += norm_squares[copy * channels + group * members + member];
+                  sums.squares += norm_squares[copy * channels + group * members + member];
               }
               if (nf_reframe(&frame_units[group], &frame_centres[group], sums, eps_value,
                   attempt)) {
@@ -199,10 +199,10 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
                       const vec frame_centre = v_load_f32_one(&frame_centres[group]);
                       const vec framed = v_fms(x_in, frame_unit, frame_centre);
                       if (lane < count)
-                          norm_sums[(threadIdx.y) * channels + channel] += v_add(0, framed);
+                        norm_sums[(threadIdx.y) * channels + channel] += v_add(0, framed);
                       if (lane < count)
-                          norm_squares[(threadIdx.y) * channels + channel] += v_fma(framed, framed,
-                          0);
+                        norm_squares[(threadIdx.y) * channels + channel] += v_fma(framed, framed,
+                            0);
                     }
                   }
                 }
@@ -215,9 +215,9 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
             nf_sums sums = {length * members, 0, 0};
             for (int64_t member = 0; member < members; member++) {
               for (int copy = 0; copy < 4; copy++)
-                  sums.sum += norm_sums[copy * channels + group * members + member];
+                sums.sum += norm_sums[copy * channels + group * members + member];
               for (int copy = 0; copy < 4; copy++)
-                  sums.squares += norm_squares[copy * channels + group * members + member];
+                sums.squares += norm_squares[copy * channels + group * members + member];
             }
             nf_merge(&norm_partial_here[sample * GROUPS + group],
                 nf_moments_of(sums, frame_units[group], frame_centres[group]));

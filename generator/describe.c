@@ -16,7 +16,7 @@ const nf_module *nf_describe_module(const nf_program *program) {
   nf_buffer_shape *buffers = NF_NEW(arena, nf_buffer_shape, program->workspace.count);
   for (int i = 0; i < program->workspace.count; i++)
     buffers[i] = program->workspace.items[i]->shape;
-  const char *symbol = nf_module_symbol(computation, computation->target);
+  const char *symbol = nf_module_symbol(computation);
   nf_phase *phases = NF_NEW(arena, nf_phase, program->entries.count);
   for (int i = 0; i < program->entries.count; i++)
     phases[i] = phase_of(program, symbol, program->entries.items[i]);

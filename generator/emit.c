@@ -3,22 +3,21 @@
 #include "embedded.h"
 #include "model.h"
 
-const char *nf_emit(const nf_program *program, const nf_target *target) {
+const char *nf_emit(const nf_program *program) {
   return nf_render(program->computation.graph->arena,
                    nf_is_cuda(program) ? "module.cu.in" : "module.c.in", nf_push_model,
-                   &(nf_subject){program, target, NULL});
+                   &(nf_subject){program, NULL});
 }
 
-const char *nf_explain(const nf_computation *meaning, const nf_program *program,
-                       const nf_target *target) {
+const char *nf_explain(const nf_computation *meaning, const nf_program *program) {
   return nf_render(program->computation.graph->arena, "explain.txt.in", nf_push_model,
-                   &(nf_subject){program, target, meaning});
+                   &(nf_subject){program, meaning});
 }
 
-const char *nf_module_symbol(const nf_computation *computation, const nf_target *target) {
+const char *nf_module_symbol(const nf_computation *computation) {
   return nf_format(computation->graph->arena, "%s_%s_%s%s%s", computation->kernel->signature.name,
                    computation->variant.direction == NF_FORWARD ? "forward" : "backward",
-                   target->name, computation->label ? "_" : "",
+                   computation->target->name, computation->label ? "_" : "",
                    computation->label ? computation->label : "");
 }
 

@@ -275,12 +275,12 @@ void nf_push_model(lua_State *L, const void *subject) {
   model *m = &state;
   lua_newtable(L);
   set_kernel(m, computation);
-  nf_set_text(m->L, "symbol", nf_module_symbol(computation, wanted->target));
+  nf_set_text(m->L, "symbol", nf_module_symbol(computation));
   nf_set_text(m->L, "strategy", strategies[program->strategy]);
   nf_set_flag(m->L, "paired", program->paired);
   nf_set_integer(m->L, "reads", (int64_t)program->reads);
   nf_set_integer(m->L, "writes", (int64_t)program->writes);
-  NF_SET(m->L, "target", push_target(m, wanted->target));
+  NF_SET(m->L, "target", push_target(m, computation->target));
   NF_SET(m->L, "schedule", push_schedule(m, &program->schedule));
   NF_SET(m->L, "partition", push_partition(m, &program->partition));
   NF_SET_LIST(m->L, "workspace", program->workspace.count,

@@ -7,7 +7,6 @@
 
 typedef struct {
   const nf_program *program;
-  const nf_target *target;
   const nf_computation *meaning; // what was lowered, if the model is to have its graph; or null
 } nf_subject;
 

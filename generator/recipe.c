@@ -32,8 +32,8 @@ static const char *node_line(nf_arena *arena, const nf_node *node) {
   return line;
 }
 
-const char *nf_recipe(const nf_computation *computation, const nf_schedule *schedule,
-                      const nf_target *target) {
+const char *nf_recipe(const nf_computation *computation, const nf_schedule *schedule) {
+  const nf_target *target = computation->target;
   nf_arena *arena = computation->graph->arena;
   const nf_definition *kernel = computation->kernel;
   const nf_signature *signature = &kernel->signature;

@@ -7,8 +7,7 @@
 
 // It holds the kernel's whole definition, the variant, the schedule, the target, and a hash of the
 // generator's own source and templates.
-const char *nf_recipe(const nf_computation *computation, const nf_schedule *schedule,
-                      const nf_target *target);
+const char *nf_recipe(const nf_computation *computation, const nf_schedule *schedule);
 
 // What a kernel computes, apart from its name, its shapes, its width and whether it has a backward
 // pass. Tuning records and packs store a hash of this text, so no release may change it.

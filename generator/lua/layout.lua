@@ -8,11 +8,9 @@ local RANKS = {
 }
 local BRACKET, TOO_EARLY = 10, 40 -- ranks to add: for each open bracket, and for leaving little on the line
 
--- The end of what governs or is assigned, if all the rest would then fit on one line.
-local function statement_break(text, room, next_room)
-  local at = text:match "^if %b()() [^{]" or text:match "^for %b()() [^{]"
-  if at then return at - 1 <= room and at - 1 or nil end
-  at = text:match "^[^(={]*=() [^{]"
+-- The end of what is assigned, if all the rest would then fit on one line.
+local function assignment_break(text, room, next_room)
+  local at = text:match "^[^(={]*=() [^{]"
   return at and at - 1 <= room and #text - at <= next_room and at - 1 or nil
 end
 
@@ -30,9 +28,15 @@ local function operator_break(text, room)
 end
 
 local function write_code(out, text, indent)
+  local head, body = text:match "^(if %b()) ([^{].*)"
+  if not head then head, body = text:match "^(for %b()) ([^{].*)" end
+  if head and #indent + #text > WIDTH then
+    write_code(out, head, indent)
+    return write_code(out, body, indent .. "  ")
+  end
   local continued = indent .. "    "
   while #indent + #text > WIDTH do
-    local at = statement_break(text, WIDTH - #indent, WIDTH - #continued) or operator_break(text, WIDTH - #indent)
+    local at = assignment_break(text, WIDTH - #indent, WIDTH - #continued) or operator_break(text, WIDTH - #indent)
     if not at then break end
     out[#out + 1], text, indent = indent .. text:sub(1, at), text:sub(at + 2), continued
   end

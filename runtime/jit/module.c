@@ -65,8 +65,8 @@ static void write_recipe(nf_arena *arena, void *data) {
   draft->computation = nf_specialise(arena, d->kernel->definition, draft->variant);
   draft->computation->target = target;
   draft->schedule = nf_schedule_with(draft->computation, d->changes);
-  draft->recipe = nf_recipe(draft->computation, &draft->schedule, target);
-  draft->symbol = nf_module_symbol(draft->computation, target);
+  draft->recipe = nf_recipe(draft->computation, &draft->schedule);
+  draft->symbol = nf_module_symbol(draft->computation);
   if (!d->architecture) return;
   draft->program = nf_lower(draft->computation, &draft->schedule);
   draft->on_gpu.module = *nf_describe_module(draft->program);
@@ -91,8 +91,7 @@ nf_status nf_module_draft(nf_built **result, const nf_jit_kernel *kernel, nf_var
 static void write_source(nf_arena *arena, void *data) {
   nf_built *draft = data;
   if (!draft->program) draft->program = nf_lower(draft->computation, &draft->schedule);
-  draft->source = nf_expand_includes(arena, nf_emit(draft->program, draft->computation->target),
-                                     &(nf_names){0});
+  draft->source = nf_expand_includes(arena, nf_emit(draft->program), &(nf_names){0});
 }
 
 static nf_status expand(void *data, const char **source, nf_error *error) {
@@ -122,8 +121,8 @@ static void compare_with_export(nf_arena *arena, void *data) {
   if (named->shared_bytes == used->shared_bytes) return;
   nf_computation *exported = nf_specialise(arena, draft->computation->kernel, draft->variant);
   exported->target = named;
-  const char *source = nf_emit(nf_lower(exported, &draft->schedule), named);
-  if (strcmp(source, nf_emit(draft->program, used)) != 0) nf_fail(arena, "the code differs");
+  const char *source = nf_emit(nf_lower(exported, &draft->schedule));
+  if (strcmp(source, nf_emit(draft->program)) != 0) nf_fail(arena, "the code differs");
 }
 
 nf_status nf_module_check_exportable(nf_built *draft, nf_error *error) {

@@ -30,8 +30,8 @@ static void add(shipper *s, nf_program *program, nf_tuning tuning, const char *l
       target,
       {program->computation.variant, target->features, target->architecture, tuning},
       nf_schedule_text(s->arena, &program->schedule),
-      nf_module_symbol(&program->computation, target),
-      nf_emit(program, target),
+      nf_module_symbol(&program->computation),
+      nf_emit(program),
       target->device == NF_CUDA ? nf_describe_module(program) : NULL};
   NF_APPEND(s->arena, s->modules, module);
 }

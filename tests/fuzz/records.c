@@ -38,7 +38,7 @@ static void emit(nf_arena *arena, const nf_definition *kernel, const nf_record *
   REQUIRE(computation->target->device == record->variant.device);
   nf_schedule schedule = nf_default_schedule(computation);
   nf_schedule_parse(arena, record->schedule, &schedule);
-  REQUIRE(*nf_emit(nf_lower(computation, &schedule), computation->target));
+  REQUIRE(*nf_emit(nf_lower(computation, &schedule)));
   count_accepted();
 }
 

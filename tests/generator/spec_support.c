@@ -26,11 +26,10 @@ static void read_text(nf_arena *arena, void *data) {
   for (const nf_definition *kernel = job->first; job->generates && kernel; kernel = kernel->next)
     for (int direction = NF_FORWARD; direction <= kernel->signature.backward; direction++) {
       nf_variant variant = {(nf_direction)direction, kernel->signature.channels};
-      const nf_computation *meaning = nf_specialise(arena, kernel, variant);
-      const nf_target *target = nf_target_named(arena, "scalar", 0);
+      nf_computation *meaning = nf_specialise(arena, kernel, variant);
+      meaning->target = nf_target_named(arena, "scalar", 0);
       nf_schedule schedule = nf_default_schedule(meaning);
-      job->source =
-          nf_format(arena, "%s%s", job->source, nf_emit(nf_lower(meaning, &schedule), target));
+      job->source = nf_format(arena, "%s%s", job->source, nf_emit(nf_lower(meaning, &schedule)));
     }
 }
 

@@ -24,7 +24,7 @@ static void generate(nf_arena *arena, void *data) {
   nf_computation *computation = nf_specialise(arena, g->kernel, g->variant);
   computation->target = nf_target_named(arena, nf_format(arena, "sm_%d", g->architecture), 0);
   nf_schedule schedule = nf_default_schedule(computation);
-  const char *source = nf_emit(nf_lower(computation, &schedule), computation->target);
+  const char *source = nf_emit(nf_lower(computation, &schedule));
   g->source = nf_expand_includes(arena, source, &(nf_names){0});
 }
 
