@@ -36,20 +36,24 @@ build_strictly() {
   cmake --build "build-$1" -j "$JOBS"
 }
 
-wheel() {
+# build_wheel FOLDER BUILD_FOLDER [OPTION...]
+build_wheel() {
   need "${BUILD_PACKAGES[@]}"
   need_venv
-  say "Building a wheel into build/dist"
-  rm -rf build/dist && mkdir -p build
-  "$VENV/bin/python" -m build --wheel --no-isolation --outdir build/dist -Cbuild-dir=build-wheel \
+  say "Building a wheel into $1"
+  rm -rf "$1" && mkdir -p build
+  "$VENV/bin/python" -m build --wheel --no-isolation --outdir "$1" -Cbuild-dir="$2" "${@:3}" \
     >build/wheel.log 2>&1 || { cat build/wheel.log && false; }
 }
 
+wheel() { build_wheel build/dist build-wheel; }
+
 # Python then finds the package as a user has it, though outside the environment, which is kept.
+# Kernels prebuilt for other processors would not run here, and take most of the build's time.
 install_wheel() {
-  wheel
+  build_wheel build/local-dist build-local-wheel -Ccmake.define.NF_PREBUILT_TARGETS=native
   rm -rf build/site
-  NORMFORGE_TEST_WHEEL=$(echo "$PWD"/build/dist/*.whl)
+  NORMFORGE_TEST_WHEEL=$(echo "$PWD"/build/local-dist/*.whl)
   "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore \
     --no-index --no-deps --target build/site "$NORMFORGE_TEST_WHEEL"
   export NORMFORGE_TEST_WHEEL PYTHONPATH=$PWD/build/site

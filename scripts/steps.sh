@@ -2,7 +2,7 @@
 # Part of ./dev: runs steps, and reports which failed and how long each took.
 
 LINT_STEPS=(clang-format luacheck shellcheck ruff mypy clang-tidy)
-TEST_STEPS=(clang-format luacheck shellcheck ruff mypy gcc sanitize fuzz pytest avx512 aarch64 clang clang-tidy)
+TEST_STEPS=(clang-format luacheck shellcheck ruff mypy aarch64 gcc sanitize fuzz pytest avx512 clang clang-tidy)
 
 # Runs a step to its end or its first error, and sets `status`. Inside `if` or `||`, bash would
 # ignore the step's own errors.
@@ -22,10 +22,10 @@ start_tidying() {
   need_strict_build
   need_clang_tool clang-tidy
   tidy_log=$(mktemp)
-  set -m # a process group of its own, so that all of it can be stopped
-  nice -n 19 ./dev test clang clang-tidy </dev/null >"$tidy_log" 2>&1 &
+  # A session of its own can be stopped whole. Linux may share time by session, ignoring `nice`.
+  setsid sh -c '{ echo 19 >/proc/self/autogroup; } 2>/dev/null; exec nice -n 19 ./dev test clang clang-tidy' \
+    </dev/null >"$tidy_log" 2>&1 &
   tidier=$!
-  set +m
   trap 'kill -- "-$tidier" 2>/dev/null || true; rm -f "$tidy_log"' EXIT
 }
 

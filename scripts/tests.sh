@@ -12,7 +12,8 @@ run_suites() {
 
 # run_some BUILD SUITE PATTERN
 run_some() {
-  (cd "build-$1/tests" && env NORMFORGE_CACHE="$TEST_CACHE" ../../tests/run_some.sh "$3" "../bin/test_$2")
+  (cd "build-$1/tests" && env NORMFORGE_CACHE="$TEST_CACHE" OMP_WAIT_POLICY=passive \
+    ../../tests/run_some.sh "$3" "../bin/test_$2")
 }
 
 step_gcc() {
@@ -23,8 +24,8 @@ step_gcc() {
 # Only the warnings matter, and they do not depend on optimisation.
 step_clang() { build_strictly clang clang -DCMAKE_BUILD_TYPE=None; }
 
-# The sanitizers see neither generated code nor the compilers, where four suites spend most of their
-# time, so those run a selection.
+# The sanitizers see neither generated code nor the compilers, where some suites spend most of their
+# time, so those run a selection or are left to the gcc step.
 step_sanitize() {
   build_strictly sanitize gcc -DNF_SANITIZE=ON -DCMAKE_C_FLAGS_RELWITHDEBINFO='-O1 -g1'
   if [[ ${NORMFORGE_TEST_FULL-} ]]; then
@@ -32,7 +33,7 @@ step_sanitize() {
     return
   fi
   local status=0
-  run_suites sanitize -E '^(kernels|property|cuda|cli)$' || status=1
+  run_suites sanitize -E '^(kernels|property|cuda|cli|library|primitives_avx512.*)$' || status=1
   run_some sanitize kernels '@(@(cases|memory|invariance|dropout)/*_scalar|memory/*_cuda)' || status=1
   NORMFORGE_TEST_COUNT=4 run_some sanitize property '*' || status=1
   run_some sanitize cuda '!(generated/*)' || status=1

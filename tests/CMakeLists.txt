@@ -15,7 +15,8 @@ else()
 endif()
 
 set(tests_program "$<TARGET_FILE:normforge>")
-set(tests_environment "NORMFORGE_CACHE=${NF_TEST_CACHE}")
+# Tests run side by side, so a thread that spins takes time from another.
+set(tests_environment "NORMFORGE_CACHE=${NF_TEST_CACHE}" OMP_WAIT_POLICY=passive)
 if(CMAKE_CROSSCOMPILING_EMULATOR)
   include(emulation/cross.cmake)
 endif()

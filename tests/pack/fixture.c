@@ -44,7 +44,7 @@ static void copy_kernel(const char *path, size_t least) {
     file.modules->checksum = checksum;
   }
   for (int i = 0; i < COUNT; i++) {
-    snprintf(names[i], sizeof names[i], "k%03d", i);
+    snprintf(names[i], sizeof names[i], "k%03u", (unsigned)i % 1000);
     kernels[i] = file.kernels[0];
     kernels[i].signature.name = names[i];
     items[i] = (nf_pack_item){"a.pack", &kernels[i], file.modules[0], code};

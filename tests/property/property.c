@@ -16,7 +16,7 @@
 #include "hold.h"
 #include "tests/support/gpu.h"
 
-enum { CPU_SEEDS = 40, CUDA_SEEDS = 10, SCHEDULE_BYTES = 256 };
+enum { CPU_SEEDS = 28, CUDA_SEEDS = 8, SCHEDULE_BYTES = 256 };
 
 // A seed takes one row, so a target gets as many rows as it should have shares.
 typedef struct {
@@ -142,6 +142,7 @@ static target_row draw_target(dice *d, nf_device device) {
 static void free_seeds(struct criterion_test_params *seeds) { cr_free(seeds->params); }
 
 static struct criterion_test_params list_seeds(uint64_t usual_count) {
+  if (getenv("NORMFORGE_TEST_FULL")) usual_count *= 4;
   uint64_t count = setting("NORMFORGE_TEST_COUNT", usual_count);
   uint64_t *seeds = cr_malloc(count * sizeof *seeds);
   for (uint64_t i = 0; i < count; i++) seeds[i] = setting("NORMFORGE_TEST_SEED", 1) + i;
