@@ -148,5 +148,8 @@ def c_abi(root):
     clang = Clang()
     for header in sorted(root.glob("runtime/include/normforge/*.h")):
         for cursor in clang.children(clang.parse(header)):
-            if source := clang.source(cursor, header):
-                yield from (f"{header.name} {fact}" for fact in _declaration(clang, cursor, source))
+            source = clang.source(cursor, header)
+            for fact in _declaration(clang, cursor, source) if source else ():
+                # Stored modules rest on the layouts of abi.h, and on none of its functions.
+                if header.name != "abi.h" or not fact.startswith("inline "):
+                    yield f"{header.name} {fact}"

@@ -41,7 +41,7 @@ def command_line(root, programs):
     targets = output(*explain, "--target", "?").partition("use one of ")[2].partition(", or ")[0]
     yield from (f"--target {each}" for each in targets.split(", "))
     for target in ("scalar", "sm_80"):
-        choices = re.findall(r"(\w+)=", output(*explain, "--target", target, "--schedule", "?"))
+        choices = re.findall(r"(\w+)=", output(*explain, "--target", target))
         yield from (f"--schedule {each}=" for each in choices)
 
 

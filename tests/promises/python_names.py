@@ -33,7 +33,7 @@ def _function(name, node):
         shown = each.arg + (f" = {ast.unparse(default)}" if default else "")
         if index < len(ordered):
             yield f"{name} takes at position {index}: {shown}"
-        if index >= len(given.posonlyargs):
+        if index >= len(given.posonlyargs) and each.arg not in ("self", "cls", "ctx"):
             yield f"{name} takes by keyword: {shown}"
         if not default:
             required.append(each.arg)

@@ -32,7 +32,9 @@ RUN = """
 
 
 def test_compiles_once_and_imports_no_torch(python, tmp_path):
-    assert "NORMFORGE_JIT" in python(RUN, NORMFORGE_CACHE=tmp_path, NORMFORGE_JIT=0)
+    refusal = python(RUN, NORMFORGE_CACHE=tmp_path, NORMFORGE_JIT=0)
+    assert refusal.startswith("RuntimeError")  # an UnavailableError would make PyTorch fall back
+    assert "NORMFORGE_JIT" in refusal
     assert python(RUN, NORMFORGE_CACHE=tmp_path) == "1 False"
     assert python(RUN, NORMFORGE_CACHE=tmp_path, NORMFORGE_JIT=0) == "0 False"
 

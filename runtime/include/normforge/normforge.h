@@ -65,7 +65,7 @@ typedef struct {
 
 enum {
   NF_ABSENT = 1,     // an optional input that is not given, or an output that is not wanted
-  NF_ACCUMULATE = 2, // a parameter gradient that is added into an f32 tensor
+  NF_ACCUMULATE = 2, // an input's gradient that is added into an f32 tensor
   NF_INDIRECT = 4,   // seed or offset: the argument points to the value, which a run reads then
 };
 
