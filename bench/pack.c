@@ -40,7 +40,7 @@ static nf_error error;
 // the code.
 static void multiply(const nf_pack_file *one, const char *path) {
   static nf_packed_kernel kernels[KERNELS];
-  static char names[KERNELS][8];
+  static char names[KERNELS][16];
   int modules = one->module_count;
   nf_pack_item *items = calloc((size_t)modules * KERNELS, sizeof *items);
   nf_packed_code *codes = calloc((size_t)modules, sizeof *codes);

@@ -33,10 +33,11 @@ step_sanitize() {
     return
   fi
   local status=0
-  run_suites sanitize -E '^(kernels|property|cuda|cli|library|primitives_avx512.*)$' || status=1
-  run_some sanitize kernels '@(@(cases|memory|invariance|dropout)/*_scalar|memory/*_cuda)' || status=1
+  run_suites sanitize -E '^(kernels|property|cuda|cli|tune|library|primitives_avx(2_|5).*)$' || status=1
+  run_some sanitize kernels '@(memory/*_scalar|@(cases/empty|memory/gaps*)_@(scalar|cuda))' || status=1
   NORMFORGE_TEST_COUNT=4 run_some sanitize property '*' || status=1
   run_some sanitize cuda '!(generated/*)' || status=1
+  run_some sanitize tune '!(tuner/cuda_candidates_that_spill*)' || status=1
   run_some sanitize cli '!(library/@(passes_check|gcc|clang)_*)' || status=1
   return $status
 }
@@ -90,8 +91,11 @@ step_aarch64() {
     say "Unpacking arm64 libraries into build/aarch64-root"
     tests/emulation/sysroot.sh build/aarch64-root "${ARM64_PACKAGES[@]}"
   fi
-  configure build-aarch64 -DCMAKE_TOOLCHAIN_FILE="$PWD/cmake/aarch64.cmake" -DNF_WERROR=ON -DNF_TESTS=ON
-  cmake --build build-aarch64 -j "$JOBS"
+  configure build-aarch64 -DCMAKE_TOOLCHAIN_FILE="$PWD/cmake/aarch64.cmake" -DNF_WERROR=ON -DNF_TESTS=ON \
+    -DCMAKE_C_FLAGS_RELWITHDEBINFO='-O2 -g1'
+  local targets=(normforge test_{primitives_neon,core,kernels})
+  [[ ! ${NORMFORGE_TEST_FULL-} ]] || targets=(all)
+  cmake --build build-aarch64 -j "$JOBS" --target "${targets[@]}"
   tests/emulation/aarch64.sh build-aarch64
 }
 

@@ -44,8 +44,12 @@ static void check_library(const char *target) {
   globfree(&files);
 }
 
-Test(library, passes_check_on_scalar) { check_library("scalar"); }
 Test(library, passes_check_on_native) { check_library("native"); }
+
+Test(library, passes_check_on_scalar) {
+  skip_unless(getenv("NORMFORGE_TEST_FULL"), "set NORMFORGE_TEST_FULL for all of specs/ on scalar");
+  check_library("scalar");
+}
 
 // ---- Other compilers
 

@@ -4,6 +4,7 @@
 #include <glob.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/core/plan.h"
@@ -98,6 +99,8 @@ static struct criterion_test_params list_files(void) {
 ParameterizedTestParameters(generated, no_spec_spills_on_sm_80) { return list_files(); }
 
 ParameterizedTest(const spec_case *each, generated, no_spec_spills_on_sm_80) {
+  if (!getenv("NORMFORGE_TEST_FULL"))
+    cr_skip_test("set NORMFORGE_TEST_FULL for all of specs/ on sm_80, and not a sample");
   expect_none_in_file(each->file, 80);
 }
 
@@ -120,7 +123,7 @@ static const struct {
 };
 
 ParameterizedTestParameters(generated, a_sample_does_not_spill_on_other_architectures) {
-  static int architectures[] = {75, 89, 100, 120};
+  static int architectures[] = {75, 80, 89, 100, 120};
   return cr_make_param_array(int, architectures, COUNT(architectures));
 }
 

@@ -1,4 +1,5 @@
 // Whole tasks with a compiler that is broken or hangs. tests/jit/compiler.c has each way to fail.
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "inject.h"
@@ -6,10 +7,11 @@
 
 TestSuite(compilers, .init = tasks_enter, .fini = tasks_leave);
 
+// The last hangs. It keeps moving the clock on, since a deadline may be set after the first jump.
 static const char *const breakages[] = {
     "exec no-such-cc",         "head -c 5000 /dev/urandom | tee \"$out\"",
     "cp other.so \"$out\"",    "head -c 999 other.so >\"$out\"",
-    ": >hung; exec sleep 600",
+    "while :; do : >hung; sleep 0.05; done",
 };
 enum { BREAKAGES = sizeof breakages / sizeof *breakages };
 
@@ -25,6 +27,7 @@ static void assert_blames_the_compiler(const task *chosen, const char *breakage)
   fixture_write("behaviour", breakage);
   open_scaling();
   cr_assert_eq(chosen->attempt(&error), NF_ERROR_COMPILE, "%s, with %s", chosen->name, breakage);
+  remove("hung");
   assert_mentions(error.message, "NORMFORGE_CC");
   cr_assert_eq(fixture_count("tmp"), 0, "%s", breakage);
 }

@@ -240,7 +240,7 @@ WRAP(int, posix_spawn,
 // ---- Time
 
 static const char *cue;
-static time_t skipped;
+static _Atomic time_t skipped;
 
 void skip_ahead_at(const char *path) { cue = path; }
 

@@ -26,7 +26,7 @@ enum { COUNT = 400 };
 static void copy_kernel(const char *path, size_t least) {
   static nf_packed_kernel kernels[COUNT];
   static nf_pack_item items[COUNT];
-  static char names[COUNT][8];
+  static char names[COUNT][16];
   nf_pack_file file;
   nf_packed_code code;
   export_pack("a", TWICE, "");
@@ -44,7 +44,7 @@ static void copy_kernel(const char *path, size_t least) {
     file.modules->checksum = checksum;
   }
   for (int i = 0; i < COUNT; i++) {
-    snprintf(names[i], sizeof names[i], "k%03u", (unsigned)i % 1000);
+    snprintf(names[i], sizeof names[i], "k%03d", i);
     kernels[i] = file.kernels[0];
     kernels[i].signature.name = names[i];
     items[i] = (nf_pack_item){"a.pack", &kernels[i], file.modules[0], code};

@@ -37,6 +37,8 @@ def test_calls_leak_nothing():
             with pytest.raises(ValueError, match="'bias'"):
                 layer_norm(x, w, x)
         gc.collect()
+        # Python's cache of attributes keeps up to 4096 of the names that PyTorch's engine makes.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         counts = [sys.getrefcount(each) for each in (x, w, b, *tracked, array, size, eps)]
         return counts, tracemalloc.get_traced_memory()[0]
 
