@@ -45,5 +45,6 @@ const nf_target *nf_target_named(nf_arena *arena, const char *name, uint32_t fea
     if (strcasecmp(name, "native") == 0 && !(target->features & ~features)) return target;
     known = nf_format(arena, "%s, %s", known, target->name);
   }
-  nf_fail(arena, "unknown target '%s'; use one of %s, or cuda, sm_80, sm_90 and so on", name, known);
+  nf_fail(arena, "unknown target '%s'; use one of %s, or cuda, sm_80, sm_90 and so on", name,
+          known);
 }

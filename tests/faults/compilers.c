@@ -9,8 +9,10 @@ TestSuite(compilers, .init = tasks_enter, .fini = tasks_leave);
 
 // The last hangs. It keeps moving the clock on, since a deadline may be set after the first jump.
 static const char *const breakages[] = {
-    "exec no-such-cc",         "head -c 5000 /dev/urandom | tee \"$out\"",
-    "cp other.so \"$out\"",    "head -c 999 other.so >\"$out\"",
+    "exec no-such-cc",
+    "head -c 5000 /dev/urandom | tee \"$out\"",
+    "cp other.so \"$out\"",
+    "head -c 999 other.so >\"$out\"",
     "while :; do : >hung; sleep 0.05; done",
 };
 enum { BREAKAGES = sizeof breakages / sizeof *breakages };
