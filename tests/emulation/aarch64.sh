@@ -15,4 +15,4 @@ export PATH=$PWD/emulation:$PATH NORMFORGE_CACHE=$PWD/test-cache
 run() { "$here/../run_some.sh" "$2" emulation/run "bin/test_$1"; }
 normforge check "$here/../../specs/bert.lua" --kernel bert_norm --shape 8x768
 run core 'host_facts/*'
-run kernels '@(memory/gaps_are_neither_read_nor_written|dropout/masks_at_ragged_widths|rounding/quantize)_neon'
+run kernels '@(cases/group_norm_gradient|memory/halves_of_a_glu|dropout/masks_at_ragged_widths|rounding/quantize)_neon'

@@ -11,7 +11,7 @@ export NORMFORGE_CACHE=${NORMFORGE_CACHE-$build/test-cache}
 for compiler in gcc clang; do "$here/same_code.sh" $compiler; done
 
 # Tails, streams, Philox, every storage format, both layouts and both directions.
-selection='@(targets/*|memory/gaps_are_neither_read_nor_written|dropout/masks_at_ragged_widths|rounding/quantize)'
+selection='@(targets/*|memory/halves_of_a_glu|dropout/masks_at_ragged_widths|rounding/quantize)'
 bf16_selection='@(targets/*|rounding/to_16_bits_is_nearest_even)'
 seeds=2
 if [[ ${NORMFORGE_TEST_FULL-} ]]; then selection='*/*' bf16_selection='*/*' seeds=40; fi
