@@ -2,7 +2,7 @@
 #include "extension.h"
 #include "generator/dtype.h"
 #include "generator/ops.h"
-#include "runtime/core/error.h"
+#include "runtime/jit/attempt.h"
 #include "runtime/jit/jit.h"
 
 static void close_spec(PyObject *capsule) { nf_spec_close(PyCapsule_GetPointer(capsule, NULL)); }
@@ -127,11 +127,7 @@ static PyObject *describe_backward(PyObject *self, PyObject *absent) {
   nf_arena *arena = nf_arena_new();
   if (!arena) return PyErr_NoMemory();
   nf_error error;
-  nf_status status = NF_OK;
-  if (!nf_protect(arena, survey_backward, &s)) {
-    status = nf_out_of_memory(arena) ? NF_ERROR_MEMORY : NF_ERROR_SPEC;
-    nf_describe(&error, "%s", nf_failure(arena));
-  }
+  nf_status status = nf_attempt(arena, survey_backward, &s, NF_ERROR_SPEC, &error);
   nf_arena_free(arena);
   return nf_py_succeeded(status, &error) ? describe_survey(&s) : NULL;
 }
