@@ -83,6 +83,7 @@ static void print_kernel_object(const nf_packed_kernel *kernel, bool first) {
   const nf_signature *signature = &kernel->signature;
   print_member(first ? "[\n  {" : ",\n  {", "kernel", signature->name);
   print_member(", ", "identity", kernel->identity);
+  print_member(", ", "meaning", kernel->meaning);
   print_member(", ", "layout", nf_layout_words[signature->layout]);
   printf(", \"channels\": %" PRId64 ", \"backward\": %s,\n   \"slots\": [", signature->channels,
          signature->backward ? "true" : "false");

@@ -93,8 +93,9 @@ static nf_estimates values_of(const evaluator *e, const nf_node *node) {
 
 static void load(const evaluator *e, const nf_node *node, nf_estimate *out, int length) {
   nf_arg arg = e->data->args[node->slot];
-  if (e->computation->slots[node->slot].role == NF_SCALAR) {
-    *out = (nf_estimate){arg.f32, 0};
+  const nf_slot *slot = &e->computation->slots[node->slot];
+  if (slot->role == NF_SCALAR) {
+    *out = (nf_estimate){nf_scalar_as_run(slot, arg.f32), 0};
     return;
   }
   const int64_t *stride = e->data->stride[node->slot];

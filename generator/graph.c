@@ -84,6 +84,7 @@ static nf_node *constant_quotient(nf_graph *graph, nf_node *dividend, double div
 }
 
 static nf_node *simple_round(nf_graph *graph, nf_node *value, nf_dtype dtype) {
+  if (dtype == NF_LIKE_X) return NULL;
   if (value->op == NF_CONSTANT) return nf_constant(graph, nf_dtype_round(dtype, value->constant));
   bool stored = value->op == NF_LOAD || value->op == NF_ROUND;
   // Every value is an f32 already, except a product, which may be fused into a sum that uses it.

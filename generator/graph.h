@@ -22,6 +22,8 @@ typedef enum {
   NF_MIN,
   NF_MAX,
   NF_FLOOR,
+  NF_MOD,      // has the sign of the divisor, as in Lua and Python
+  NF_FLOORDIV, // the quotient that goes with it
   NF_COPYSIGN,
   NF_SQRT,
   NF_RSQRT,
@@ -76,6 +78,10 @@ typedef enum {
   NF_SCALED_RSTD,
   NF_STATISTIC_COUNT
 } nf_statistic;
+
+// While a kernel is traced, this is the dtype of each load, and of each tensor and rounding that
+// takes its dtype from x.
+#define NF_LIKE_X ((nf_dtype)255)
 
 typedef struct nf_node nf_node;
 struct nf_node {

@@ -8,6 +8,17 @@
 #define FORM(name, value)                                                                          \
   static double name##_of(const double *x) { return value; }
 
+static double mod_of(const double *x) {
+  double rest = fmod(x[0], x[1]);
+  return rest != 0 && (rest < 0) != (x[1] < 0) ? rest + x[1] : rest;
+}
+
+// A quotient that is whole only by being rounded up leaves nearly all of the divisor as its rest.
+static double floordiv_of(const double *x) {
+  double quotient = x[0] / x[1];
+  return floor(quotient) - (floor(quotient) == quotient && 2 * fabs(mod_of(x)) >= fabs(x[1]));
+}
+
 // clang-format off
 FORM(add, x[0] + x[1])
 FORM(sub, x[0] - x[1])
@@ -69,6 +80,8 @@ const nf_op_info nf_ops[NF_OP_COUNT] = {
                 {"where(lt(a, b), 0, where(eq(a, b), mul(g, 0.5), g))",
                  "where(lt(b, a), 0, where(eq(a, b), mul(g, 0.5), g))"}},
     [NF_FLOOR] = {ROW(floor, 1), 2, PUBLIC},
+    [NF_MOD] = {ROW(mod, 2), 24, 0, {"g", "neg(mul(g, floordiv(a, b)))"}, ROUNDED},
+    [NF_FLOORDIV] = {ROW(floordiv, 2), 40, 0, {0}, 0x1p-23},
     [NF_COPYSIGN] = {ROW(copysign, 2), 3, PUBLIC,
                      {"where(eq(a, 0), 0, mul(g, mul(copysign(1, a), copysign(1, b))))"}},
     [NF_SQRT] = {ROW(sqrt, 1), 10, PUBLIC, {"div(g, add(r, r))"}, ROUNDED},

@@ -22,6 +22,14 @@ static bool is_taken(const nf_names *taken, const char *name) {
   return false;
 }
 
+const char *nf_joined(nf_arena *arena, const nf_names *texts, const char *ending) {
+  size_t size = 1;
+  for (int i = 0; i < texts->count; i++) size += strlen(texts->items[i]) + strlen(ending);
+  char *text = nf_allocate(arena, size, 1), *end = text;
+  for (int i = 0; i < texts->count; i++) end = stpcpy(stpcpy(end, texts->items[i]), ending);
+  return text;
+}
+
 const char *nf_unique_name(nf_arena *arena, nf_names *taken, const char *wanted) {
   const char *name = wanted;
   for (int number = 2; is_taken(taken, name); number++)

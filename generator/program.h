@@ -29,6 +29,9 @@ void *nf_grow(nf_arena *arena, void *items, int count, size_t item_size);
 typedef NF_LIST(const char *) nf_names;
 typedef NF_LIST(const nf_node *) nf_nodes;
 
+// The texts as one, with `ending` after each.
+const char *nf_joined(nf_arena *arena, const nf_names *texts, const char *ending);
+
 // Takes `wanted`, with a number after it if `taken` has it already.
 const char *nf_unique_name(nf_arena *arena, nf_names *taken, const char *wanted);
 

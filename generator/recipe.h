@@ -9,8 +9,4 @@
 // generator's own source and templates.
 const char *nf_recipe(const nf_computation *computation, const nf_schedule *schedule);
 
-// What a kernel computes, apart from its name, its shapes, its width and whether it has a backward
-// pass. Tuning records and packs store a hash of this text, so no release may change it.
-const char *nf_meaning_text(nf_arena *arena, const nf_definition *kernel);
-
 #endif

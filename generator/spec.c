@@ -8,13 +8,16 @@
 #include <string.h>
 
 #include "interpreter.h"
+#include "syntax.h"
 #include "trace.h"
 
-enum { MAX_QUOTED_LINE = 160, MAX_KERNEL_LINES = 50 };
+enum { MAX_QUOTED_LINE = 160, MAX_STEP_LINE = 400, MAX_KERNEL_LINES = 50 };
 
 typedef struct {
-  const char *text, *path;
-  size_t size;
+  nf_text written; // which messages quote
+  nf_text code;    // the same lines, as Lua is given them
+  const char *path;
+  const char *kernel; // its name, if the text may be only its settings and steps
   lua_State *L;
   nf_tracer tracer;
   // While the spec stands at line `blame_at`, errors belong to line `blamed`: a step is applied
@@ -37,7 +40,7 @@ static int running_line(lua_State *L) {
 
 // The text of a line and its length; null past the end. Lines end as Lua's do.
 static const char *line_text(const reader *spec, int line, size_t *length) {
-  const char *at = spec->text, *end = at + spec->size;
+  const char *at = spec->written.text, *end = at + spec->written.size;
   for (; at < end; line--) {
     const char *stop = at;
     while (stop < end && *stop != '\n' && *stop != '\r') stop++;
@@ -120,12 +123,25 @@ static const char *syntax_hint(const char *cause) {
   return "";
 }
 
+// The brace that closes a bare list of steps stands on a line that the user never wrote.
+static const char *without_closing_brace(const reader *spec, int *line, const char *cause,
+                                         char *buffer, size_t size) {
+  size_t length;
+  const char *near = strstr(cause, " near '}'");
+  if (!spec->kernel || line_text(spec, *line, &length)) return cause;
+  while (*line > 1 && !line_text(spec, *line, &length)) --*line;
+  if (near) snprintf(buffer, size, "%.*s near <eof>", (int)(near - cause), cause);
+  return near ? buffer : cause;
+}
+
 static void locate(void *data, const char *cause, char *message, size_t size) {
   const reader *spec = data;
   strip_place(&cause, "normforge:");
   int stated = strip_place(&cause, "spec:"), line = blamed_line(spec);
   const char *hint = stated && !line ? syntax_hint(cause) : "";
   if (!line) line = stated ? stated : 1;
+  char reworded[MAX_QUOTED_LINE];
+  cause = without_closing_brace(spec, &line, cause, reworded, sizeof reworded);
   size_t used = (size_t)snprintf(message, size, "%s:%d: %s%s", spec->path, line, cause, hint);
   if (used < size) quote_line(spec, line, cause, message + used, size - used);
 }
@@ -134,23 +150,22 @@ static void locate(void *data, const char *cause, char *message, size_t size) {
 
 static reader *reader_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
 
-// place.here(): the spec's current line. place.here(f): the line at which f is defined, if any.
+// place.here(): the spec's current line. place.here(f): the first and last lines of f, if it has
+// any.
 static int place_here(lua_State *L) {
   lua_Debug function;
-  if (!lua_isfunction(L, 1))
-    lua_pushinteger(L, blamed_line(reader_of(L)));
-  else if (lua_getinfo(L, ">S", &function) && strcmp(function.source, "=spec") == 0)
-    lua_pushinteger(L, function.linedefined);
-  else
-    lua_pushnil(L);
-  return 1;
+  if (!lua_isfunction(L, 1)) return lua_pushinteger(L, blamed_line(reader_of(L))), 1;
+  if (!lua_getinfo(L, ">S", &function) || strcmp(function.source, "=spec") != 0) return 0;
+  lua_pushinteger(L, function.linedefined);
+  lua_pushinteger(L, function.lastlinedefined);
+  return 2;
 }
 
 // place.text(line): the text of a line of the spec, or nil
 static int place_text(lua_State *L) {
   size_t length;
   const char *text = line_text(reader_of(L), (int)luaL_checkinteger(L, 1), &length);
-  if (!text || length > MAX_QUOTED_LINE) return 0;
+  if (!text || length > MAX_STEP_LINE) return 0;
   lua_pushlstring(L, text, length);
   return 1;
 }
@@ -170,6 +185,24 @@ static int place_blame(lua_State *L) {
 
 // ---- Running
 
+static nf_text as_kernel(nf_arena *arena, nf_text steps, const char *name) {
+  int declared = (int)nf_declarations_length(arena, steps);
+  const char *text = nf_format(arena, "%.*s kernel \"%s\" { %.*s\n}", declared, steps.text, name,
+                               (int)steps.size - declared, steps.text + declared);
+  return (nf_text){text, strlen(text)};
+}
+
+// Leaves the chunk that runs the spec. Its own text is compiled first, for Lua's own syntax errors.
+static void compile(lua_State *L, reader *spec) {
+  nf_arena *arena = spec->tracer.arena;
+  if (spec->kernel && nf_calls_kernel(arena, spec->code)) spec->kernel = NULL;
+  if (spec->kernel) spec->code = as_kernel(arena, spec->code, spec->kernel);
+  nf_load_text(L, spec->code.text, spec->code.size, "=spec");
+  lua_pop(L, 1);
+  nf_text guarded = nf_guard_tests(arena, spec->code);
+  nf_load_text(L, guarded.text, guarded.size, "=spec");
+}
+
 static int run(lua_State *L) {
   static const luaL_Reg place[] = {
       {"here", place_here}, {"text", place_text}, {"blame", place_blame}, {NULL, NULL}};
@@ -185,12 +218,11 @@ static int run(lua_State *L) {
   lua_getglobal(L, "require");
   lua_pushliteral(L, "sandbox");
   lua_call(L, 1, 1);
-  nf_load_text(L, spec->text, spec->size, "=spec");
-  lua_getfield(L, -2, "globals");
+  lua_getfield(L, -1, "run");
+  compile(L, spec);
+  lua_getfield(L, -3, "globals");
   lua_setupvalue(L, -2, 1);
-  lua_call(L, 0, 0);
-  lua_getfield(L, -1, "finish");
-  lua_call(L, 0, 0);
+  lua_call(L, 1, 0);
   return 0;
 }
 
@@ -198,7 +230,15 @@ static bool starts_with(const char *text, size_t size, const char *prefix) {
   return size >= strlen(prefix) && memcmp(text, prefix, strlen(prefix)) == 0;
 }
 
-nf_definition *nf_read_spec(nf_arena *arena, const char *text, size_t size, const char *path) {
+// Lua itself passes over such a first line only in a file that it opens.
+static nf_text without_shebang(nf_text text) {
+  if (!starts_with(text.text, text.size, "#!")) return text;
+  while (text.size && *text.text != '\n' && *text.text != '\r') text.text++, text.size--;
+  return text;
+}
+
+static nf_definition *read_text(nf_arena *arena, const char *text, size_t size, const char *path,
+                                const char *kernel) {
   if (size > NF_MAX_SPEC_BYTES)
     nf_fail(arena, "%s:1: a spec may hold at most %d bytes", path, NF_MAX_SPEC_BYTES);
   if (starts_with(text, size, "\xff\xfe") || starts_with(text, size, "\xfe\xff") ||
@@ -209,7 +249,8 @@ nf_definition *nf_read_spec(nf_arena *arena, const char *text, size_t size, cons
   size_t mark = starts_with(text, size, "\xef\xbb\xbf") ? 3 : 0;
 
   reader *spec = NF_NEW(arena, reader, 1);
-  *spec = (reader){.text = text + mark, .size = size - mark, .path = path};
+  nf_text written = {text + mark, size - mark};
+  *spec = (reader){written, without_shebang(written), path, kernel};
   spec->tracer = (nf_tracer){.arena = arena, .path = path};
   spec->L = nf_interpreter(arena, true);
   nf_set_locator(arena, locate, spec);
@@ -220,6 +261,15 @@ nf_definition *nf_read_spec(nf_arena *arena, const char *text, size_t size, cons
   for (nf_definition *each = spec->tracer.first; each; each = each->next)
     each->c_files = spec->tracer.importer.read;
   return spec->tracer.first;
+}
+
+nf_definition *nf_read_spec(nf_arena *arena, const char *text, size_t size, const char *path) {
+  return read_text(arena, text, size, path, NULL);
+}
+
+nf_definition *nf_read_steps(nf_arena *arena, const char *text, const char *path,
+                             const char *name) {
+  return read_text(arena, text, strlen(text), path, name);
 }
 
 static void close_file(void *file) { fclose(file); }

@@ -19,10 +19,26 @@ typedef struct {
   int64_t extent[NF_MAX_RANK];
 } nf_shape;
 
+enum { NF_X }; // the slot of x
+
+// What may differ among kernels that come from one tracing.
+typedef struct {
+  nf_layout layout;
+  int32_t backward;
+  nf_dtype dtypes[NF_MAX_SLOTS]; // by traced slot
+} nf_settings;
+
 typedef struct nf_definition {
+  // derive.c makes a kernel from these two. One that is only traced has neither, and no gradients.
+  const struct nf_definition *traced;
+  nf_settings settings;
+
   nf_signature signature;
   int line;          // of the spec
   const char *steps; // their names, for people
+  const char *body;  // the steps and the settings that never differ, as a spec would have them
+  bool states_dtype, states_layout;
+  uint64_t norm_parameters; // the slots of the norm's own gamma and beta
   bool invariant;
   nf_shape *shapes;
   int shape_count;
@@ -40,5 +56,9 @@ typedef struct nf_definition {
 // files beside it.
 nf_definition *nf_read_spec(nf_arena *arena, const char *text, size_t size, const char *path);
 nf_definition *nf_read_spec_file(nf_arena *arena, const char *path);
+
+// Reads a whole spec, or else just the settings and steps of the kernel `name`, which may follow
+// local declarations.
+nf_definition *nf_read_steps(nf_arena *arena, const char *text, const char *path, const char *name);
 
 #endif

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "derive.h"
 #include "dtype.h"
 #include "ops.h"
 
@@ -13,7 +14,6 @@ static const char VALUE[] = "traced value";
 typedef struct {
   nf_node *node;
   const nf_definition *owner;
-  bool used;
 } traced;
 
 static nf_tracer *tracer_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
@@ -47,13 +47,14 @@ static nf_node *check_node(lua_State *L, int index) {
   if (!value) return nf_constant(graph_of(L), check_plain(L, index));
   if (value->owner != tracer_of(L)->open)
     luaL_error(L, "this traced value belongs to another kernel");
-  value->used = true;
   return value->node;
 }
 
+// Nil is that of x.
 static nf_dtype check_dtype(lua_State *L, int index) {
-  nf_dtype dtype;
-  luaL_argcheck(L, nf_dtype_named(luaL_checkstring(L, index), &dtype), index, "unknown dtype");
+  nf_dtype dtype = NF_LIKE_X;
+  luaL_argcheck(L, lua_isnoneornil(L, index) || nf_dtype_named(luaL_checkstring(L, index), &dtype),
+                index, "unknown dtype");
   return dtype;
 }
 
@@ -108,15 +109,18 @@ static int is_value(lua_State *L) {
   return 1;
 }
 
-// is_used(value): whether any primitive has been given it
-static int is_used(lua_State *L) {
-  lua_pushboolean(L, ((const traced *)luaL_checkudata(L, 1, VALUE))->used);
+// is_condition(value)
+static int is_condition(lua_State *L) {
+  lua_pushboolean(L, nf_is_condition(((const traced *)luaL_checkudata(L, 1, VALUE))->node));
   return 1;
 }
 
 // load(slot)
 static int load(lua_State *L) {
-  return push_node(L, nf_load(graph_of(L), tracer_of(L)->slots, (int)luaL_checkinteger(L, 1)));
+  nf_graph *graph = graph_of(L);
+  nf_node pattern = {.op = NF_LOAD, .slot = (int)luaL_checkinteger(L, 1), .dtype = NF_LIKE_X};
+  pattern.axes = tracer_of(L)->slots[pattern.slot].axes;
+  return push_node(L, nf_make(graph, pattern));
 }
 
 // round(value, dtype)
@@ -194,10 +198,10 @@ static int open_kernel(lua_State *L) {
   return 0;
 }
 
-// declare { name, role, dtype, axes, optional, primal, value, low, high }: a new slot
+// declare { name, role, dtype, axes, optional, of_norm, value, low, high }: a new slot
 static int declare(lua_State *L) {
-  static const char *const roles[] = {"input",          "output", "statistic", "output gradient",
-                                      "input gradient", "scalar", NULL};
+  static const char *const names[] = {"input", "output", "statistic", "scalar", NULL};
+  static const nf_role roles[] = {NF_INPUT, NF_OUTPUT, NF_STATISTIC, NF_SCALAR};
   nf_tracer *tracer = tracer_of(L);
   int32_t *count = &tracer->open->signature.slot_count;
   if (*count == NF_MAX_SLOTS)
@@ -205,12 +209,13 @@ static int declare(lua_State *L) {
                NF_MAX_SLOTS);
   nf_slot *slot = &tracer->slots[*count];
   slot->name = string_field(L, "name");
-  slot->role = (nf_role)option_field(L, "role", roles);
+  slot->role = roles[option_field(L, "role", names)];
   lua_getfield(L, 1, "dtype");
   slot->dtype = check_dtype(L, -1);
   slot->axes = (nf_axes)number_field(L, "axes", 0);
   slot->optional = flag_field(L, "optional");
-  slot->primal = (int32_t)number_field(L, "primal", -1);
+  slot->primal = -1;
+  tracer->open->norm_parameters |= (uint64_t)flag_field(L, "of_norm") << *count;
   slot->value = (float)number_field(L, "value", 0);
   slot->low = (float)number_field(L, "low", -INFINITY);
   slot->high = (float)number_field(L, "high", INFINITY);
@@ -242,7 +247,8 @@ static void read_shapes(lua_State *L, nf_definition *kernel) {
   }
 }
 
-// close { name, line, layout, channels, groups, backward, invariant, shapes, summary }
+// close { name, line, layout, channels, groups, backward, invariant, shapes, summary, body,
+//         states_dtype, states_layout }
 static int close_kernel(lua_State *L) {
   static const char *const layouts[] = {"channels_last", "channels_first", NULL};
   nf_tracer *tracer = tracer_of(L);
@@ -255,7 +261,12 @@ static int close_kernel(lua_State *L) {
   kernel->line = (int)number_field(L, "line", 1);
   kernel->invariant = flag_field(L, "invariant");
   kernel->steps = string_field(L, "summary");
+  kernel->body = string_field(L, "body");
+  kernel->states_dtype = flag_field(L, "states_dtype");
+  kernel->states_layout = flag_field(L, "states_layout");
   read_shapes(L, kernel);
+  nf_settings settings = nf_settings_of(kernel);
+  kernel = nf_derive(tracer->arena, kernel, &settings);
   *(tracer->last ? &tracer->last->next : &tracer->first) = kernel;
   tracer->last = kernel;
   tracer->open = NULL;
@@ -263,7 +274,7 @@ static int close_kernel(lua_State *L) {
 }
 
 void nf_push_trace_module(lua_State *L, nf_tracer *tracer) {
-  static const luaL_Reg functions[] = {{"is_value", is_value},   {"is_used", is_used},
+  static const luaL_Reg functions[] = {{"is_value", is_value},   {"is_condition", is_condition},
                                        {"load", load},           {"round", round_to},
                                        {"draw", draw},           {"peak", peak},
                                        {"normalize", normalize}, {"import_c", import_c},

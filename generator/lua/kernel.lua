@@ -45,20 +45,22 @@ function kernel.free_name(name)
   return name
 end
 
--- The value of an input tensor. One with a `neutral` value may be left out of a plan.
-function kernel.input(name, axes, dtype, neutral)
+-- The value of an input tensor. One with a `neutral` value may be left out of a plan. Here and in the
+-- other slots, a nil dtype is that of x.
+function kernel.input(name, axes, dtype, neutral, of_norm)
   local is_parameter = axes & ~check.CHANNEL == 0
-  dtype = dtype or open.dtypes[name] or is_parameter and open.param_dtype or open.dtype
+  dtype = dtype or open.dtypes[name] or is_parameter and open.param_dtype or nil
   local slot = open.named[name]
-  local repeated = slot and slot.step == open.step and slot.role == "input"
-    and slot.axes == axes and slot.dtype == dtype and not slot.optional and not neutral
+  local repeated = slot and slot.step == open.step and slot.role == "input" and slot.axes == axes
+    and (slot.dtype or open.dtype) == (dtype or open.dtype) and not slot.optional and not neutral
   if not repeated then
     slot = kernel.declare {
       name = name, role = "input", dtype = dtype, axes = axes, optional = neutral ~= nil, value = neutral,
+      of_norm = of_norm,
     }
   end
   local value = trace.load(slot.index)
-  return is_parameter and open.round_params and trace.round(value, open.dtype) or value
+  return is_parameter and open.round_params and trace.round(value, nil) or value
 end
 
 function kernel.scalar(name, value, low, high)
@@ -68,18 +70,6 @@ end
 
 function kernel.output(name, axes, dtype, value)
   trace.store(kernel.declare { name = name, role = "output", dtype = dtype, axes = axes, optional = true }.index, value)
-end
-
-local function declare_gradients()
-  for index = 1, #open.slots do
-    local slot = open.slots[index]
-    if slot.role == "input" or slot.role == "output" then
-      kernel.declare {
-        name = "grad_" .. slot.name, role = slot.role .. " gradient", primal = slot.index,
-        dtype = slot.dtype:sub(1, 2) == "f8" and "f32" or slot.dtype, axes = slot.axes, optional = true,
-      }
-    end
-  end
 end
 
 -- Settings
@@ -118,7 +108,8 @@ kernel.SETTINGS = SETTINGS
 local function read_body(name, body)
   local new = {
     name = name, line = defined[name], dtype = "f32", layout = "channels_last", shapes = {}, invariant = true,
-    dtypes = {}, steps = {}, slots = {}, named = {}, comparisons = {}, random_steps = 0,
+    dtypes = {}, steps = {}, slots = {}, named = {}, random_steps = 0,
+    states_dtype = body.dtype ~= nil, states_layout = body.layout ~= nil,
   }
   for _, key in ipairs(check.sorted_keys(body)) do
     if type(key) == "string" then
@@ -175,23 +166,15 @@ end
 
 -- Tracing
 
--- Lua's `if`, `and`, `or` and `not` take any traced value for true, and cannot be hooked. The sign
--- of that mistake is a comparison which nothing uses.
-function kernel.expect_use(name, result)
-  if trace.is_value(result) then
-    table.insert(open.comparisons, { name = name, result = result, line = place.here() })
+-- The steps and the settings that no variant changes, as text.
+local function body_text()
+  local parts = {}
+  for _, name in ipairs { "channels", "out_dtype", "round_params" } do
+    if open[name] then parts[#parts + 1] = name .. " = " .. step.text_of(open[name]) end
   end
-  return result
-end
-
-local function check_comparisons()
-  for _, comparison in ipairs(open.comparisons) do
-    if not trace.is_used(comparison.result) then
-      place.blame(comparison.line)
-      check.fail("the result of '%s' is never used; Lua's if, and, or and not cannot see traced values, "
-        .. "so use where(condition, a, b), &, | and ~", comparison.name)
-    end
-  end
+  if not open.invariant then parts[#parts + 1] = "invariant = false" end
+  for _, item in ipairs(open.steps) do parts[#parts + 1] = step.text_of(item) end
+  return table.concat(parts, ", ")
 end
 
 local function apply_steps()
@@ -204,7 +187,7 @@ local function apply_steps()
     local result = item(value)
     if not trace.is_value(result) and type(result) ~= "number" then
       check.fail("step %d must return a traced value, not %s%s", index, check.show(result),
-        result == nil and "; is a return missing?" or type(result) == "boolean" and "; write == as eq(a, b)" or "")
+        result == nil and "; is a return missing?" or "")
     end
     if open.final and not rawequal(result, open.final_value) then
       check.fail("%s must be the last step, and its result must be returned as it is", open.final)
@@ -229,13 +212,12 @@ local function define(name, body)
   local new = read_body(name, body)
   trace.open()
   open = new
+  open.body = body_text()
   local y = apply_steps()
-  kernel.output("y", check.ALL, open.out_dtype or open.dtype, y)
-  check_comparisons()
+  kernel.output("y", check.ALL, open.out_dtype, y)
   check_widths()
   check_axes()
   check_named_dtypes()
-  if open.backward then declare_gradients() end
   trace.close(open)
   open = nil
 end

@@ -1,8 +1,8 @@
 -- Arithmetic on traced values: their operators, and the functions that specs call on them.
 local check = require "check"
-local kernel = require "kernel"
 local step = require "step"
 local trace = require "trace"
+local truth = require "truth"
 
 local ops, value = trace.ops, trace.metatable
 local maths = {}
@@ -18,29 +18,23 @@ for name, op in pairs { lt = "lt", le = "le", gt = "lt", ge = "le", eq = "eq", n
     if select("#", ...) ~= 2 then check.fail("'%s' takes 2 values, not %d", name, select("#", ...)) end
     local a, b = ...
     if name ~= op then a, b = b, a end
-    return kernel.expect_use(name, ops[op].apply(a, b))
+    return ops[op].apply(a, b)
   end
 end
 
 for event, name in pairs {
   __add = "add", __sub = "sub", __mul = "mul", __div = "div", __pow = "pow", __unm = "neg",
-  __band = "and", __bor = "or",
+  __mod = "mod", __idiv = "floordiv", __band = "and", __bor = "or",
 } do
   value[event] = ops[name].apply
 end
 
 function value.__bnot(condition) return ops["not"].apply(condition) end
-function value.__idiv(a, b) return ops.floor.apply(a / b) end
-function value.__mod(a, b) return a - a // b * b end
 
 function value.__index(_, key)
   check.fail("a traced value is one element and has no field %s; call functions as in abs(x)", check.show(key))
 end
 
-local function compare()
-  check.fail("Lua cannot compare traced values, which are only known when the kernel runs; "
-    .. "use gt, lt, ge, le, eq or ne with where, as in where(gt(x, 0), x, 0)")
-end
-value.__lt, value.__le, value.__eq = compare, compare, compare
+value.__lt, value.__le = truth.refuse_comparison, truth.refuse_comparison
 
 return maths

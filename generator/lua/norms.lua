@@ -16,9 +16,10 @@ local function affine(x, options, shifts)
     if options.zero_centered then check.fail("'zero_centered' needs a gamma, but affine is false") end
     return x
   end
-  local gamma = kernel.input("gamma", options.axes, options.dtype, options.zero_centered and 0 or 1)
+  local gamma = kernel.input("gamma", options.axes, options.dtype, options.zero_centered and 0 or 1, true)
   x = x * (options.zero_centered and 1 + gamma or gamma)
-  return shifts and options.affine == true and x + kernel.input("beta", options.axes, options.dtype, 0) or x
+  if not shifts or options.affine ~= true then return x end
+  return x + kernel.input("beta", options.axes, options.dtype, 0, true)
 end
 
 local function normalize(x, options, name, form)

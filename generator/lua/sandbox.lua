@@ -5,6 +5,7 @@ local kernel = require "kernel"
 local maths = require "maths"
 local place = require "place"
 local trace = require "trace"
+local truth = require "truth"
 
 local MAX_LIST = 1 << 20
 
@@ -79,8 +80,11 @@ local function bounded(f)
 end
 
 -- Lua's sort takes pivots from the clock, so equal items are kept in their order.
-local function sort(list, before)
-  before = before or function(a, b) return a < b end
+local function sort(list, compare)
+  local function before(a, b)
+    if compare then return truth.test(compare(a, b)) end
+    return a < b
+  end
   local items, order = {}, {}
   for index = 1, #list do items[index], order[index] = list[index], index end
   table.sort(order, function(i, j) return before(items[i], items[j]) or i < j and not before(items[j], items[i]) end)
@@ -109,11 +113,15 @@ local math_functions = {}
 for name in string.gmatch("abs atan cos exp floor log max min pow sin sqrt tanh", "%S+") do
   math_functions[name] = also_traced(name)
 end
+for _, name in ipairs { "tointeger", "type" } do
+  math_functions[name] = truth.plain_only("math." .. name, math[name])
+end
 
 local globals = {
-  assert = assert, error = error, ipairs = ipairs, pairs = sorted_pairs, select = select,
-  tonumber = tonumber, tostring = show, type = type,
-  math = library("math", "acos asin ceil fmod huge maxinteger mininteger pi tan tointeger type", math_functions),
+  assert = function(value, ...) return assert(truth.test(value), ...) end,
+  error = error, ipairs = ipairs, pairs = sorted_pairs, select = select,
+  tonumber = truth.plain_only("tonumber", tonumber), tostring = show, type = type,
+  math = library("math", "acos asin ceil fmod huge maxinteger mininteger pi tan", math_functions),
   string = library("string", "byte char len lower reverse sub upper", { format = format, rep = rep }),
   table = library("table", "concat pack unpack", {
     insert = bounded(table.insert), remove = bounded(table.remove), sort = bounded(sort),
@@ -152,4 +160,10 @@ local function finish()
   end
 end
 
-return { globals = globals, finish = finish }
+-- Takes the chunk that nf_guard_tests made of a spec.
+local function run(chunk)
+  chunk(truth.test, truth.choice, truth.equal, truth.key)()
+  finish()
+end
+
+return { globals = globals, run = run }

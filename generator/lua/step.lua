@@ -33,9 +33,35 @@ end
 
 function step.name_of(item) return hidden[item] and hidden[item].kind.name or declared_name(item) or "function" end
 
+local function function_text(f)
+  local line, last = place.here(f)
+  local source = line and line == last and string.match(place.text(line) or "", "%f[%w]function%s*%(.*%f[%w]end")
+  return declared_name(f) or source and not string.find(source, "function", 2, true) and source or "function ... end"
+end
+
+local function options_text(fields)
+  local parts = {}
+  for _, name in ipairs(check.sorted_keys(fields.given)) do
+    parts[#parts + 1] = name .. " = " .. fields.given[name]
+  end
+  return #parts > 0 and " { " .. table.concat(parts, ", ") .. " }" or "()"
+end
+
+-- A step or the value of an option, as a spec would have it on one line.
+function step.text_of(value)
+  local fields = hidden[value]
+  if fields then return fields.kind.text or fields.kind.name .. options_text(fields) end
+  if type(value) == "function" then return function_text(value) end
+  if type(value) == "table" then return #value == 0 and "{}" or '{ "' .. table.concat(value, '", "') .. '" }' end
+  if type(value) == "string" then return (string.gsub(string.format("%q", value), "\n", "n")) end
+  if type(value) ~= "number" then return tostring(value) end
+  if math.abs(value) == math.huge then return value < 0 and "-math.huge" or "math.huge" end
+  return tonumber(tostring(value)) == value and tostring(value) or string.format("%.17g", value)
+end
+
 function step.place_of(item)
   if hidden[item] then return hidden[item].line or hidden[item].kind.name end
-  return place.here(item)
+  return (place.here(item))
 end
 
 local function option_name(kind, key, value)
@@ -52,8 +78,9 @@ local function option_name(kind, key, value)
 end
 
 -- The options of a step, changed by positional arguments and then, if the last is a table, by that.
+-- The second result has the text of each that has been given.
 local function configured(fields, ...)
-  local given, options = table.pack(...), {}
+  local given, options, texts = table.pack(...), {}, {}
   local last = given[given.n]
   for index = 1, given.n do
     if given[index] == nil then check.fail("'%s' was given nil", fields.kind.name) end
@@ -66,12 +93,13 @@ local function configured(fields, ...)
       given[type(key) == "number" and before + key or key] = last[key]
     end
   end
-  for name, value in pairs(fields.options) do options[name] = value end
+  for name, value in pairs(fields.options) do options[name], texts[name] = value, fields.given[name] end
   for _, key in ipairs(check.sorted_keys(given)) do
     local name = option_name(fields.kind, key, given[key])
     options[name] = fields.kind.options[name](given[key], name)
+    texts[name] = step.text_of(given[key])
   end
-  return options
+  return options, texts
 end
 
 function Step:__newindex(key)
@@ -96,8 +124,9 @@ function Step:__call(x, ...)
     end
     return (kind.apply(x, options))
   end
-  local options = x == nil and fields.options or configured(fields, x, ...)
-  return make { kind = kind, options = options, line = place.here() }
+  local options, given = fields.options, fields.given
+  if x ~= nil then options, given = configured(fields, x, ...) end
+  return make { kind = kind, options = options, given = given, line = place.here() }
 end
 
 -- A new kind of step, from its name, its options and apply(x, options). Each option is
@@ -111,13 +140,13 @@ function step.new(name, options, apply)
     if option.positional then table.insert(kind.positional, option[1]) end
     if option.required then table.insert(kind.required, option[1]) end
   end
-  return make { kind = kind, options = defaults }
+  return make { kind = kind, options = defaults, given = {} }
 end
 
 -- A step with no options that may also be called on several values.
-function step.variadic(name, apply)
+function step.variadic(name, text, apply)
   local object = step.new(name, {}, apply)
-  hidden[object].kind.variadic = true
+  hidden[object].kind.variadic, hidden[object].kind.text = true, text
   return object()
 end
 

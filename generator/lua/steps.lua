@@ -58,15 +58,14 @@ end)
 -- Rounding and storing
 
 define("round", { { "dtype", check.dtype, positional = true } }, function(x, options)
-  return trace.round(x, options.dtype or kernel.current("round").dtype)
+  return trace.round(x, options.dtype)
 end)
 
 define("output", {
   { "name", kernel.free_name, positional = true, required = true }, { "dtype", check.dtype, positional = true },
 }, function(x, options)
-  local dtype = options.dtype or kernel.current("output").dtype
-  x = trace.name(trace.round(x, dtype), options.name .. "_out")
-  kernel.output(options.name, check.ALL, dtype, x)
+  x = trace.name(trace.round(x, options.dtype), options.name .. "_out")
+  kernel.output(options.name, check.ALL, options.dtype, x)
   return x
 end)
 
@@ -132,7 +131,8 @@ end
 function steps.c_function(file, name)
   check.string(file, "file")
   check.identifier(name, "function name")
-  return step.variadic(name, function(...) return trace.import_c(file, name, ...) end)
+  local text = string.format("c_function(%s, %s)", step.text_of(file), step.text_of(name))
+  return step.variadic(name, text, function(...) return trace.import_c(file, name, ...) end)
 end
 
 return steps

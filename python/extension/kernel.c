@@ -1,35 +1,49 @@
 // Kernel: one kernel of a spec, described to Python as tuples.
 #include "extension.h"
+
+#include <normforge/derive.h>
+
+#include "generator/derive.h"
 #include "generator/dtype.h"
 #include "generator/ops.h"
+#include "generator/saved.h"
+#include "runtime/core/pack_format.h"
 #include "runtime/jit/attempt.h"
 #include "runtime/jit/jit.h"
 
 static void close_spec(PyObject *capsule) { nf_spec_close(PyCapsule_GetPointer(capsule, NULL)); }
 
+static PyObject *wrap(const nf_py_state *state, nf_kernel *kernel, PyObject *capsule) {
+  nf_py_kernel *self = nf_py_new(state->kernel_type);
+  if (!self) return NULL;
+  self->spec = Py_NewRef(capsule);
+  self->kernel = kernel;
+  return (PyObject *)self;
+}
+
 static PyObject *list_kernels(const nf_py_state *state, nf_spec *spec, PyObject *capsule) {
   PyObject *kernels = PyList_New(0);
   for (int index = 0; kernels && nf_spec_kernel_at(spec, index); index++) {
-    nf_py_kernel *kernel = nf_py_new(state->kernel_type);
-    if (kernel) {
-      kernel->spec = Py_NewRef(capsule);
-      kernel->kernel = nf_spec_kernel_at(spec, index);
-    }
-    if (!kernel || PyList_Append(kernels, (PyObject *)kernel) != 0) Py_CLEAR(kernels);
-    Py_XDECREF((PyObject *)kernel);
+    PyObject *kernel = wrap(state, nf_spec_kernel_at(spec, index), capsule);
+    if (!kernel || PyList_Append(kernels, kernel) != 0) Py_CLEAR(kernels);
+    Py_XDECREF(kernel);
   }
   return kernels;
 }
 
 PyObject *nf_py_read_spec(PyObject *module, PyObject *arguments) {
-  const char *text, *path;
+  const char *text, *path, *kernel;
+  int saved;
   nf_jit_options options = {.warn = nf_py_warn};
-  if (!PyArg_ParseTuple(arguments, "yyy", &text, &path, &options.packs)) return NULL;
+  if (!PyArg_ParseTuple(arguments, "yyyzp", &text, &path, &options.packs, &kernel, &saved))
+    return NULL;
   nf_py_set_tuning(&options);
   nf_spec *spec = NULL;
   nf_error error;
   PyThreadState *thread = PyEval_SaveThread();
-  nf_status status = nf_spec_parse(&spec, text, path, &options, &error);
+  nf_status status = kernel || saved
+                         ? nf_spec_parse_kernel(&spec, text, path, kernel, &options, &error)
+                         : nf_spec_parse(&spec, text, path, &options, &error);
   PyEval_RestoreThread(thread);
   PyObject *capsule =
       nf_py_succeeded(status, &error) ? PyCapsule_New(spec, NULL, close_spec) : NULL;
@@ -42,12 +56,63 @@ PyObject *nf_py_read_spec(PyObject *module, PyObject *arguments) {
   return kernels;
 }
 
+static PyObject *derive(PyObject *object, PyObject *arguments) {
+  const nf_py_kernel *self = (nf_py_kernel *)object;
+  PyObject *list;
+  int first, backward;
+  if (!PyArg_ParseTuple(arguments, "O!pp", &PyTuple_Type, &list, &first, &backward)) return NULL;
+  nf_tensor_dtype dtypes[NF_MAX_SLOTS];
+  nf_layout layout = first ? NF_CHANNELS_FIRST : NF_CHANNELS_LAST;
+  nf_kernel_changes changes = {dtypes, (size_t)PyTuple_Size(list), &layout, backward};
+  if (changes.dtype_count > NF_MAX_SLOTS) return PyErr_Format(PyExc_ValueError, "too many tensors");
+  for (size_t i = 0; i < changes.dtype_count; i++) {
+    const char *word;
+    if (!PyArg_ParseTuple(PyTuple_GetItem(list, (Py_ssize_t)i), "ss", &dtypes[i].tensor, &word))
+      return NULL;
+    if (!nf_dtype_named(word, &dtypes[i].dtype))
+      return PyErr_Format(PyExc_ValueError, "no dtype is named %s", word);
+  }
+  nf_kernel *derived;
+  nf_error error;
+  PyThreadState *thread = PyEval_SaveThread();
+  nf_status status = nf_kernel_derive(&derived, self->kernel, &changes, &error);
+  PyEval_RestoreThread(thread);
+  return nf_py_succeeded(status, &error) ? wrap(nf_py_state_of(object), derived, self->spec) : NULL;
+}
+
+typedef struct {
+  const nf_definition *kernel;
+  const char *text;
+} saving;
+
+static void write_saved(nf_arena *arena, void *data) {
+  saving *s = data;
+  s->text = nf_save(arena, s->kernel);
+}
+
+// Only the text of a step, which is for messages, can be other than ASCII.
+static PyObject *save(PyObject *self, PyObject *unused) {
+  (void)unused;
+  saving s = {nf_definition_of(((nf_py_kernel *)self)->kernel), ""};
+  nf_arena *arena = nf_arena_new();
+  nf_error error;
+  nf_status status = nf_attempt(arena, write_saved, &s, NF_ERROR_SPEC, &error);
+  PyObject *text = nf_py_succeeded(status, &error)
+                       ? PyUnicode_DecodeUTF8(s.text, (Py_ssize_t)strlen(s.text), "replace")
+                       : NULL;
+  nf_arena_free(arena);
+  return text;
+}
+
 // ---- Describing
 
 static PyObject *slot_at(const nf_definition *kernel, int index) {
   const nf_slot *slot = &kernel->signature.slots[index];
-  return Py_BuildValue("isisiNf", index, slot->name, slot->role, nf_dtype_name(slot->dtype),
-                       slot->axes, PyBool_FromLong(slot->optional), slot->value);
+  bool stated = slot->role == NF_INPUT && nf_states_dtype(kernel->traced, index);
+  return Py_BuildValue("isisiNfNN", index, slot->name, slot->role, nf_dtype_name(slot->dtype),
+                       slot->axes, PyBool_FromLong(slot->optional), slot->value,
+                       PyBool_FromLong(stated),
+                       PyBool_FromLong(kernel->norm_parameters >> index & 1));
 }
 
 static PyObject *node_at(const nf_definition *kernel, int index) {
@@ -85,6 +150,18 @@ static PyObject *describe(PyObject *self, PyObject *unused) {
                        list_of(kernel, signature->slot_count, slot_at),
                        list_of(kernel, kernel->graph->count, node_at),
                        list_of(kernel, kernel->store_count, store_at));
+}
+
+static PyObject *stated_layout(PyObject *self, PyObject *unused) {
+  (void)unused;
+  const nf_definition *traced = nf_definition_of(((nf_py_kernel *)self)->kernel)->traced;
+  return Py_BuildValue("z",
+                       traced->states_layout ? nf_layout_words[traced->signature.layout] : NULL);
+}
+
+static PyObject *has_c_files(PyObject *self, PyObject *unused) {
+  (void)unused;
+  return PyBool_FromLong(nf_definition_of(((nf_py_kernel *)self)->kernel)->c_files != NULL);
 }
 
 // ---- What backward reads and writes, without compiling it
@@ -140,10 +217,10 @@ static void deallocate(PyObject *self) {
 }
 
 static PyMethodDef methods[] = {
-    {"describe", describe, METH_NOARGS},
-    {"describe_backward", describe_backward, METH_O},
-    {"plan", nf_py_make_plan, METH_VARARGS},
-    {0},
+    {"derive", derive, METH_VARARGS},          {"save", save, METH_NOARGS},
+    {"describe", describe, METH_NOARGS},       {"stated_layout", stated_layout, METH_NOARGS},
+    {"has_c_files", has_c_files, METH_NOARGS}, {"describe_backward", describe_backward, METH_O},
+    {"plan", nf_py_make_plan, METH_VARARGS},   {0},
 };
 
 static PyType_Slot slots[] = {{Py_tp_dealloc, deallocate}, {Py_tp_methods, methods}, {0}};

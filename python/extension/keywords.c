@@ -27,7 +27,7 @@ static bool place_all(const keywords *self, PyObject *given, PyObject **objects,
     long place = PyLong_AsLong(found);
     if (place == TRAINING) {
       if (value != Py_None) *training = value;
-    } else if (self->defaults[place] == Py_None ||
+    } else if (self->defaults[place] == Py_None || self->defaults[place] == Py_Ellipsis ||
                Py_TYPE(value) == Py_TYPE(self->defaults[place])) {
       objects[place] = value;
     } else {

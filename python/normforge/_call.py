@@ -1,12 +1,13 @@
 """Checks a call's arguments against a kernel, and says what its results look like."""
 
 import functools
+import math
 import operator
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ._definition import Definition, Slot, Traced
+from ._definition import INPUT_GRADIENT, SCALAR, STATISTIC, Definition, Slot, Traced
 from ._frame import Frame, Shape, lies_channels_last
 
 if TYPE_CHECKING:
@@ -71,6 +72,8 @@ class Parameters:
 
     def __init__(self, definition: Definition) -> None:
         self.tensors = tuple(slot.name for slot in definition.inputs[1:])
+        # A plan may lack these, but a call that forgot one would lose a whole step.
+        self.expected = tuple(s.name for s in definition.inputs if s.optional and not s.of_norm)
         self.scalars = tuple((slot.name, slot.value) for slot in definition.scalars)
         self.probabilities = tuple(definition.probabilities)
         self.channel_dim, self.output_count = definition.channel_dim, len(definition.outputs)
@@ -82,6 +85,9 @@ class Parameters:
         for name in given:
             if name not in self.names:
                 raise TypeError(self._no_such(name))
+        for name in self.expected:
+            if name not in given:
+                raise TypeError(f"the tensor '{name}' is missing; to do without, pass {name}=None")
         scalars = [
             number(name, given[name]) if name in given else default
             for name, default in self.scalars
@@ -157,12 +163,31 @@ class Checked(NamedTuple):
     def result(self, name: str, shape: Shape | None = None) -> View:
         """A new tensor for a slot. A statistic is flat; a gradient is given its input's shape."""
         slot = self.kernel.slots[name]
-        if name in ("mean", "rstd"):
+        if slot.role == STATISTIC:
             return View(NAMES[slot.dtype], self.device, (self.frame.count(slot.axes),), (1,))
         shape = self.frame.shape_of(slot.axes) if shape is None else shape
         return View(
             NAMES[slot.dtype], self.device, shape, self.frame.dense_strides(slot.axes, shape)
         )
+
+    def check_other(self, name: str, view: View) -> None:
+        """Of a tensor that is no input: a counter, a gradient, or a result that was saved."""
+        slot = self.kernel.slots[name]
+        shape: Shape
+        if slot.role == SCALAR:
+            dtype, shape, fits = "int64", (), math.prod(view.shape) == 1
+        elif slot.role == STATISTIC:
+            dtype, shape = "float32", (self.frame.count(slot.axes),)
+            fits = view.shape == shape
+        else:
+            dtype = "float32" if slot.role == INPUT_GRADIENT else NAMES[slot.dtype]  # is added to
+            shape, fits = self.frame.shape_of(slot.axes), self.frame.accepts(slot.axes, view.shape)
+        if not fits or view.dtype != dtype or view.device != self.device:
+            raise (TypeError if fits and view.device == self.device else ValueError)(
+                f"'{name}' must be {dtype} of shape {shape} on {self.device}, not {view.dtype} of "
+                f"shape {view.shape} on {view.device}; a hook on saved tensors must give each "
+                "back as it was"
+            )
 
 
 def check(

@@ -18,6 +18,8 @@ INPUT, OUTPUT, STATISTIC, OUTPUT_GRADIENT, INPUT_GRADIENT, SCALAR = range(6)  # 
 _PREBUILT = Path(__file__).with_name("prebuilt.nfpack")
 _PACKS = os.fsencode(_PREBUILT) if _PREBUILT.exists() else b""
 _MAX_DEFINITIONS = 1024  # each with some 100 KB, and five mappings for each module
+_TEXT = "<spec>"  # the path of a spec that is no file
+_SAVED = "normforge kernel "
 _FILE_NAME = re.compile(r"[\w./~-]+\.lua")
 
 
@@ -29,6 +31,8 @@ class Slot(NamedTuple):
     axes: int
     optional: bool
     value: float
+    stated: bool  # an input whose dtype the spec names
+    of_norm: bool  # the norm's own gamma or beta
 
 
 class Node(NamedTuple):
@@ -60,31 +64,13 @@ class Traced:
         return [slot for slot in self.slots.values() if slot.role == role]
 
 
-def _trace(text: str, path: str) -> list[Traced]:
+def _read(text: str, path: str, name: str | None = None, saved: bool = False) -> list[Traced]:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise SpecError(f"{path}:{line}: a spec is UTF-8 text, with no zero bytes")
     source = text.encode(errors="surrogateescape")
-    return [Traced(native) for native in _core.read_spec(source, os.fsencode(path), _PACKS)]
+    return list(map(Traced, _core.read_spec(source, os.fsencode(path), _PACKS, name, saved)))
 
-
-# Goes before a spec, on its first line. It passes one kernel on, with the call's layout and, unless
-# the spec names its own, the call's dtypes.
-_ADAPTER = """
-local function adapt(body)
-  body.layout, body.shapes, body.backward = "{layout}", nil, body.backward or {backward}
-  if body.dtype then return body end
-  local dtypes = body.param_dtype and {{ {tensors} }} or {{ {tensors} {parameters} }}
-  for name, dtype in pairs(body.dtypes or {{}}) do dtypes[name] = dtype end
-  body.dtype, body.dtypes = "{dtype}", dtypes
-  return body
-end
-local define = kernel
-local function kernel(name, body)
-  local function finish(later) if name == "{name}" then define(name, adapt(later)) end end
-  if body then finish(body) else return finish end
-end
-""".replace("\n", " ")
 
 # The derivatives of these need their arguments at most, never their own result.
 _CONDITIONS = {"lt", "le", "eq", "ne", "and", "or", "not"}
@@ -100,23 +86,21 @@ def _is_parameter(slot: Slot) -> bool:
 class Definition:
     """What every adaptation of a kernel has in common. Get one from `definition_of`."""
 
-    def __init__(self, key: str) -> None:
-        self.key = key
-        self.name, path, self._text = key.split("\n", 2)
-        self._path = json.loads(path)
+    def __init__(self, key: str, base: Traced) -> None:
+        self.key, self.name, self._base = key, base.name, base
         self._adapted: dict[object, Traced] = {}
-        base = next(each for each in _trace(self._text, self._path) if each.name == self.name)
         self.steps, self.channels, self.groups = base.steps, base.channels, base.groups
         self.inputs = base.having(INPUT)
         self.outputs = sorted(base.having(OUTPUT), key=lambda slot: slot.name != "y")
         self.statistics = base.having(STATISTIC)
         self.scalars = [slot for slot in base.having(SCALAR) if slot.dtype == "f32"]
         self.differentiable = not any(node.op == "peak" for node in base.nodes)
-        self.channel_dim = 1 if any(node.over & POSITION for node in base.nodes) else -1
+        over_positions = any(node.over & POSITION for node in base.nodes)
+        layout = base.native.stated_layout()
+        self.channel_dim = 1 if (layout == "channels_first" if layout else over_positions) else -1
         # Nothing tells a sample from a position.
-        self.rows_alike = (
-            all(node.axes & (SAMPLE | POSITION) in (0, SAMPLE | POSITION) for node in base.nodes)
-            and self.channel_dim == -1
+        self.rows_alike = not over_positions and all(
+            node.axes & (SAMPLE | POSITION) in (0, SAMPLE | POSITION) for node in base.nodes
         )
         drawn = {base.nodes[node.args[0]].slot for node in base.nodes if node.op == "draw"}
         self.probabilities = [i for i, slot in enumerate(self.scalars) if slot.number in drawn]
@@ -124,7 +108,7 @@ class Definition:
 
     def __str__(self) -> str:
         """The steps, what a call takes and what it gives."""
-        takes = [slot.name + "=None" * slot.optional for slot in self.inputs[1:]]
+        takes = [slot.name + "=None" * slot.of_norm for slot in self.inputs[1:]]
         takes += [f"{slot.name}={slot.value:g}" for slot in self.scalars]
         gives = ", ".join(slot.name for slot in self.outputs)
         return f"{self.steps}: ({', '.join(['x', '*', *takes] if takes else ['x'])}) -> {gives}"
@@ -153,53 +137,49 @@ class Definition:
         """`dtypes` are those of the inputs, with None for one that is absent."""
         key = (tuple(dtypes), channels_last, backward)
         if key not in self._adapted:
-            text = self.adapted_text(dtypes, channels_last, backward)
-            # Threads that race must share one, or each would compile.
-            self._adapted.setdefault(key, *_trace(text, self._path))
+            pairs = list(zip(self.inputs, dtypes, strict=True))
+            # An absent parameter has the dtype of the others, so that one general kernel serves.
+            usual = next((d for slot, d in pairs if d in _FLOATS and _is_parameter(slot)), None)
+            changes = [
+                (slot.name, dtype)
+                for slot, given in pairs
+                if not slot.stated and (dtype := given or (usual if _is_parameter(slot) else None))
+            ]
+            native = self._base.native.derive(tuple(changes), not channels_last, backward)
+            self._adapted[key] = Traced(native)
         return self._adapted[key]
-
-    def adapted_text(
-        self, dtypes: Sequence[str | None], channels_last: bool, backward: bool
-    ) -> str:
-        entries = {True: "", False: ""}
-        pairs = list(zip(self.inputs[1:], dtypes[1:], strict=True))
-        # An absent parameter has the dtype of the others, so that one general kernel serves.
-        usual = next((d for slot, d in pairs if d in _FLOATS and _is_parameter(slot)), None)
-        for slot, given in pairs:
-            if dtype := given or (usual if _is_parameter(slot) else None):
-                entries[_is_parameter(slot)] += f'["{slot.name}"] = "{dtype}", '
-        adapter = _ADAPTER.format(
-            name=self.name,
-            layout="channels_last" if channels_last else "channels_first",
-            backward=str(backward).lower(),
-            dtype=dtypes[0],
-            tensors=entries[False],
-            parameters=entries[True],
-        )
-        return adapter + self._text
 
 
 _definitions: dict[str, Definition] = {}
 
 
-def definition_of(key: str) -> Definition:
-    """A key is the kernel's name, path and whole text, so that a pickle or an exported graph that
-    holds one needs nothing else, and all that comes from it may be forgotten."""
-    if found := _definitions.get(key):
-        return found
-    if len(_definitions) >= _MAX_DEFINITIONS:
+def _remember(key: str, kernel: Traced) -> Definition:
+    """Threads that race get the same one, or each would compile."""
+    if key not in _definitions and len(_definitions) >= _MAX_DEFINITIONS:
         _definitions.clear()
         forget_all()
-    return _definitions.setdefault(key, Definition(key))
+    return _definitions.setdefault(key, Definition(key, kernel))
 
 
-def _key(name: str, path: str, text: str) -> str:
-    return f"{name}\n{json.dumps(path)}\n{text}"
+def definition_of(key: str) -> Definition:
+    """A key says all that its kernel computes, so that a pickle or an exported graph that holds one
+    needs nothing else, and all that comes from it may be forgotten.
+
+    It is either the kernel as C saves it, or its name, its spec's path and that spec's text.
+    """
+    if found := _definitions.get(key):
+        return found
+    if key.startswith(_SAVED):
+        return _remember(key, *_read(key, _TEXT, saved=True))
+    name, quoted, text = key.split("\n", 2)
+    path = json.loads(quoted)
+    kernels = _read(text, path, name if path == _TEXT else None)
+    return _remember(key, next((each for each in kernels if each.name == name), kernels[0]))
 
 
 def key_of_steps(steps: str, name: str = "fused") -> str:
     """Checks nothing, so that torch.compile can trace it."""
-    return f'{name}\n"<spec>"\nkernel "{name}" {{ {steps}\n}}'
+    return f'{name}\n"{_TEXT}"\n{steps}'
 
 
 class _Loaded(str):
@@ -214,16 +194,18 @@ def key_of_text(text: str) -> str:
         raise TypeError(f"a spec must be its text; load({os.fspath(text)!r}) reads a file")
     if not isinstance(text, str):
         raise TypeError(f"a spec must be a str, such as 'rms_norm()', not {type(text).__name__}")
-    if not re.search(r"""^\s*kernel\s*["'(]""", text, re.MULTILINE):
-        return definition_of(key_of_steps(text)).key
-    names = [each.name for each in _trace(text, "<spec>")]
-    if len(names) > 1:
-        raise ValueError(f"the spec must define one kernel, not {', '.join(names)}; see load()")
-    return _key(names[0], "<spec>", text)
+    key = key_of_steps(text)
+    if key in _definitions:
+        return key
+    kernel, *others = kernels = _read(text, _TEXT, "fused")
+    if others:
+        names = ", ".join(each.name for each in kernels)
+        raise ValueError(f"the spec must define one kernel, not {names}; see load()")
+    # A C file may change, so text that names one does not say all that it computes.
+    return _remember(kernel.native.save() if kernel.native.has_c_files() else key, kernel).key
 
 
 def keys_of_file(path: str | os.PathLike[str]) -> dict[str, str]:
     file = Path(path).absolute()
-    text = file.read_bytes().decode("utf-8-sig", errors="surrogateescape")
-    names = [each.name for each in _trace(text, str(file))]
-    return {name: _Loaded(_key(name, str(file), text)) for name in names}
+    kernels = _read(file.read_bytes().decode(errors="surrogateescape"), str(file))
+    return {each.name: _Loaded(_remember(each.native.save(), each).key) for each in kernels}

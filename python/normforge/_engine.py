@@ -17,7 +17,8 @@ def keywords_for(definition: Definition, launcher: _core.Launcher) -> _core.Keyw
     """What `Parameters.sort` does, in C, for arguments that need no converting."""
     parameters = Parameters(definition)
     before = (definition.channel_dim, None, False, None)
-    named = dict.fromkeys(parameters.tensors) | dict(parameters.scalars)
+    named: dict[str, object] = dict.fromkeys(parameters.tensors)
+    named |= dict.fromkeys(parameters.expected, ...) | dict(parameters.scalars)
     places = {sys.intern(name): place for place, name in enumerate(named, len(before))}
     return _core.Keywords(
         launcher,

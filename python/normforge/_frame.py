@@ -25,10 +25,6 @@ def lies_channels_last(shape: Sequence[int], strides: Sequence[int], channel_dim
     return not positions or positions[-1] < channel_dim
 
 
-def without_ones(shape: Sequence[int]) -> list[int]:
-    return [extent for extent in shape if extent != 1]
-
-
 class Frame:
     """The first `sample_rank` dimensions before the channels' are samples, the rest positions."""
 
@@ -81,12 +77,12 @@ class Frame:
         return self.shape if axes == ALL_AXES else tuple(self.covered(axes).values())
 
     def accepts(self, axes: int, shape: Sequence[int]) -> bool:
-        """A tensor that lacks an axis may have dimensions of 1 anywhere, as for broadcasting."""
-        if axes == ALL_AXES:
-            return tuple(shape) == self.shape
-        if len(shape) == 1 and not axes & ~CHANNEL:
-            return shape[0] == self.count(axes)
-        return without_ones(shape) == without_ones(self.shape_of(axes))
+        """A tensor that lacks an axis has its own shape, or one that broadcasts to its place."""
+        if tuple(shape) == self.shape_of(axes):
+            return True
+        covered, missing = self.covered(axes), len(self.shape) - len(shape)
+        placed = [covered.get(dim, 1) for dim in range(min(missing, 0), len(self.shape))]
+        return axes != ALL_AXES and [1] * missing + list(shape) == placed
 
     def _own_dims(self, axes: int, shape: Sequence[int]) -> dict[int, int]:
         """From the dimensions of x to the tensor's own, for those that can have a stride."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from . import _core
 from ._call import Checked, View, check
-from ._definition import INPUT_GRADIENT, Definition, Traced
+from ._definition import INPUT, INPUT_GRADIENT, SCALAR, STATISTIC, Definition, Traced
 from ._frame import Frame, Shape
 
 _ABSENT, _ACCUMULATE, _INDIRECT = 1, 2, 4  # flags of nf_tensor_use
@@ -67,17 +67,19 @@ class Planning:
         self.host, self.call, self.results = host, call, results
         self.slots = call.kernel.slots
         self.arguments = {name: each for name, each in arguments.items() if name in self.slots}
-        self.tensors = {
-            name: view
-            for name, (_, view) in self.arguments.items()
-            if view and name not in ("mean", "rstd", "seed", "offset")
-        }
+        views = {name: view for name, (_, view) in self.arguments.items() if view}
+        for name, view in views.items():
+            if self.slots[name].role != INPUT:  # which `call` has checked
+                call.check_other(name, view)
+        self.tensors = {name: v for name, v in views.items() if self.slots[name].role != SCALAR}
 
     def _strides_in(self, frame: Frame) -> _Strides:
-        return {
-            name: frame.axis_strides(self.slots[name].axes, view.shape, view.strides)
-            for name, view in self.tensors.items()
-        }
+        return {name: self._strides_of(name, view, frame) for name, view in self.tensors.items()}
+
+    def _strides_of(self, name: str, view: View, frame: Frame) -> Shape | None:
+        if self.slots[name].role == STATISTIC:  # is flat
+            return () if view.strides == (1,) or view.shape[0] < 2 else None
+        return frame.axis_strides(self.slots[name].axes, view.shape, view.strides)
 
     def _choose_frame(self, backward: bool) -> tuple[Frame, _Strides]:
         """Where rows are alike, another line between samples and positions may save a copy.

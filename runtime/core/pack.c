@@ -17,7 +17,7 @@ void nf_extend_with_dtypes(nf_error *text, const nf_signature *kernel) {
       nf_extend(text, ", %s %s", slot->name, nf_dtype_words[slot->dtype]);
 }
 
-void nf_extend_with_kernels(nf_error *text, const nf_pack *pack) {
+static void extend_with_kernels(nf_error *text, const nf_pack *pack) {
   const char *previous = NULL;
   for (int i = 0; i < pack->visible_count; i++) {
     const char *name = pack->entries[pack->visible[i]].base.signature->name;
@@ -171,7 +171,7 @@ static nf_status refuse(nf_pack *pack, const char *name, int named, int fitting,
       nf_describe(error, "%s has no kernel '%s'; it has ", pack->name, name);
     else
       nf_describe(error, "%s needs the name of a kernel; it has ", pack->name);
-    nf_extend_with_kernels(error, pack);
+    extend_with_kernels(error, pack);
     return name ? NF_ERROR_NOT_FOUND : NF_ERROR_ARGUMENT;
   }
   nf_describe(error,

@@ -55,6 +55,7 @@ static const nf_column kernel_columns[] = {
     INTEGER("group_count", signature.groups, 1, INT64_MAX),
     INTEGER("module_count", module_count, 1, MAX_COUNT),
     INTEGER("abi_version", abi_version, 1, INT32_MAX),
+    TEXT("meaning", meaning),
     {0},
 };
 #undef ROW
@@ -143,7 +144,7 @@ static const nf_column phase_columns[] = {
 #undef ROW
 
 const nf_table nf_pack_tables[NF_TABLE_COUNT] = {
-    {"kernel", NULL, sizeof(nf_packed_kernel), kernel_columns},
+    {"kernel", NULL, sizeof(nf_packed_kernel), kernel_columns, "'' AS meaning"},
     {"slot", "kernel", sizeof(nf_slot), slot_columns},
     {"module", "kernel", sizeof(nf_packed_module), module_columns},
     {"launch", "module", sizeof(nf_module), launch_columns},
@@ -192,6 +193,11 @@ bool nf_kernels_look_alike(const nf_signature *a, const nf_signature *b) {
   return true;
 }
 
+bool nf_compute_alike(const nf_packed_kernel *a, const nf_packed_kernel *b) {
+  return (*a->meaning && *b->meaning ? strcmp(a->meaning, b->meaning)
+                                     : strcmp(a->identity, b->identity)) == 0;
+}
+
 bool nf_same_slots(const nf_signature *a, const nf_signature *b) {
   if (a->slot_count != b->slot_count) return false;
   for (int i = 0; i < a->slot_count; i++) {
@@ -206,7 +212,7 @@ bool nf_same_slots(const nf_signature *a, const nf_signature *b) {
 
 const char *nf_kernel_difference(const nf_packed_kernel *a, const nf_packed_kernel *b) {
   const nf_signature *one = &a->signature, *other = &b->signature;
-  if (strcmp(a->identity, b->identity) != 0) return "what they compute";
+  if (!nf_compute_alike(a, b)) return "what they compute";
   if (one->channels != other->channels) return "their channels";
   if (one->backward != other->backward) return "having a backward pass";
   if (!nf_same_slots(one, other)) return "their gradients";

@@ -23,7 +23,7 @@ typedef struct {
 
 typedef struct {
   nf_signature signature;
-  const char *identity; // see jit/identity.h
+  const char *identity, *meaning; // see jit/identity.h. Release 0.1.0 left the meaning empty
   const nf_packed_module *modules;
   int32_t module_count;
   int32_t abi_version; // the newest among its modules
@@ -60,6 +60,7 @@ typedef struct {
   const char *name, *owner;
   size_t row_size;
   const nf_column *columns; // ends with a null name
+  const char *defaults;     // of the columns that an earlier release's pack lacks, as SQL; or null
 } nf_table;
 
 typedef enum {
@@ -103,6 +104,9 @@ void nf_pack_checksum(const void *bytes, size_t size, char text[NF_CHECKSUM_SIZE
 // Whether no look-up tells them apart: they share a name, a layout, and the dtype of each tensor
 // that both have.
 bool nf_kernels_look_alike(const nf_signature *a, const nf_signature *b);
+
+// By their meanings, or by their identities if one has no meaning.
+bool nf_compute_alike(const nf_packed_kernel *a, const nf_packed_kernel *b);
 
 // Whether arguments for one suit the other. The scalars' defaults may differ.
 bool nf_same_slots(const nf_signature *a, const nf_signature *b);

@@ -101,7 +101,11 @@ static nf_status read_table(reader *r, nf_table_index which, nf_error *error) {
              which == NF_MODULE_TABLE ? "WHERE id BETWEEN %d AND %d ORDER BY"
                                       : "WHERE module BETWEEN %d AND %d ORDER BY module,",
              r->first_module, r->last_module);
-  snprintf(text, sizeof text, "SELECT id, %s FROM %s %s id", columns, table->name, range);
+  // The join supplies a column only if the table lacks it.
+  char join[80] = "";
+  if (table->defaults)
+    snprintf(join, sizeof join, "NATURAL LEFT JOIN (SELECT %s)", table->defaults);
+  snprintf(text, sizeof text, "SELECT id, %s FROM %s %s %s id", columns, table->name, join, range);
   sqlite3_stmt *query;
   int result = sqlite3_prepare_v2(r->file->database, text, -1, &query, NULL);
   if (result) return nf_pack_failure(r->file, result, error);

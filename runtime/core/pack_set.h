@@ -61,9 +61,7 @@ const nf_packed_module *nf_pack_origin(const nf_pack *pack, const nf_module *mod
 
 void nf_pack_unload(nf_pack *pack);
 
-// ---- For messages. Each adds to the text, as nf_extend does.
-
+// Adds a kernel's layout and dtypes to a message, as nf_extend does.
 void nf_extend_with_dtypes(nf_error *text, const nf_signature *kernel);
-void nf_extend_with_kernels(nf_error *text, const nf_pack *pack);
 
 #endif

@@ -1,4 +1,6 @@
 // The call itself. All that can be decided ahead is in the plan.
+#include <string.h>
+
 #include "error.h"
 #include "launch.h"
 
@@ -9,6 +11,7 @@ typedef struct {
   const nf_stage *stage;
   const nf_arg *args;
   char *workspace;
+  nf_arg changed[NF_MAX_SLOTS]; // a copy of the arguments, if a scalar is not run as it is given
 } call;
 
 static inline nf_status prepare(call *c, const nf_plan *public_plan, const nf_arg *args,
@@ -27,13 +30,18 @@ static inline nf_status prepare(call *c, const nf_plan *public_plan, const nf_ar
     if ((uintptr_t)args[slot].in & (uintptr_t)(bytes - 1))
       return BAD("'%s' is not aligned to its elements of %d bytes", slots[slot].name, bytes);
   }
+  c->plan = plan, c->stage = plan->stages, c->args = args, c->workspace = NULL;
   for (uint64_t rest = plan->ranged; rest; rest &= rest - 1) {
     int slot = __builtin_ctzll(rest);
     if (!(args[slot].f32 >= slots[slot].low && args[slot].f32 <= slots[slot].high))
       return BAD("'%s' must be from %g to %g, not %g", slots[slot].name, slots[slot].low,
                  slots[slot].high, args[slot].f32);
+    float value = nf_scalar_as_run(&slots[slot], args[slot].f32);
+    if (value == args[slot].f32) continue;
+    if (c->args == args)
+      c->args = memcpy(c->changed, args, (size_t)plan->module->signature.slot_count * sizeof *args);
+    c->changed[slot].f32 = value;
   }
-  *c = (call){plan, plan->stages, args, NULL};
   if (!plan->workspace_bytes) return NF_OK;
   size_t given = execution && execution->workspace ? execution->workspace_bytes : 0;
   if (given < plan->workspace_bytes)
@@ -70,7 +78,7 @@ nf_status nf_run(const nf_plan *plan, const nf_arg *args, const nf_execution *ex
   nf_status status = prepare(&c, plan, args, execution, error);
   if (status) return status;
   if (c.plan->module->device == NF_CUDA)
-    return nf_gpu_launch(c.plan, args, c.workspace, execution ? execution->stream : NULL, error);
+    return nf_gpu_launch(c.plan, c.args, c.workspace, execution ? execution->stream : NULL, error);
   for (; c.stage < c.plan->stages + c.plan->stage_count; c.stage++) {
     if (c.stage->tasks > 1 && execution && execution->parallel_for)
       execution->parallel_for(execution->pool, c.stage->tasks, run_task, &c);

@@ -89,11 +89,12 @@ static void ship_next_kernel(nf_arena *arena, void *data) {
   exporter *e = data;
   const choice *chosen = &e->kernels.items[e->shipped++];
   nf_packed_kernel *kernel = NF_NEW(arena, nf_packed_kernel, 1);
-  *kernel =
-      (nf_packed_kernel){chosen->definition->signature, nf_identity_of(arena, chosen->definition)};
+  const nf_definition *definition = chosen->definition;
+  *kernel = (nf_packed_kernel){definition->signature, nf_identity_of(arena, definition),
+                               nf_meaning_of(arena, definition)};
   for (int t = 0; t < e->targets.count; t++) {
-    nf_order order = {chosen->definition, e->targets.items[t], e->options->shapes,
-                      e->options->shape_count, &e->builder.cache};
+    nf_order order = {definition, e->targets.items[t], e->options->shapes, e->options->shape_count,
+                      &e->builder.cache};
     nf_shipment shipment = nf_ship(arena, &order);
     for (const nf_shipped *each = shipment.items; each < shipment.items + shipment.count; each++) {
       nf_packed_module module = {

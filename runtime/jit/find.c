@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "attempt.h"
-#include "identity.h"
 #include "packed.h"
 #include "runtime/core/host.h"
 #include "tuner.h"
@@ -64,12 +63,7 @@ bool nf_record_for(nf_arena *arena, const nf_cache *cache, const nf_built *draft
                   request->variant,
                   {nf_bucket_of(request->rows), request->threads, nf_format(arena, "%s", model)},
                   ""};
-  nf_record found = *record;
-  if (!nf_read_record(arena, cache, nf_identity_of(arena, kernel), &found) ||
-      !nf_record_is_usable(arena, kernel, &found))
-    return false;
-  *record = found;
-  return true;
+  return nf_read_usable_record(arena, cache, kernel, record);
 }
 
 typedef struct {
@@ -157,14 +151,23 @@ static nf_status fall_back(nf_jit_kernel *kernel, nf_answer *answer, const nf_re
                            nf_status status, nf_error *error) {
   if (status != NF_ERROR_NOT_FOUND && status != NF_ERROR_COMPILE && status != NF_ERROR_UNSUPPORTED)
     return status;
+  nf_builder *builder = &kernel->spec->builder;
   nf_error unbuilt = *error, unpacked = {""};
-  if (find_packed(kernel, request, NF_PACKED_GENERAL, &answer->module, &unpacked))
-    return *unpacked.message
-               ? NF_REPORT(error, status, "%.500s; and %s", unpacked.message, unbuilt.message)
-               : status;
-  if (kernel->spec->builder.may_compile)
-    nf_builder_warn(&kernel->spec->builder, &unbuilt, "a pack's code serves, and may be slower");
-  return NF_OK;
+  if (!find_packed(kernel, request, NF_PACKED_GENERAL, &answer->module, &unpacked)) {
+    if (builder->may_compile)
+      nf_builder_warn(builder, &unbuilt, "a pack's code serves, and may be slower");
+    return NF_OK;
+  }
+  if (!find_packed(kernel, request, NF_PACKED_OUTDATED, &answer->module, &(nf_error){""})) {
+    nf_builder_warn(builder, &unbuilt,
+                    "a pack of release 0.1.0 serves, whose % and // lose digits. Export it again");
+    return NF_OK;
+  }
+  if (*unpacked.message) {
+    *error = unpacked;
+    nf_extend(error, ".\nNor can it be compiled: %s", unbuilt.message);
+  }
+  return status;
 }
 
 // ---- Answers, by request
@@ -229,13 +232,32 @@ static nf_status add_answer(nf_jit_kernel *kernel, const nf_request *request,
   return NF_OK;
 }
 
-nf_status nf_jit_find(nf_kernel *base, const nf_request *request, const nf_module **module,
+static bool has_width(nf_jit_kernel *kernel, int64_t channels) {
+  for (int i = 0, count = kernel->width_count; i < count; i++)
+    if (kernel->widths[i] == channels) return true;
+  return !channels;
+}
+
+// Each width costs a compile and some mappings, and a program may meet new ones without end.
+static void limit_width(nf_jit_kernel *kernel, nf_variant *variant) {
+  if (kernel->width_count == NF_MAX_WIDTHS && !has_width(kernel, variant->channels))
+    variant->channels = 0;
+}
+
+nf_status nf_jit_find(nf_kernel *base, const nf_request *given, const nf_module **module,
                       nf_error *error) {
   nf_jit_kernel *kernel = (nf_jit_kernel *)base;
+  nf_request request = *given;
   nf_status status = NF_OK;
-  if ((*module = look_up(kernel, request))) return status;
+  limit_width(kernel, &request.variant);
+  if ((*module = look_up(kernel, &request))) return status;
   nf_lock_take(&kernel->spec->building);
-  if (!(*module = look_up(kernel, request))) status = add_answer(kernel, request, module, error);
+  limit_width(kernel, &request.variant); // another thread may have taken the last place
+  if (!has_width(kernel, request.variant.channels)) {
+    kernel->widths[kernel->width_count] = request.variant.channels;
+    kernel->width_count++;
+  }
+  if (!(*module = look_up(kernel, &request))) status = add_answer(kernel, &request, module, error);
   nf_lock_release(&kernel->spec->building);
   return status;
 }

@@ -9,6 +9,7 @@
 
 #include "attempt.h"
 #include "find.h"
+#include "generator/saved.h"
 #include "runtime/core/files.h"
 #include "runtime/core/pack_set.h"
 #include "targets.h"
@@ -20,8 +21,10 @@ const nf_target *nf_spec_target(const nf_spec *spec) { return spec->target; }
 const nf_builder *nf_spec_builder(const nf_spec *spec) { return &spec->builder; }
 
 typedef struct {
+  enum { FILE_OF_SPEC, TEXT_OF_SPEC, STEPS, SAVED_KERNEL } form;
+  const char *name, *text, *kernel;
+  nf_pack *only;
   nf_spec *spec;
-  const char *text, *name; // a null text: read the file of that name
   nf_jit_options options;
 } opening;
 
@@ -56,36 +59,46 @@ static void read_options(nf_arena *arena, void *data) {
   spec->capture_data = o->options.capture_data;
 }
 
+static const nf_definition *read_definitions(nf_arena *arena, const opening *o) {
+  switch (o->form) {
+  case FILE_OF_SPEC: return nf_read_spec_file(arena, o->spec->name);
+  case TEXT_OF_SPEC: return nf_read_spec(arena, o->text, strlen(o->text), o->spec->name);
+  case STEPS: return nf_read_steps(arena, o->text, o->spec->name, o->kernel);
+  default: return nf_read_saved(arena, o->text);
+  }
+}
+
 static void read_kernels(nf_arena *arena, void *data) {
   const opening *o = data;
   nf_spec *spec = o->spec;
-  const nf_definition *first = o->text ? nf_read_spec(arena, o->text, strlen(o->text), spec->name)
-                                       : nf_read_spec_file(arena, spec->name);
+  const nf_definition *first = read_definitions(arena, o);
   int count = 0;
   for (const nf_definition *each = first; each; each = each->next) count++;
   spec->kernels = NF_NEW(arena, nf_jit_kernel, count);
-  for (const nf_definition *each = first; each; each = each->next)
-    spec->kernels[spec->kernel_count++] =
-        (nf_jit_kernel){{&each->signature, nf_jit_find}, spec, each};
+  for (const nf_definition *each = first; each; each = each->next) {
+    nf_jit_kernel *kernel = &spec->kernels[spec->kernel_count++];
+    *kernel = (nf_jit_kernel){{&each->signature, nf_jit_find}, spec, each, kernel};
+  }
 }
 
-static nf_status open_spec(nf_spec **result, const char *text, const char *name, nf_pack *only,
-                           const nf_jit_options *options, nf_error *error) {
-  if (!result || !name)
+static nf_status open_spec(nf_spec **result, opening o, const nf_jit_options *options,
+                           nf_error *error) {
+  if (!result || !o.name)
     return NF_REPORT(error, NF_ERROR_ARGUMENT, "a spec needs a name and a place for its handle");
   *result = NULL;
   nf_spec *spec = calloc(1, sizeof *spec);
   if (!spec) return NF_NO_MEMORY(error);
   nf_status status = nf_builder_init(&spec->builder, options, error);
-  opening o = {spec, text, name, options ? *options : (nf_jit_options){0}};
+  o.spec = spec;
+  if (options) o.options = *options;
   spec->arena = nf_arena_new();
-  spec->packs = only;
-  spec->confined = only != NULL;
+  spec->packs = o.only;
+  spec->confined = o.only != NULL;
   const char *lists[] = {nf_setting("NORMFORGE_PACK"), o.options.packs};
-  nf_status blame = text || access(name, F_OK) == 0 ? NF_ERROR_SPEC : NF_ERROR_NOT_FOUND;
+  nf_status blame = o.text || access(o.name, F_OK) == 0 ? NF_ERROR_SPEC : NF_ERROR_NOT_FOUND;
   if (!status) status = nf_attempt(spec->arena, read_options, &o, NF_ERROR_ARGUMENT, error);
   if (!status) status = nf_attempt(spec->arena, read_kernels, &o, blame, error);
-  if (!status && !only) status = nf_pack_open_lists(&spec->packs, lists, 2, error);
+  if (!status && !o.only) status = nf_pack_open_lists(&spec->packs, lists, 2, error);
   if (status)
     nf_spec_close(spec);
   else
@@ -95,22 +108,34 @@ static nf_status open_spec(nf_spec **result, const char *text, const char *name,
 
 nf_status nf_spec_open_on(nf_spec **spec, const char *path, nf_pack *pack,
                           const nf_jit_options *options, nf_error *error) {
-  return open_spec(spec, NULL, path, pack, options, error);
+  return open_spec(spec, (opening){FILE_OF_SPEC, path, .only = pack}, options, error);
 }
 
 nf_status nf_spec_open(nf_spec **spec, const char *path, const nf_jit_options *options,
                        nf_error *error) {
-  return open_spec(spec, NULL, path, NULL, options, error);
+  return open_spec(spec, (opening){FILE_OF_SPEC, path}, options, error);
 }
 
 nf_status nf_spec_parse(nf_spec **spec, const char *text, const char *name,
                         const nf_jit_options *options, nf_error *error) {
-  return open_spec(spec, text ? text : "", name ? name : "spec", NULL, options, error);
+  return open_spec(spec, (opening){TEXT_OF_SPEC, name ? name : "spec", text ? text : ""}, options,
+                   error);
+}
+
+nf_status nf_spec_parse_kernel(nf_spec **spec, const char *text, const char *name,
+                               const char *kernel, const nf_jit_options *options, nf_error *error) {
+  return open_spec(spec, (opening){kernel ? STEPS : SAVED_KERNEL, name, text, kernel}, options,
+                   error);
 }
 
 void nf_spec_close(nf_spec *spec) {
   if (!spec) return;
-  for (int i = 0; i < spec->kernel_count; i++) nf_jit_release(&spec->kernels[i]);
+  for (int i = 0; i < spec->kernel_count; i++)
+    for (nf_jit_kernel *kernel = &spec->kernels[i], *next; kernel; kernel = next) {
+      next = kernel->next_variant;
+      nf_jit_release(kernel);
+      nf_arena_free(kernel->arena);
+    }
   if (!spec->confined) nf_pack_close(spec->packs);
   nf_arena_free(spec->arena);
   free(spec);

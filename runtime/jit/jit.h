@@ -24,6 +24,11 @@ int64_t nf_spec_take_compiles(nf_spec *spec);
 nf_status nf_spec_open_on(nf_spec **spec, const char *path, nf_pack *pack,
                           const nf_jit_options *options, nf_error *error);
 
+// Like nf_spec_parse. With `kernel`, the text may be just that kernel's settings and steps;
+// without, it is a kernel from nf_save.
+nf_status nf_spec_parse_kernel(nf_spec **spec, const char *text, const char *name,
+                               const char *kernel, const nf_jit_options *options, nf_error *error);
+
 // The program that the spec's options give for a computation, whose target it sets. "cuda" is
 // taken as GPU 0.
 nf_program *nf_spec_lower(const nf_spec *spec, nf_computation *computation);

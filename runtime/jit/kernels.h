@@ -10,10 +10,18 @@
 #include "runtime/core/kernel.h"
 #include "runtime/core/lock.h"
 
-typedef struct {
+// A kernel is specialised on this many widths. A general module serves any others.
+enum { NF_MAX_WIDTHS = 64 };
+
+typedef struct nf_jit_kernel {
   nf_kernel base;
   nf_spec *spec;
   const nf_definition *definition;
+  struct nf_jit_kernel *original;     // the spec's own, which starts a list of its variants
+  struct nf_jit_kernel *next_variant; // under the spec's lock
+  nf_arena *arena;                    // that holds it, if it was derived
+  int64_t widths[NF_MAX_WIDTHS];
+  atomic_int width_count;              // only ever grows, under the spec's lock
   struct nf_built *modules;            // under the spec's lock
   _Atomic(struct nf_answer *) answers; // only ever grows, so reading it takes no lock
 } nf_jit_kernel;

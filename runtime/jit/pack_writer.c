@@ -27,7 +27,7 @@ static int compare_kernels(const nf_packed_kernel *a, const nf_packed_kernel *b)
   for (int i = 0; i < one->slot_count && i < other->slot_count; i++)
     COMPARE(one->slots[i].dtype, other->slots[i].dtype);
   COMPARE(one->slot_count, other->slot_count);
-  return strcmp(a->identity, b->identity);
+  return nf_compute_alike(a, b) ? 0 : strcmp(a->identity, b->identity);
 }
 
 // 0 if the two are for the very same use, so that a pack needs only one.
@@ -163,9 +163,10 @@ static bool is_repeat(const nf_pack_item *items, int index) {
 
 // Of the kernel whose items start there.
 static int64_t insert_kernel(writer *w, const nf_pack_item *items, int count) {
-  nf_packed_kernel row = {items->kernel->signature, items->kernel->identity};
+  nf_packed_kernel row = {items->kernel->signature, items->kernel->identity, ""};
   for (int i = 0; i < count && compare_kernels(items->kernel, items[i].kernel) == 0; i++) {
     row.module_count += !is_repeat(items, i);
+    if (*items[i].kernel->meaning) row.meaning = items[i].kernel->meaning;
     if (items[i].module.abi_version > row.abi_version)
       row.abi_version = items[i].module.abi_version;
   }

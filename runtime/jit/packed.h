@@ -11,6 +11,7 @@ typedef enum {
   NF_PACKED_TUNED,
   NF_PACKED_SPECIALISED, // as good as what the JIT would compile untuned
   NF_PACKED_GENERAL,
+  NF_PACKED_OUTDATED, // as release 0.1.0 computed the same spec, where that was less exact
 } nf_packed_grade;
 
 typedef struct {

@@ -237,10 +237,36 @@ bool nf_record_is_usable(nf_arena *arena, const nf_definition *kernel, const nf_
   return fits;
 }
 
+// ---- By kernel. Records go under its meaning, and release 0.1.0 put them under its identity.
+
+enum { FOLDERS = 2 };
+
+static const char *folder_of(nf_arena *arena, const nf_definition *kernel, int index) {
+  return (index ? nf_first_identity_of : nf_meaning_of)(arena, kernel);
+}
+
+bool nf_read_usable_record(nf_arena *arena, const nf_cache *cache, const nf_definition *kernel,
+                           nf_record *record) {
+  for (int i = 0; i < FOLDERS; i++) {
+    nf_record found = *record;
+    if (nf_read_record(arena, cache, folder_of(arena, kernel, i), &found) &&
+        nf_record_is_usable(arena, kernel, &found))
+      return *record = found, true;
+  }
+  return false;
+}
+
 nf_records nf_usable_records(nf_arena *arena, const nf_cache *cache, const nf_definition *kernel) {
-  nf_records all = nf_read_records(arena, cache, nf_identity_of(arena, kernel)), usable = {0};
-  for (int i = 0; i < all.count; i++)
-    if (nf_record_is_usable(arena, kernel, &all.items[i])) NF_APPEND(arena, usable, all.items[i]);
+  nf_records usable = {0};
+  for (int i = 0; i < FOLDERS; i++) {
+    nf_records all = nf_read_records(arena, cache, folder_of(arena, kernel, i));
+    size_t newer = (size_t)usable.count;
+    for (const nf_record *each = all.items; each && each < all.items + all.count; each++)
+      if (!(newer && bsearch(each, usable.items, newer, sizeof *each, by_key)) &&
+          nf_record_is_usable(arena, kernel, each))
+        NF_APPEND(arena, usable, *each);
+  }
+  if (usable.count) qsort(usable.items, (size_t)usable.count, sizeof *usable.items, by_key);
   return usable;
 }
 

@@ -17,8 +17,8 @@ typedef struct {
 
 typedef NF_LIST(nf_record) nf_records;
 
-// Those of the kernel with that identity, in an order that depends on their keys alone. One that
-// cannot be read is left out.
+// Those under one of the names of identity.h, in an order that depends on their keys alone. One
+// that cannot be read is left out.
 nf_records nf_read_records(nf_arena *arena, const nf_cache *cache, const char *identity);
 
 // Given a record's key (target, variant and tuning), reads the rest. False if there is none.
@@ -28,7 +28,11 @@ bool nf_read_record(nf_arena *arena, const nf_cache *cache, const char *identity
 // Whether this release can build it: its target is known, and its variant and schedule suit the
 // kernel.
 bool nf_record_is_usable(nf_arena *arena, const nf_definition *kernel, const nf_record *record);
+
+// As the first two, for a kernel's usable records under any of its names.
 nf_records nf_usable_records(nf_arena *arena, const nf_cache *cache, const nf_definition *kernel);
+bool nf_read_usable_record(nf_arena *arena, const nf_cache *cache, const nf_definition *kernel,
+                           nf_record *record);
 
 // Replaces any record with the same key. Readers see the whole of one or of the other.
 nf_status nf_write_record(const nf_cache *cache, const char *identity, const nf_record *record,

@@ -136,7 +136,7 @@ static void record(void *data) {
   t->record.default_seconds = t->result->default_seconds;
   t->record.seconds = t->result->seconds;
   t->record.kernel = t->kernel->base.signature->name;
-  t->status = nf_write_record(&t->builder->cache, nf_identity_of(arena, t->kernel->definition),
+  t->status = nf_write_record(&t->builder->cache, nf_meaning_of(arena, t->kernel->definition),
                               &t->record, t->error);
   t->result->recorded |= !t->status;
 }

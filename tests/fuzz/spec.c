@@ -3,7 +3,8 @@
 #include <xxhash.h>
 
 #include "fuzz.h"
-#include "generator/recipe.h"
+#include "generator/saved.h"
+#include "runtime/jit/identity.h"
 
 typedef struct {
   const char *text;
@@ -15,7 +16,8 @@ static void read_spec(nf_arena *arena, void *data) {
   const nf_definition *kernel = nf_read_spec(arena, spec->text, spec->size, "fuzzed.lua");
   uint64_t state = XXH3_64bits(spec->text, spec->size);
   while (kernel->next && pick(&state, 3)) kernel = kernel->next;
-  REQUIRE(*nf_meaning_text(arena, kernel));
+  const nf_definition *restored = nf_read_saved(arena, nf_save(arena, kernel));
+  REQUIRE(strcmp(nf_meaning_of(arena, restored), nf_meaning_of(arena, kernel)) == 0);
   generate(arena, kernel, state);
 }
 

@@ -155,10 +155,6 @@ Test(spec_errors, only_identifiers_are_names) {
 
 WRONG(comparison, STEP("return x > 0 and x or 0"), 3, "use gt, lt, ge, le, eq or ne with where")
 WRONG(equality, STEP("return x == -x"), 3, "Lua cannot compare traced values")
-WRONG(condition_in_if, STEP("if gt(x, 0) then return x end\nreturn 0"), 3,
-      "the result of 'gt' is never used")
-WRONG(condition_in_and, STEP("return where(gt(x, 0) and lt(x, 1), x, 0)"), 3,
-      "the result of 'gt' is never used")
 WRONG(no_result, STEP("relu(x)"), 2, "step 1 must return a traced value, not nil")
 WRONG(method, STEP("return x:abs()"), 3, "has no field 'abs'")
 WRONG(step_as_value, STEP("return x + bias"), 3, "a step is not a value")

@@ -89,6 +89,33 @@ KERNEL_TEST(dropout, threshold_is_p_rounded_to_65536ths) {
   }
 }
 
+// What is kept is scaled by the inverse of its chance, which near 1 is not 1 - p.
+KERNEL_TEST(dropout, the_mean_is_kept_for_every_p_below_one) {
+  static const double cases[][2] = {{0.99f, 1 / (1 - (double)0.99f)},
+                                    {0.999, 65536.0 / 66},
+                                    {0.9999, 65536.0 / 7},
+                                    {0.99999, 65536},
+                                    {0.999995, 65536},
+                                    {1 - 0x1p-24, 65536}};
+  subject *k = open_three_steps("channels_last");
+  set_scalar(k, "p2", 0);
+  set_scalar(k, "p3", 0);
+  resize(k, (shape){1, 1024, 256});
+  fill(k, "x", 1);
+  fill(k, "grad_y", 1);
+  int64_t count = count_of(k, "x");
+  double *wanted = doubles(count);
+  for (int i = 0; i < COUNT(cases); i++) {
+    set_scalar(k, "p", cases[i][0]);
+    const bool *kept = kept_elements(k, 0, false, cases[i][0]);
+    cr_assert(memchr(kept, true, (size_t)count));
+    for (int64_t j = 0; j < count; j++) wanted[j] = kept[j] * cases[i][1];
+    run_both(k);
+    expect_values(k, "y", wanted, count, 1e-6 * cases[i][1]);
+    expect_values(k, "grad_x", wanted, count, 1e-6 * cases[i][1]);
+  }
+}
+
 // Ten channels a group: a group starts in the middle of a Philox block.
 KERNEL_TEST(dropout, masks_around_grouped_norms) {
   static const char *const cases[][2] = {{"channels_last", "rms_norm"},

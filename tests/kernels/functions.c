@@ -97,6 +97,43 @@ KERNEL_TEST(functions, activations) { expect_functions(activations, "f32"); }
 KERNEL_TEST(functions, activations_in_bf16) { expect_functions(activations, "bf16"); }
 KERNEL_TEST(functions, maths) { expect_functions(maths_functions, "f32"); }
 
+// In f64, the rest of two f32 values is exact, and so is their quotient while f32 can hold it.
+static void expect_division(subject *k, int64_t i, double a, double b, const double *got) {
+  double rest = fmod(a, b), quotient = rint((a - rest) / b);
+  if (rest != 0 && (rest < 0) != (b < 0)) rest += b, quotient--;
+  if (isnan(rest) || fabs(quotient) > 0x1p24) quotient = floorf((float)a / (float)b);
+  const double wanted[] = {(float)rest, quotient, 1, -quotient};
+  for (int j = 0; j < (isnan(rest) ? 2 : 4); j++)
+    if (got[j] != wanted[j] && !(isnan(got[j]) && isnan(wanted[j])))
+      FAIL(k, "result %d of pair %d, %.9g and %.9g, is %.9g, not %.9g", j, (int)i, a, b, got[j],
+           wanted[j]);
+}
+
+KERNEL_TEST(functions, division_with_a_rest) {
+  static const double values[] = {0,        1,       3,        0.1,    7,       1e9,
+                                  1e-9,     5e7,     0x1p23,   0x1p24, 1.0 / 3, 0x1p-149,
+                                  0x1p-130, FLT_MAX, INFINITY, NAN};
+  enum { SIGNED = 2 * COUNT(values), RANDOM = 64 };
+  subject *k =
+      open_kernel("backward = true, function(x) local b = input('b', 'sample', 'position', "
+                  "'channel') output(x // b, 'quotient') return x % b end");
+  resize(k, (shape){SIGNED + RANDOM, 1, SIGNED});
+  double *a = get(k, "x"), *b = get(k, "b");
+  for (int i = 0; i < (SIGNED + RANDOM) * SIGNED; i++) {
+    int row = i / SIGNED, column = i % SIGNED;
+    a[i] = row < SIGNED ? values[row / 2] * (row % 2 ? -1 : 1) : ldexp(a[i], (row - SIGNED) / 2);
+    if (row < SIGNED) b[i] = values[column / 2] * (column % 2 ? -1 : 1);
+  }
+  set(k, "x", a);
+  set(k, "b", b);
+  fill(k, "grad_y", 1);
+  run_both(k);
+  a = get(k, "x"), b = get(k, "b");
+  const double *got[] = {get(k, "y"), get(k, "quotient"), get(k, "grad_x"), get(k, "grad_b")};
+  for (int i = 0; i < (SIGNED + RANDOM) * SIGNED; i++)
+    expect_division(k, i, a[i], b[i], (double[]){got[0][i], got[1][i], got[2][i], got[3][i]});
+}
+
 // CUDA reduces these by a window of 1 / (2 pi) that moves with the exponent. The first few lie
 // very close to a multiple of pi / 2.
 CUDA_TEST(functions, sine_and_cosine_of_huge_arguments) {

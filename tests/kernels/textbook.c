@@ -145,7 +145,7 @@ bool *kept_elements(const subject *k, int step, bool per_sample, double p) {
   uint64_t seed = scalar_of(k, "seed").u64, offset = scalar_of(k, "offset").u64 + (uint64_t)step;
   bool last = k->signature->layout == NF_CHANNELS_LAST;
   bool *kept = scratch(nf_product(k->extent, NF_ALL_AXES), sizeof *kept), *next = kept;
-  double threshold = round(65536 * p);
+  double threshold = fmin(round(65536 * p), p < 1 ? 65535 : 65536);
   for (int64_t sample = 0; sample < k->extent[NF_SAMPLE]; sample++)
     for (int64_t position = 0; position < positions; position++)
       for (int64_t channel = 0; channel < channels; channel++) {

@@ -37,7 +37,7 @@ Test(commands, merge_ignores_order_and_repeats) {
 Test(commands, namesakes_that_differ_do_not_merge) {
   export_pack("a", NORM, "");
   static const char *const edits[][2] = {
-      {"UPDATE kernel SET identity = 'other'", "differ in what they compute"},
+      {"UPDATE kernel SET meaning = 'other'", "differ in what they compute"},
       {"UPDATE kernel SET channels = 64", "differ in their channels"},
       {"UPDATE slot SET value = 0.5 WHERE name = 'eps'", "such as eps"}};
   for (size_t i = 0; i < sizeof edits / sizeof *edits; i++) {
@@ -122,14 +122,13 @@ Test(commands, check_and_bench_run_the_packs_code) {
 
   // With a compiler at hand, nothing is compiled in place of what the pack lacks or gets wrong.
   expect_part(expect_exit(1, "$NF check b.lua --pack a.pack").err,
-              "no kernel like 'k' (channels_last, x f32); it has norm");
+              "The nearest is 'norm' of a.pack: it also has 'rstd'");
   expect_part(expect_exit(1, "$NF check a.lua --pack a.pack --target sm_80").err, "it holds ");
   export_pack("c", THRICE, "--target scalar");
-  expect_part(expect_exit(1, "$NF check b.lua --pack c.pack").err, "differ in what they compute");
-  edit_pack(
-      "c.pack",
-      "ATTACH 'b.pack' AS b; UPDATE main.kernel SET identity = (SELECT identity FROM b.kernel)",
-      true);
+  expect_part(expect_exit(1, "$NF check b.lua --pack c.pack").err, "computes or rounds otherwise");
+  edit_pack("c.pack",
+            "ATTACH 'b.pack' AS b; UPDATE main.kernel SET meaning = (SELECT meaning FROM b.kernel)",
+            true);
   expect_part(expect_exit(1, "$NF check b.lua --pack edited.pack").out, "FAIL k");
 }
 

@@ -54,7 +54,7 @@ Test(specs, general_code_serves_when_nothing_may_be_compiled) {
                  warning.message);
     FAILS(plan_rows(&(nf_plan){0}, open_spec(THRICE), 1, 8, 1),
           allowed ? NF_ERROR_COMPILE : NF_ERROR_NOT_FOUND,
-          "kernel 'k' of b.pack and that of the spec differ in what they compute");
+          "The nearest is 'k' of b.pack: it has the same tensors, but computes");
   }
 }
 
@@ -71,7 +71,7 @@ Test(specs, a_kernel_with_backward_serves_one_without_but_not_the_reverse) {
   FAILS(nf_plan_init(&plan, kernel, &(nf_problem){NF_BACKWARD, 1, 1, 64}, &error),
         NF_ERROR_ARGUMENT, "backward");
   options.packs = "b.pack";
-  FAILS(plan_rows(&plan, open_spec(NORM), 1, 64, 1), NF_ERROR_NOT_FOUND, "having a backward pass");
+  FAILS(plan_rows(&plan, open_spec(NORM), 1, 64, 1), NF_ERROR_NOT_FOUND, "it has no backward pass");
 }
 
 Test(specs, the_specs_own_choices_hold) {
@@ -97,4 +97,49 @@ Test(specs, a_bad_pack_stops_a_spec_from_opening) {
   setenv("NORMFORGE_PACK", "a.pack", 1);
   FAILS(nf_spec_parse(&spec, TWICE, NULL, NULL, &error), NF_ERROR_ARGUMENT,
         "a.pack is not a normforge pack");
+}
+
+// ---- The same mathematics, written another way
+
+static nf_status plan_from_pack(const char *text) {
+  return plan_rows(&(nf_plan){0}, open_spec(text), 1, 64, 1);
+}
+
+#define LLAMA_LIST "dtype = 'bf16', rms_norm { affine = false }, round 'bf16', scale 'gamma'"
+
+Test(specs, steps_may_be_divided_in_any_way) {
+  setenv("SPECS", NF_SOURCE_DIR "/specs", 1);
+  expect_exit(0, "$NF pack export \"$SPECS/llama.lua\" --kernel llama_norm -o a.pack");
+  export_pack("b", "kernel 'b' { function(x) return 2 * abs(x) + input 'a' end }", "");
+  setenv("NORMFORGE_JIT", "0", 1);
+  options.packs = "a.pack:b.pack";
+  SUCCEEDS(plan_from_pack("kernel 'k' { " LLAMA_LIST " }"));
+  SUCCEEDS(plan_from_pack("kernel 'k' { abs, function(x) local a, _ = input 'a', sin(x) "
+                          "return a + x * 2 end }"));
+  // A product is rounded at the end of its step, so this one does not fuse into the sum.
+  FAILS(plan_from_pack("kernel 'k' { function(x) return 2 * abs(x) end, "
+                       "function(x) return x + input 'a' end }"),
+        NF_ERROR_NOT_FOUND, "'b' of b.pack: it has the same tensors, but computes or rounds");
+}
+
+Test(specs, a_miss_gives_the_spec_to_export_and_the_nearest_kernel) {
+  export_pack("a", NORM "kernel 'llama' { " LLAMA_LIST " }" TWICE, "");
+  setenv("NORMFORGE_JIT", "0", 1);
+  options.packs = "a.pack";
+  const char *wanted = "kernel 'k' { param_dtype = 'f32', " LLAMA_LIST ", bias }";
+  FAILS(
+      plan_from_pack(wanted), NF_ERROR_NOT_FOUND,
+      "no pack has this kernel:\n"
+      "  kernel \"k\" { dtype = \"bf16\", dtypes = { gamma = \"f32\", bias = \"f32\" }, rms_norm { "
+      "affine = false }, round { dtype = \"bf16\" }, scale { name = \"gamma\" }, bias() }\n"
+      "The nearest is 'llama' of a.pack: its 'gamma' is bf16, not f32; it has no 'bias'.\n"
+      "Nor can it be compiled: ");
+
+  char *printed = strchr(error.message, '\n');
+  *strchrnul(printed + 1, '\n') = '\0';
+  unsetenv("NORMFORGE_JIT");
+  export_pack("b", printed, "");
+  setenv("NORMFORGE_JIT", "0", 1);
+  options.packs = "b.pack";
+  SUCCEEDS(plan_from_pack(wanted));
 }

@@ -1,6 +1,7 @@
 // usage: promised_spec_language SCRIPT
 //
-// Prints what a Lua script returns. It may require the modules of the spec language.
+// Prints what a Lua script returns, and the slots of the kernels that it defines, each named for a
+// step. It may require the modules of the spec language.
 #include <stdio.h>
 
 #include "generator/trace.h"
@@ -18,6 +19,13 @@ static int run(lua_State *L) {
   lua_setfield(L, -2, "trace");
   lua_call(L, 1, 1);
   puts(luaL_checkstring(L, -1));
+  // Callers name a kernel's tensors and scalars, and libraries depend on their order.
+  for (const nf_definition *each = given->tracer.first; each; each = each->next) {
+    printf("step %s has the slots:", each->signature.name);
+    for (int slot = 0; slot < each->signature.slot_count; slot++)
+      printf("%s %s", slot ? "," : "", each->signature.slots[slot].name);
+    putchar('\n');
+  }
   return 0;
 }
 

@@ -3,7 +3,7 @@
 local loaded = ...
 loaded.place = { here = function() return 1 end, blame = function() end }
 local gmatch, match = string.gmatch, string.match
-local check, step, trace = require "check", require "step", require "trace"
+local check, step = require "check", require "step"
 
 local lines = {}
 local function promise(...) lines[#lines + 1] = string.format(...) end
@@ -51,16 +51,7 @@ for name, checker in pairs(require("kernel").SETTINGS) do
 end
 promise_words("axes", function() check.axes { true } end)
 
--- Callers name a kernel's tensors and scalars, and libraries depend on their order.
-local declare = trace.declare
-for name, made in pairs(steps) do
-  local slots = {}
-  function trace.declare(slot)
-    slots[#slots + 1] = slot.name
-    return declare(slot)
-  end
-  globals.kernel(name, { backward = name ~= "quantize", made })
-  promise("step %s has the slots: %s", name, table.concat(slots, ", "))
-end
+-- The program lists each kernel's slots.
+for name, made in pairs(steps) do globals.kernel(name, { backward = name ~= "quantize", made }) end
 
 return table.concat(lines, "\n")

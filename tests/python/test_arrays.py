@@ -96,25 +96,26 @@ def test_torch_tensors(device):
 
 X, _, W = arrays()
 T = torch.from_numpy(X)
+NORM = normforge.kernel("rms_norm()")
 
 
 @pytest.mark.parametrize(
     ("call", "kind", "message"),
     [
-        (lambda: BLOCK([1.0]), TypeError, "'x' must be an array with __dlpack__, not list"),
-        (lambda: BLOCK(X, gamma=1.0), TypeError, "'gamma' must be an array"),
-        (lambda: BLOCK(X.astype("d")), TypeError, "'x' must be float32.*not float64"),
-        (lambda: BLOCK(X, gamma=W.astype(">f")), TypeError, "'gamma' cannot be shared"),
-        (lambda: BLOCK(X, gamma=W.astype(object)), TypeError, "'gamma' cannot be shared"),
-        (lambda: BLOCK(X, gamma=X), ValueError, r"'gamma' must have shape \(24,\)"),
-        (lambda: BLOCK(X, seed=-1), ValueError, "'seed' must be from 0"),
-        (lambda: BLOCK(X, offset=0.5), TypeError, "'offset' must be an int"),
-        (lambda: BLOCK(T, gamma=W), TypeError, "'gamma' must be a torch.Tensor, as x is"),
-        (lambda: BLOCK(T.clone().requires_grad_()), TypeError, "'x' requires a gradient"),
-        (lambda: BLOCK(T.to("meta")), TypeError, "'x' is no plain tensor"),
+        (lambda: NORM([1.0]), TypeError, "'x' must be an array with __dlpack__, not list"),
+        (lambda: NORM(X, gamma=1.0), TypeError, "'gamma' must be an array"),
+        (lambda: NORM(X.astype("d")), TypeError, "'x' must be float32.*not float64"),
+        (lambda: NORM(X, gamma=W.astype(">f")), TypeError, "'gamma' cannot be shared"),
+        (lambda: NORM(X, gamma=W.astype(object)), TypeError, "'gamma' cannot be shared"),
+        (lambda: NORM(X, gamma=X), ValueError, r"'gamma' must have shape \(24,\)"),
+        (lambda: NORM(X, seed=-1), ValueError, "'seed' must be from 0"),
+        (lambda: NORM(X, offset=0.5), TypeError, "'offset' must be an int"),
+        (lambda: NORM(T, gamma=W), TypeError, "'gamma' must be a torch.Tensor, as x is"),
+        (lambda: NORM(T.clone().requires_grad_()), TypeError, "'x' requires a gradient"),
+        (lambda: NORM(T.to("meta")), TypeError, "'x' is no plain tensor"),
         (lambda: normforge.kernel("dropout")(X, p=2), ValueError, "'p' must be from 0 to 1"),
         (lambda: normforge.kernel("out_dtype = 'bf16'")(X), TypeError, "numpy does not have"),
-        (lambda: BLOCK(np.frombuffer(bytearray(97), "f", 24, 1)), ValueError, "'x' is not aligned"),
+        (lambda: NORM(np.frombuffer(bytearray(97), "f", 24, 1)), ValueError, "'x' is not aligned"),
     ],
 )
 def test_bad_input(call, kind, message):

@@ -40,7 +40,11 @@ class Specs(TorchDispatchMode):
             inputs = spread(tensors, given, len(definition.inputs))
             dtypes = [None if each is None else SHORT_NAMES[each.dtype] for each in inputs]
             shape = tensors[0].movedim(dim, -1 if channels_last else 1).shape
-            text = definition.adapted_text(dtypes, channels_last, True)
+            named = zip(definition.inputs[1:], dtypes[1:], strict=True)
+            others = ", ".join(f'{slot.name} = "{dtype}"' for slot, dtype in named if dtype)
+            layout, steps = "NHWC" if channels_last else "NCHW", key.split("\n", 2)[2]
+            settings = f'dtype = "{dtypes[0]}", dtypes = {{ {others} }}, layout = "{layout}"'
+            text = f'kernel "k" {{ backward = true, {settings}, {steps} }}'
             self.found.append((text, "x".join(map(str, shape))))
         return operator(*args, **kwargs or {})
 

@@ -38,7 +38,7 @@ void leave_folder(void) {
 
 static void identify(nf_arena *owner, void *data) {
   (void)data;
-  snprintf(identity, sizeof identity, "%s", nf_identity_of(owner, nf_definition_of(kernel)));
+  snprintf(identity, sizeof identity, "%s", nf_meaning_of(owner, nf_definition_of(kernel)));
 }
 
 void open_spec(const char *text, nf_jit_options options) {

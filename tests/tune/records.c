@@ -45,12 +45,24 @@ Test(records, a_frozen_record_still_applies_to_its_kernel) {
   cr_assert_eq(
       shell("mkdir -m 700 cache; cp -r \"$FROZEN/tuning\" cache; cat \"$FROZEN/format1.lua\""), 0);
   open_spec(output, (nf_jit_options){0});
+  strcpy(identity, "cc1f2f1574091d1ed8c80c13a78e3bbd");
   nf_records found = all_records();
   cr_assert_eq(found.count, 1);
   cr_expect_str_eq(found.items->schedule, "tile=3");
   cr_assert_eq(
       shell("$NF pack export \"$FROZEN/format1.lua\" --kernel twice --target scalar -o a.pack"), 0);
   expect_part(output, "(1 tuned)");
+}
+
+// Users' records and packs hold these hashes.
+Test(records, specs_with_one_meaning_share_a_folder) {
+  open_spec("kernel 'a' { rms_norm { affine = false }, round 'bf16', scale 'gamma' }",
+            (nf_jit_options){0});
+  cr_expect_str_eq(identity, "3f26e501e616bc22c9197d5bb337a957");
+  open_spec("kernel 'b' { function(x) return scale(round(rms_norm(x, { affine = false }), 'bf16'), "
+            "'gamma') end }",
+            (nf_jit_options){0});
+  cr_expect_str_eq(identity, "3f26e501e616bc22c9197d5bb337a957");
 }
 
 Test(records, one_for_each_key_in_the_order_of_the_keys) {

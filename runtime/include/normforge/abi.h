@@ -14,6 +14,15 @@ static inline nf_axis nf_axis_at(nf_layout layout, int depth) {
   return depth == 3 ? NF_POSITION : (nf_axis)(depth + 1);
 }
 
+// The value that a module is given for a scalar. Dropout compares 16 random bits with 65536 p, and
+// scales what it keeps by 1 / (1 - p). Near 1 those two disagree unless p is a multiple of 2^-16,
+// so it is made one. Only a probability has a range.
+static inline float nf_scalar_as_run(const nf_slot *slot, float value) {
+  if (slot->high != 1 || !(value > 0.99f && value < 1)) return value;
+  int32_t dropped = (int32_t)(65536.0 * value + 0.5);
+  return (float)(dropped < 65535 ? dropped : 65535) / 65536;
+}
+
 // What a module needs of a processor. Within a family, a better target has a larger sum of these.
 enum {
   NF_CPU_AVX2 = 1 << 0,   // with FMA and F16C

@@ -36,10 +36,12 @@ NF_INLINE float nf_from_bits(uint32_t bits) { return (nf_float_bits){.bits = bit
 #ifdef __GNUC__
 #define nf_libm_sin __builtin_sin
 #define nf_libm_cos __builtin_cos
+#define nf_libm_fmod __builtin_fmodf
 #else
 #include <math.h>
 #define nf_libm_sin sin
 #define nf_libm_cos cos
+#define nf_libm_fmod fmodf
 #endif
 
 // These ask for a line to be brought to the first-level cache, or only to the second. Any address

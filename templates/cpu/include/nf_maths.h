@@ -27,6 +27,42 @@ NF_INLINE vec v_clamp(vec x, float low, float high) {
 
 NF_INLINE vec v_rsqrt(vec x) { return v_div(v_splat(1.0f), v_sqrt(x)); }
 
+// ---- Division with a rest
+
+NF_COLD void nf_far_rests(float *a, const float *b) {
+  for (int i = 0; i < LANES; i++) a[i] = nf_libm_fmod(a[i], b[i]);
+}
+
+// C's fmod, which is exact. Below 2^23 a rounded quotient is at most 1 too large, and a fused
+// multiply-add, which every target of several lanes has, takes its multiple off with no error.
+NF_INLINE vec v_fmod(vec a, vec b) {
+  if (LANES == 1) return v_splat(nf_libm_fmod(v_lane0(a), v_lane0(b)));
+  vec size = v_abs(a), step = v_abs(b), quotient = v_floor(v_div(size, step));
+  vec rest = v_fnma(quotient, step, size);
+  if (NF_UNLIKELY(v_any(v_or(v_le(v_splat(0x1p23f), quotient), v_ne(rest, rest))))) {
+    float as[LANES], bs[LANES];
+    v_store_f32(as, a), v_store_f32(bs, b);
+    nf_far_rests(as, bs);
+    return v_load_f32(as);
+  }
+  return v_copysign(v_add(rest, v_where_else_zero(v_lt(rest, v_splat(0.0f)), step)), a);
+}
+
+// The exact rest with the sign of b, rounded once.
+NF_MATHS vec v_mod(vec a, vec b) {
+  vec rest = v_fmod(a, b);
+  return v_where(v_lt(v_xor_bits(rest, v_sign_bit(b)), v_splat(0.0f)), v_add(rest, b), rest);
+}
+
+// A quotient that is whole only by being rounded up leaves at least half of b as its rest. Past
+// 2^24, where not every whole number is an f32, it is left as it was rounded.
+NF_MATHS vec v_floordiv(vec a, vec b) {
+  vec quotient = v_div(a, b), whole = v_floor(quotient), rest = v_abs(v_mod(a, b));
+  mask over = v_and(v_eq(whole, quotient), v_not(v_lt(rest, v_sub(v_abs(b), rest))));
+  over = v_and(over, v_le(v_abs(whole), v_splat(0x1p24f)));
+  return v_where(over, v_sub(whole, v_splat(1.0f)), whole);
+}
+
 // ---- Exponentials
 
 // e^y = 2 * scale * e^rest, with |rest| <= ln(2) / 2. The factor 2 keeps `scale` finite for as long
