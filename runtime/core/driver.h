@@ -25,6 +25,7 @@ enum { NF_OLDEST_DRIVER = 12000 }; // as cuDriverGetVersion counts: 1000 * major
   X(ERROR_NO_BINARY_FOR_GPU, 209)                                                                  \
   X(ERROR_INVALID_PTX, 218)                                                                        \
   X(ERROR_UNSUPPORTED_PTX_VERSION, 222)                                                            \
+  X(ERROR_INVALID_SOURCE, 300)                                                                     \
   X(ERROR_INVALID_HANDLE, 400)                                                                     \
   X(ERROR_ILLEGAL_STATE, 401)                                                                      \
   X(ERROR_NOT_FOUND, 500)                                                                          \

@@ -31,13 +31,18 @@ static nf_status find_function(nf_gpu_module *loaded, nf_cu_module code, int ind
   return nf_gpu_status(gpu, result, "preparing a kernel", error);
 }
 
+// Drivers differ in how they refuse a CUBIN that is for another GPU, or from a later toolkit.
+static bool refuses_cubin(int result) {
+  return result == NF_CU_ERROR_NO_BINARY_FOR_GPU || result == NF_CU_ERROR_INVALID_IMAGE ||
+         result == NF_CU_ERROR_INVALID_SOURCE;
+}
+
 static nf_status load_code(nf_gpu_module *loaded, const void *cubin, const char *ptx,
                            nf_error *error) {
   const nf_driver *driver = loaded->gpu.driver;
   nf_cu_module code;
   int result = driver->ModuleLoadData(&code, cubin);
-  if (result == NF_CU_ERROR_NO_BINARY_FOR_GPU || result == NF_CU_ERROR_INVALID_IMAGE)
-    result = driver->ModuleLoadData(&code, ptx);
+  if (refuses_cubin(result)) result = driver->ModuleLoadData(&code, ptx);
   if (result) return nf_driver_failure(driver, result, "loading a kernel", error);
   nf_status status = NF_OK;
   for (int index = 0; !status && index < loaded->module.phase_count; index++)
@@ -63,9 +68,16 @@ nf_status nf_gpu_load(nf_gpu_module *loaded, const void *cubin, const char *ptx,
 
 // ---- Launching
 
-// Managed memory moves to whichever GPU uses it.
-nf_status nf_gpu_check_pointer(const nf_gpu *gpu, const void *pointer, const char *name,
-                               nf_error *error) {
+static bool stream_is_capturing(const nf_gpu *gpu, nf_cu_stream stream) {
+  nf_cu_enum status = NF_CU_STREAM_CAPTURE_STATUS_NONE;
+  return gpu->driver->StreamIsCapturing(stream, &status) == NF_CU_SUCCESS &&
+         status != NF_CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+// Managed memory moves to whichever GPU uses it. What is allocated during a capture is only an
+// address until its graph is launched, so an address that the driver does not know passes then.
+nf_status nf_gpu_check_pointer(const nf_gpu *gpu, nf_cu_stream stream, const void *pointer,
+                               const char *name, nf_error *error) {
   nf_cu_enum attributes[] = {NF_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
                              NF_CU_POINTER_ATTRIBUTE_IS_MANAGED,
                              NF_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
@@ -75,6 +87,7 @@ nf_status nf_gpu_check_pointer(const nf_gpu *gpu, const void *pointer, const cha
   int result = gpu->driver->PointerGetAttributes(3, attributes, values, (uintptr_t)pointer);
   if (result) return nf_driver_failure(gpu->driver, result, "checking a pointer", error);
   if (managed || (type == NF_CU_MEMORYTYPE_DEVICE && owner == gpu->index)) return NF_OK;
+  if (!type && stream_is_capturing(gpu, stream)) return NF_OK;
   const char *quote = name ? "'" : "", *what = name ? name : "the workspace";
   if (type == NF_CU_MEMORYTYPE_DEVICE)
     return NF_REPORT(error, NF_ERROR_ARGUMENT,
@@ -88,15 +101,15 @@ nf_status nf_gpu_check_pointer(const nf_gpu *gpu, const void *pointer, const cha
 }
 
 static nf_status check_pointers(const nf_planned *plan, const nf_gpu *gpu, const nf_arg *args,
-                                const char *workspace, nf_error *error) {
+                                const char *workspace, nf_cu_stream stream, nf_error *error) {
   for (uint64_t rest = plan->tensors; rest; rest &= rest - 1) {
     int index = __builtin_ctzll(rest);
     const nf_slot *slot = &plan->module->signature.slots[index];
     if (!args[index].in || !nf_product(plan->geometry.extent, slot->axes)) continue;
-    nf_status status = nf_gpu_check_pointer(gpu, args[index].in, slot->name, error);
+    nf_status status = nf_gpu_check_pointer(gpu, stream, args[index].in, slot->name, error);
     if (status) return status;
   }
-  return workspace ? nf_gpu_check_pointer(gpu, workspace, NULL, error) : NF_OK;
+  return workspace ? nf_gpu_check_pointer(gpu, stream, workspace, NULL, error) : NF_OK;
 }
 
 // The kernels' one argument, as abi.h describes it, at its largest.
@@ -141,7 +154,7 @@ nf_status nf_gpu_launch(const nf_planned *plan, const nf_arg *args, char *worksp
   const nf_gpu *gpu = &loaded->gpu;
   bool pushed;
   nf_status status = nf_gpu_enter(gpu, &pushed, error);
-  if (!status) status = check_pointers(plan, gpu, args, workspace, error);
+  if (!status) status = check_pointers(plan, gpu, args, workspace, stream, error);
   if (!status) {
     packed_argument packed;
     pack(&packed, plan, args, workspace);

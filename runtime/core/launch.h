@@ -16,9 +16,9 @@ typedef struct {
 // safe during stream capture. The code stays for the life of the process, as a graph may hold it.
 nf_status nf_gpu_load(nf_gpu_module *loaded, const void *cubin, const char *ptx, nf_error *error);
 
-// Refuses memory that this GPU cannot use. A null `name` is the workspace.
-nf_status nf_gpu_check_pointer(const nf_gpu *gpu, const void *pointer, const char *name,
-                               nf_error *error);
+// Refuses memory that this GPU cannot use in work on `stream`. A null `name` is the workspace.
+nf_status nf_gpu_check_pointer(const nf_gpu *gpu, nf_cu_stream stream, const void *pointer,
+                               const char *name, nf_error *error);
 
 // The part of nf_run that is CUDA's, after the checks that are common to both devices.
 nf_status nf_gpu_launch(const nf_planned *plan, const nf_arg *args, char *workspace, void *stream,

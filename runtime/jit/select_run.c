@@ -69,7 +69,7 @@ static nf_status run_on_gpu(const nf_select_planned *plan, const nf_select_work 
   bool pushed;
   nf_status status = nf_gpu_enter(gpu, &pushed, error);
   for (size_t i = 0; !status && i < sizeof names / sizeof *names; i++)
-    if (pointers[i]) status = nf_gpu_check_pointer(gpu, pointers[i], names[i], error);
+    if (pointers[i]) status = nf_gpu_check_pointer(gpu, stream, pointers[i], names[i], error);
   if (!status)
     status = nf_gpu_status(gpu, launch_batches(plan, work, stream), "launching a kernel", error);
   nf_gpu_leave(gpu, pushed);

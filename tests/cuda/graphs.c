@@ -1,4 +1,7 @@
 // Stream capture: planning inside it, replaying what it recorded, and the life of captured code.
+#include <dlfcn.h>
+#include <normforge/select.h>
+
 #include "fixture.h"
 
 enum { REPLAYS = 3 };
@@ -87,4 +90,67 @@ Test(graphs, the_first_plan_may_come_during_capture) {
   nf_spec_close(fresh); // the graph still holds its code
   replay(step);
   expect_right_values(NF_FORWARD);
+}
+
+static nf_arg allocate_in_capture(size_t size) {
+  int (*allocate)(nf_cu_pointer * pointer, size_t size, nf_cu_stream stream);
+  void *symbol = dlsym(driver->library, "cuMemAllocAsync");
+  cr_assert(symbol);
+  memcpy(&allocate, &symbol, sizeof allocate);
+  nf_cu_pointer pointer;
+  expect_driver_success(allocate(&pointer, size, execution.stream), "cuMemAllocAsync");
+  return (nf_arg){.u64 = pointer};
+}
+
+Test(graphs, a_kernel_takes_memory_that_the_capture_allocated) {
+  open_gpu();
+  make_current(0);
+  open_spec(NORM);
+  open_tensors();
+  begin_capture();
+  nf_cu_pointer y = args[slot("y")].u64;
+  args[slot("y")] = allocate_in_capture(sizeof(float[ELEMENTS]));
+  SUCCEEDS(nf_run(&trial->plans[NF_FORWARD], args, &execution, &error));
+  DRIVER(MemcpyDtoDAsync(y, args[slot("y")].u64, sizeof(float[ELEMENTS]), execution.stream));
+  replay(end_capture());
+  expect_right_values(NF_FORWARD);
+}
+
+Test(graphs, a_selection_takes_memory_that_the_capture_allocated) {
+  open_gpu();
+  make_current(0);
+  nf_selector *selector;
+  nf_select_plan plan;
+  nf_cu_pointer x;
+  float row[] = {9, 4, 7}, median = 0;
+  SUCCEEDS(nf_selector_open(&selector, NULL, &error));
+  SUCCEEDS(nf_select_plan_init(
+      &plan, selector, &(nf_select_problem){NF_F32, 1, 3, 1, .rank_count = 1, .device = NF_CUDA},
+      &error));
+  DRIVER(MemAlloc(&x, sizeof row));
+  DRIVER(MemcpyHtoD(x, row, sizeof row));
+  begin_capture();
+  nf_arg value = allocate_in_capture(sizeof median);
+  SUCCEEDS(
+      nf_select(&plan, (nf_arg){.u64 = x}.in, &(int64_t){1}, value.out, NULL, &execution, &error));
+  replay(end_capture());
+  DRIVER(MemcpyDtoH(&median, value.u64, sizeof median));
+  cr_expect_eq(median, 7);
+  nf_selector_close(selector);
+}
+
+Test(graphs, memory_of_another_gpu_is_refused_during_capture_too) {
+  open_gpu();
+  skip_without_second_gpu();
+  open_spec(NORM);
+  open_tensors();
+  nf_cu_pointer foreign;
+  make_current(1);
+  DRIVER(MemAlloc(&foreign, sizeof(float[ELEMENTS])));
+  make_current(0);
+  begin_capture();
+  args[slot("x")].u64 = foreign;
+  expect_failure(nf_run(&trial->plans[NF_FORWARD], args, &execution, &error), NF_ERROR_ARGUMENT,
+                 "'x' is on GPU 1");
+  end_capture();
 }

@@ -109,6 +109,30 @@ Test(running, the_cubin_comes_first) {
   cr_expect_str_eq(loaded, gpu->simulated ? "cp" : "c");
 }
 
+static int cubin_refusal;
+
+static int refuse_cubins(nf_cu_module *module, const void *image) {
+  return memcmp(image, "\177ELF", 4) == 0 ? cubin_refusal : real.ModuleLoadData(module, image);
+}
+
+// Code that has been loaded stays, so each refusal needs a kernel of its own.
+Test(running, the_ptx_follows_each_refusal_of_the_cubin) {
+  static const struct {
+    int refusal;
+    const char *spec;
+  } cases[] = {
+      {200, "kernel 'k' { relu() }"}, {209, "kernel 'k' { silu() }"}, {300, "kernel 'k' { tanh }"}};
+  open_gpu();
+  real = *driver;
+  driver_table()->ModuleLoadData = refuse_cubins;
+  for (int i = 0; i < 3; i++) {
+    cubin_refusal = cases[i].refusal;
+    open_spec(cases[i].spec);
+    open_tensors();
+    run_and_check();
+  }
+}
+
 Test(running, a_gpu_newer_than_nvrtc_gets_its_newest_ptx) {
   prefer_standin();
   setenv("NF_STANDIN_ARCH", "121", 1);

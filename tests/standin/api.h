@@ -9,6 +9,9 @@
 NF_CU_FUNCTIONS(DECLARE)
 #undef DECLARE
 
+// The runtime does not call this, but the programs that use it do.
+EXPORTED int cuMemAllocAsync(nf_cu_pointer *pointer, size_t size, nf_cu_stream stream);
+
 // Holds the library's one lock until the function returns.
 #define LOCKED __attribute__((cleanup(unlock_library), unused)) int held = lock_library()
 int lock_library(void);

@@ -83,9 +83,12 @@ int cuMemcpyDtoDAsync_v2(nf_cu_pointer to, nf_cu_pointer from, size_t size, nf_c
 }
 
 // A pointer that the driver does not know is no error: it has null attributes, and no device.
+// NVIDIA does not say what memory has that awaits its graph, so that is taken to be unknown too.
 static int describe_pointer(nf_cu_pointer pointer, nf_cu_enum attribute, void *value) {
   static const allocation none = {.device = -2};
-  const allocation *found = find_allocation(pointer), *memory = found ? found : &none;
+  const allocation *found = find_allocation(pointer);
+  if (found && found->awaits_graph) found = NULL;
+  const allocation *memory = found ? found : &none;
   switch (attribute) {
   case NF_CU_POINTER_ATTRIBUTE_CONTEXT:
     *(nf_cu_context *)value = found ? context_of(found->device) : NULL;

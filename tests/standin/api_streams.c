@@ -161,6 +161,19 @@ int cuStreamSynchronize(nf_cu_stream stream) {
 
 // ---- Capture and graphs
 
+int cuMemAllocAsync(nf_cu_pointer *pointer, size_t size, nf_cu_stream stream) {
+  LOCKED;
+  int device;
+  TRY(current_device(&device));
+  TRY(check_stream(stream, true));
+  if (!size) return FAIL(INVALID_VALUE, "an allocation cannot be empty");
+  allocation *memory = new_allocation(size, device);
+  if (!memory) return FAIL(OUT_OF_MEMORY, "there is no room for %zu bytes", size);
+  memory->awaits_graph = is_capturing(stream);
+  *pointer = memory->address;
+  return NF_CU_SUCCESS;
+}
+
 static int check_mode(nf_cu_enum mode) {
   if (mode <= NF_CU_STREAM_CAPTURE_MODE_RELAXED) return NF_CU_SUCCESS;
   return FAIL(INVALID_VALUE, "unknown capture mode %u", mode);
@@ -224,6 +237,7 @@ int cuGraphLaunch(nf_cu_graph_exec executable, nf_cu_stream stream) {
   TRY(check_current(executable, EXECUTABLE_GRAPH));
   TRY(check_stream(stream, true));
   TRY(check_runs_at_once(stream, "cuGraphLaunch"));
+  back_graph_allocations();
   for (size_t i = 0; i < executable->list.task_count; i++)
     TRY(run_task(&executable->list.tasks[i], stream));
   return NF_CU_SUCCESS;

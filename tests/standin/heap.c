@@ -46,6 +46,10 @@ void free_allocations_of(int device) {
     if (allocations[i].bytes && allocations[i].device == device) free_allocation(&allocations[i]);
 }
 
+void back_graph_allocations(void) {
+  for (size_t i = 0; i < allocation_count; i++) allocations[i].awaits_graph = false;
+}
+
 void reset_traffic(void) {
   for (size_t i = 0; i < allocation_count; i++) allocations[i].traffic = (nf_standin_traffic){0};
 }

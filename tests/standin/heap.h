@@ -13,6 +13,7 @@ typedef struct allocation {
   int device;
   unsigned char *bytes;
   nf_standin_traffic traffic;
+  bool awaits_graph; // a capture allocated it, and no graph has been launched since
   uint64_t *history; // of each byte during a launch; see races.c
   struct allocation *next_watched;
 } allocation;
@@ -21,6 +22,7 @@ typedef struct allocation {
 allocation *new_allocation(size_t size, int device);
 void free_allocation(allocation *memory);
 void free_allocations_of(int device);
+void back_graph_allocations(void);
 void reset_traffic(void);
 
 // The live allocation that holds the address, or null.
