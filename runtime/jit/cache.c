@@ -25,22 +25,50 @@ enum {
 
 // ---- The folder
 
-void nf_cache_init(nf_cache *cache, const char *folder) {
-  *cache = (nf_cache){.limit = LIMIT_BYTES, .record_limit = RECORD_LIMIT};
+static bool others_can_write(const struct stat *status) {
+  return status->st_mode & (S_IWGRP | S_IWOTH);
+}
+
+static void choose_folder(char path[PATH_MAX], const char *folder) {
   const char *base = nf_setting("XDG_CACHE_HOME"), *home = nf_setting("HOME");
   if (!folder || !*folder) folder = nf_setting("NORMFORGE_CACHE");
   if (folder)
-    nf_absolute_path(cache->folder, folder);
+    nf_absolute_path(path, folder);
   else if (base && base[0] == '/') // the XDG specification has a relative one ignored
-    nf_format_path(cache->folder, "%s/normforge", base);
+    nf_format_path(path, "%s/normforge", base);
   else if (home && home[0] == '/')
-    nf_format_path(cache->folder, "%s/.cache/normforge", home);
+    nf_format_path(path, "%s/.cache/normforge", home);
+}
+
+void nf_cache_init(nf_cache *cache, const char *folder) {
+  *cache = (nf_cache){.limit = LIMIT_BYTES, .record_limit = RECORD_LIMIT};
+  char named[PATH_MAX] = "";
+  struct stat status;
+  choose_folder(named, folder);
+  cache->in_shared_folder =
+      stat(named, &status) == 0 && S_ISDIR(status.st_mode) && others_can_write(&status);
+  if (cache->in_shared_folder)
+    nf_format_path(cache->folder, "%s/user-%u", named, (unsigned)geteuid());
+  else
+    nf_format_path(cache->folder, "%s", named);
 }
 
 static nf_status report_errno(const nf_cache *cache, const char *action, nf_error *error) {
   nf_status status = errno == ENOENT ? NF_ERROR_NOT_FOUND : NF_ERROR_SYSTEM;
   return NF_REPORT(error, status, "cannot %s the cache '%s': %s", action, cache->folder,
                    strerror(errno));
+}
+
+static bool remove_entries(int folder);
+
+// Kubernetes opens all of a volume to its group each time that it mounts it, and others can rename
+// any folder of ours to the cache's name. So a folder that is open to them is closed, and loses its
+// entries. The sticky bit marks it until they are gone, so that no other process trusts them.
+static bool reclaim(int folder, struct stat *status) {
+  if (!(status->st_mode & (S_ISVTX | S_IRWXG | S_IRWXO))) return true;
+  if (fchmod(folder, S_ISVTX | S_IRWXU) != 0 || fstat(folder, status) != 0) return false;
+  if (others_can_write(status)) return true; // a file system that ignores modes; it is refused next
+  return remove_entries(folder) && fchmod(folder, S_IRWXU) == 0;
 }
 
 // Entries are code, so whoever can write to the folder can run code as this user.
@@ -50,7 +78,9 @@ static nf_status check_private(const nf_cache *cache, int folder, nf_error *erro
   if (status.st_uid != geteuid())
     return NF_REPORT(error, NF_ERROR_SYSTEM, "the cache '%s' belongs to another user",
                      cache->folder);
-  if (status.st_mode & (S_IWGRP | S_IWOTH))
+  if (cache->in_shared_folder && !reclaim(folder, &status))
+    return report_errno(cache, "keep other users out of", error);
+  if (others_can_write(&status))
     return NF_REPORT(error, NF_ERROR_SYSTEM,
                      "other users can write to the cache '%s' (chmod 700 makes it private)",
                      cache->folder);
@@ -62,7 +92,8 @@ static nf_status open_folder(const nf_cache *cache, int *folder, nf_error *error
     return NF_REPORT(error, NF_ERROR_NOT_FOUND,
                      "there is no cache: none of NORMFORGE_CACHE, XDG_CACHE_HOME and HOME names a "
                      "folder");
-  *folder = open(cache->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  int no_link = cache->in_shared_folder ? O_NOFOLLOW : 0; // anyone may have made one there
+  *folder = open(cache->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC | no_link);
   if (*folder < 0) return report_errno(cache, "open", error);
   nf_status status = check_private(cache, *folder, error);
   if (status != NF_OK) close(*folder);
@@ -180,22 +211,34 @@ static bool sweep_files(cache_sweep *sweep, int folder, const file_list *list, i
   return true;
 }
 
-static nf_status run_sweep(const nf_cache *cache, cache_sweep *sweep, nf_error *error) {
-  int folder;
-  nf_status status = open_folder(cache, &folder, error);
-  if (status != NF_OK) return status == NF_ERROR_NOT_FOUND ? NF_OK : status;
+// Closes `folder`. Gives null, or the action that failed with the reason in errno.
+static const char *sweep_folder(cache_sweep *sweep, int folder, int64_t limit) {
   DIR *stream = fdopendir(folder);
   file_list list = {0};
-  if (!stream || !list_files(&list, stream))
-    status = report_errno(cache, "list", error);
-  else if (!sweep_files(sweep, folder, &list, cache->limit))
-    status = report_errno(cache, "remove files from", error);
+  const char *failed = !stream || !list_files(&list, stream)       ? "list"
+                       : !sweep_files(sweep, folder, &list, limit) ? "remove files from"
+                                                                   : NULL;
+  int reason = errno;
   free(list.files);
   if (stream)
     closedir(stream);
   else
     close(folder);
-  return status;
+  errno = reason;
+  return failed;
+}
+
+static bool remove_entries(int folder) {
+  int again = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  return again >= 0 && !sweep_folder(&(cache_sweep){.depth = CLEAR}, again, 0);
+}
+
+static nf_status run_sweep(const nf_cache *cache, cache_sweep *sweep, nf_error *error) {
+  int folder;
+  nf_status status = open_folder(cache, &folder, error);
+  if (status != NF_OK) return status == NF_ERROR_NOT_FOUND ? NF_OK : status;
+  const char *failed = sweep_folder(sweep, folder, cache->limit);
+  return failed ? report_errno(cache, failed, error) : NF_OK;
 }
 
 nf_status nf_cache_count(const nf_cache *cache, nf_cache_tally *entries, nf_error *error) {

@@ -8,6 +8,7 @@
 
 typedef struct {
   char folder[PATH_MAX]; // absolute; empty if nothing names one
+  bool in_shared_folder; // others can write to its parent, which is the folder that was named
   int64_t limit;         // bytes of entries
   int64_t record_limit;  // tuning records
 } nf_cache;
@@ -20,7 +21,8 @@ typedef struct {
 void nf_cache_key_add(nf_cache_key *key, const void *bytes, size_t size);
 
 // Chooses `folder`; if that is null, $NORMFORGE_CACHE, then normforge under $XDG_CACHE_HOME or
-// ~/.cache. Touches no file.
+// ~/.cache. If others can write to that folder, as they can to a mounted volume, the cache is the
+// folder user-UID inside it. Changes no file.
 void nf_cache_init(nf_cache *cache, const char *folder);
 
 // The folder's descriptor, for the caller to close, if the folder can be trusted.

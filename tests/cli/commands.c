@@ -195,7 +195,8 @@ Test(cli, cache_from_miss_to_clear) {
 
 Test(cli, hostile_cache_warns_once) {
   static const char *const harms[] = {"for entry in own/*; do echo junk >$entry; done",
-                                      "chmod 777 own", "rm -r own; echo >own"};
+                                      "chmod 777 own; ln -s . own/user-$(id -u)",
+                                      "rm -r own; echo >own"};
   const char *check = "$NF check copy.lua --target scalar --shape 2x3 --shape 2x5";
   setenv("NORMFORGE_CACHE", "own", 1);
   write_text("copy.lua", "kernel 'copy' {}");
@@ -221,4 +222,11 @@ Test(cli, without_libclang) {
   expect_refusal(1, "$NF explain \"$SPECS/custom.lua\"", "install the package libclang-19-dev");
   expect_exit(0, "$NF check a.lua");
   expect_part(expect_exit(0, "$NF doctor").out, "missing  libclang");
+}
+
+Test(cli, cache_and_doctor_show_the_private_folder_in_a_shared_one) {
+  expect_exit(0, "mkdir -m 2775 volume; export NORMFORGE_CACHE=volume\n"
+                 "$NF doctor | grep \"^ok *cache .*/volume/user-$(id -u)$\"\n"
+                 "$NF cache info | grep \"^folder .*/volume/user-$(id -u)$\"\n"
+                 "$NF cache clear | grep '^removed [1-9]'");
 }

@@ -97,14 +97,17 @@ Test(places, a_file_that_cannot_be_read_is_not_taken_for_an_old_pack) {
   assert_mentions(error.message, "Too many open files");
 }
 
-Test(places, records_are_neither_read_nor_written_where_others_can_write) {
+Test(places, where_others_can_write_records_are_kept_in_a_private_folder) {
   using_a_record.set_up();
   cr_assert_eq(chmod("cache", 0777), 0);
   nf_plan plan;
   nf_problem problem = scaling_problem(CHANNELS);
   SUCCEEDS(nf_plan_init(&plan, nf_spec_kernel_at(open_scaling(), 0), &problem, &error));
   cr_assert_neq(nf_planned_of(&plan)->module->partition.tile, 4);
-  assert_fails(&tuning, NF_ERROR_SYSTEM, "other users can write");
+  SUCCEEDS(tuning.attempt(&error));
+  cr_assert_eq(system("test -f cache/user-*/tuning/*/*.txt"), 0);
+  SUCCEEDS(nf_plan_init(&plan, nf_spec_kernel_at(open_scaling(), 0), &problem, &error));
+  cr_assert_eq(nf_planned_of(&plan)->module->partition.tile, 4);
 }
 
 // The planted entries are sparse, and older than any that is written.

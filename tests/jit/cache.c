@@ -295,12 +295,16 @@ Test(jit_cache, a_read_only_cache_still_hits) {
   chmod("cache", 0700);
 }
 
-Test(jit_cache, a_folder_that_others_can_write_is_left_alone) {
-  cr_assert(compiles(1));
+Test(jit_cache, a_folder_that_is_opened_to_others_while_in_use_is_left_alone) {
   const mode_t modes[] = {0770, 01707};
   for (int i = 0; i < 2; i++) {
+    chmod("cache", 0700);
+    cr_assert_eq(compiles(1), i == 0);
+    int64_t compiled = client.builder.compiles;
     cr_assert_eq(chmod("cache", modes[i]), 0);
-    assert_right_with_one_warning("other users can write");
+    cr_assert(fixture_build(&client, 1) == 1 && fixture_build(&client, 2) == 2);
+    cr_assert(client.builder.compiles == compiled + 2 && client.warnings == 1);
+    assert_mentions(client.warning.message, "other users can write");
     cr_assert_eq(nf_cache_clear(cache, &(nf_cache_tally){0}, NULL), NF_ERROR_SYSTEM);
     cr_assert_eq(fixture_count("cache"), 1);
   }
