@@ -90,25 +90,15 @@ static void add_modules(const build *b, library_kernel *kernel) {
 
 // ---- What is written
 
-static const char *escaped_for_make(nf_arena *arena, const char *path) {
-  char *text = NF_NEW(arena, char, 2 * strlen(path) + 1);
-  for (char *to = text; *path; *to++ = *path++)
-    if (strchr(" #$", *path)) *to++ = *path == '$' ? '$' : '\\';
-  return text;
-}
-
-// Each file also gets an empty rule, so that Make goes on when one has been removed.
+// To Make, out//k.h is another file than out/k.h, and `-o $(dir $@)` ends in a slash.
 static void add_depfile(build *b) {
   nf_arena *arena = b->made.arena;
-  const char *needs = "", *rules = "";
-  for (int i = 0; i < b->read.count; i++) {
-    const char *path = escaped_for_make(arena, b->read.items[i]);
-    needs = nf_format(arena, "%s \\\n  %s", needs, path);
-    rules = nf_format(arena, "%s\n%s:\n", rules, path);
-  }
-  const char *text = nf_format(arena, "%s/%s.h:%s\n%s", escaped_for_make(arena, b->given->output),
-                               b->made.name, needs, rules);
-  add_output(&b->out, b->given->depfile, text, strlen(text), false);
+  const options *given = b->given;
+  int length = (int)strlen(given->output);
+  while (length > 0 && given->output[length - 1] == '/') length--;
+  const char *header = nf_format(arena, "%.*s/%s.h", length, given->output, b->made.name);
+  const char *text = depfile_text(arena, given->depfile_syntax, header, &b->read);
+  add_output(&b->out, given->depfile, text, strlen(text), false);
 }
 
 // The C files that an earlier run listed and this one does not write, which *.c would still match.

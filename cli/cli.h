@@ -2,6 +2,7 @@
 #ifndef NF_CLI_CLI_H
 #define NF_CLI_CLI_H
 
+#include "depfile.h"
 #include "runtime/jit/trial.h"
 
 // Exit statuses
@@ -14,6 +15,7 @@ typedef struct {
   char **files;        // the operands after that one
   int file_count;
   const char *output, *schedule, *pack, *name, *depfile;
+  depfile_syntax depfile_syntax;
   const char *kernels[MAX_REPEATS], *targets[MAX_REPEATS];
   nf_shape shapes[MAX_REPEATS];
   int kernel_count, target_count, shape_count;

@@ -26,7 +26,7 @@ static const command commands[] = {
     {"bench", "SPEC", "time beside a plain copy of the same bytes", "kstSnjTp", command_bench},
     {"tune", "SPEC", "find faster schedules for this machine, and record them", "kstnBj",
      command_tune},
-    {"build", "SPEC...", "make a static and a shared library with a typed header", "okstNCD",
+    {"build", "SPEC...", "make a static and a shared library with a typed header", "okstNCDY",
      command_build, true},
     {"pack", "ACTION FILE...",
      "one of export SPEC -o FILE, info FILE, verify FILE, merge FILE... -o FILE", "okstj",
@@ -73,6 +73,9 @@ static const struct {
     {{"depfile", required_argument, NULL, 'D'},
      "--depfile FILE",
      "list the files that were read, as a Make rule"},
+    {{"depfile-syntax", required_argument, NULL, 'Y'},
+     "--depfile-syntax NAME",
+     "make (the default), or ninja, which is also CMake's"},
     {{"json", no_argument, NULL, 'j'}, "--json", "print a list of objects in place of the table"},
     {{"help", no_argument, NULL, 'h'}, "-h, --help", "show this"},
     {{"version", no_argument, NULL, 'V'}, "--version", "show the version"},
@@ -150,6 +153,9 @@ static const char *read_option(options *given, int letter, const char *value) {
   case 'o': given->output = value; return *value ? NULL : "needs a path";
   case 'p': given->pack = value; return *value ? NULL : "needs a file";
   case 'D': given->depfile = value; return *value ? NULL : "needs a file";
+  case 'Y':
+    given->depfile_syntax = strcmp(value, "ninja") == 0 ? DEPFILE_FOR_NINJA : DEPFILE_FOR_MAKE;
+    return given->depfile_syntax || strcmp(value, "make") == 0 ? NULL : "needs make or ninja";
   case 'N': given->name = value; return NULL;
   case 'C': given->sources = true; return NULL;
   case 'S': given->schedule = value; return NULL;

@@ -83,7 +83,8 @@ function(normforge_add_kernels target)
   add_custom_command(
     OUTPUT ${outputs}
     COMMAND "${CMAKE_COMMAND}" -E env ${environment} "${program}" build ${specs} -o "${folder}"
-            --name ${name} --depfile "${folder}/${name}.d" ${given_TARGETS} ${given_KERNELS} ${given_SHAPES}
+            --name ${name} --depfile "${folder}/${name}.d" --depfile-syntax ninja
+            ${given_TARGETS} ${given_KERNELS} ${given_SHAPES}
     COMMAND "${CMAKE_AR}" x lib${name}.a ${name}.o
     COMMAND "${CMAKE_COMMAND}" -E touch ${name}.o
     COMMAND "${CMAKE_COMMAND}" -E rm -f "${record}"

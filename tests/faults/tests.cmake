@@ -7,7 +7,7 @@ list(TRANSFORM wrapped PREPEND "LINKER:--wrap=")
 # `normforge build`, to be called as a function.
 set(library_files "${PROJECT_BINARY_DIR}/nf_library_files.c")
 set_source_files_properties("${library_files}" PROPERTIES GENERATED TRUE)
-add_library(test_build_command STATIC ../cli/build.c ../cli/library_objects.c
+add_library(test_build_command STATIC ../cli/build.c ../cli/depfile.c ../cli/library_objects.c
             ../cli/library_sources.c ../cli/output.c "${library_files}")
 add_dependencies(test_build_command normforge)
 target_link_libraries(test_build_command PUBLIC normforge_jit PkgConfig::LUA)

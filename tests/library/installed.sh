@@ -88,7 +88,8 @@ builds() {
 regenerates() {
   write_project "$2 TARGETS scalar"
   # A launcher, as in CC="ccache gcc", leaves CMake the compiler as an argument.
-  configure "a project" "with $1" -G "$1" -DCMAKE_C_COMPILER="$(command -v env);$CC"
+  # Make itself needs an escape for "=" that CMake would misread.
+  configure "a project" "with=$1" -G "$1" -DCMAKE_C_COMPILER="$(command -v env);$CC"
   builds 2
   echo 'kernel "k" { c_function("act.c", "act") }' >"a project/spec.lua"
   printf '#include "gain.h"\nfloat act(float x) { return GAIN * x; }\n' >"a project/act.c"
