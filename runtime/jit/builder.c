@@ -10,6 +10,7 @@
 #include "runtime/core/error.h"
 #include "runtime/core/files.h"
 #include "runtime/core/host.h"
+#include "runtime/core/interruption.h"
 
 static bool read_switch(const char *name, bool unset) {
   const char *value = nf_setting(name);
@@ -50,6 +51,7 @@ nf_cache_key nf_build_key(const nf_builder *builder, const nf_build_job *job) {
 }
 
 void nf_builder_warn(nf_builder *builder, const nf_error *trouble, const char *consequence) {
+  if (nf_interrupted()) return; // the call fails, and its repeat meets any real trouble again
   nf_error warning;
   nf_describe(&warning, "%s; %s", trouble->message, consequence);
   if (builder->logs) fprintf(stderr, "normforge: warning: %s\n", warning.message);
@@ -75,6 +77,7 @@ static nf_status compile_and_publish(nf_builder *builder, const nf_build_job *jo
   void *object;
   size_t size;
   const char *source = job->source;
+  if (nf_interrupted()) return NF_INTERRUPTED(error);
   nf_status status = job->expand ? job->expand(job->data, &source, error) : NF_OK;
   if (status != NF_OK) return status;
   status = tools->compile(tools->data, source, job->expand ? strlen(source) : job->size, &object,

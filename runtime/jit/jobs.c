@@ -1,17 +1,21 @@
 // See jobs.h.
 #include "jobs.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 #include "runtime/core/host.h"
+#include "runtime/core/interruption.h"
 
 typedef struct {
   nf_job *job;
   void *data;
   int count;
   atomic_int next;
+  atomic_bool interrupted;
   pthread_mutex_t lock; // guards the rest
   int failed;           // the job's index
   nf_status status;
@@ -35,15 +39,31 @@ static void note_failure(job_queue *queue, int index, nf_status status, const nf
   pthread_mutex_unlock(&queue->lock);
 }
 
-static void *work(void *data) {
-  const worker *w = data;
+static void work(const worker *w) {
   job_queue *queue = w->queue;
   for (int index; (index = queue->next++) < queue->count;) {
     nf_error error = {""};
     nf_status status = queue->job(queue->data, index, w->number, &error);
     if (status) note_failure(queue, index, status, &error);
   }
+}
+
+static bool caller_was_interrupted(void *queue) { return ((job_queue *)queue)->interrupted; }
+
+static void *help(void *data) {
+  const worker *w = data;
+  nf_watch watch = {caller_was_interrupted, w->queue};
+  nf_begin_watch(&watch);
+  work(w);
+  nf_end_watch(&watch);
   return NULL;
+}
+
+static void await_helper(const worker *w) {
+  while (pthread_tryjoin_np(w->thread, NULL) == EBUSY) {
+    w->queue->interrupted = nf_interrupted();
+    usleep(1000);
+  }
 }
 
 // They block every signal, so that the host's handlers run on the host's threads. Gives the count
@@ -55,7 +75,7 @@ static int start_helpers(worker *workers, int wanted, job_queue *queue) {
   int count = 1;
   for (; count < wanted && count < NF_MAX_WORKERS; count++) {
     workers[count] = (worker){queue, count};
-    if (pthread_create(&workers[count].thread, NULL, work, &workers[count]) != 0) break;
+    if (pthread_create(&workers[count].thread, NULL, help, &workers[count]) != 0) break;
   }
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   return count;
@@ -67,7 +87,7 @@ nf_status nf_run_jobs(nf_job *job, void *data, int count, nf_error *error) {
   int threads = nf_available_threads();
   int started = start_helpers(workers, threads < count ? threads : count, &queue);
   work(&workers[0]);
-  while (--started) pthread_join(workers[started].thread, NULL);
+  while (--started) await_helper(&workers[started]);
   pthread_mutex_destroy(&queue.lock);
   return queue.status;
 }

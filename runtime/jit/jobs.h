@@ -10,7 +10,8 @@ enum { NF_MAX_WORKERS = 64 };
 typedef nf_status nf_job(void *data, int index, int worker, nf_error *error);
 
 // Starts the jobs in order, on all the processors that are available, and none after one has
-// failed. Gives the failure of the lowest index, which does not depend on timing.
+// failed. Gives the failure of the lowest index, which does not depend on timing. An interruption
+// of the calling thread reaches the jobs on the others.
 nf_status nf_run_jobs(nf_job *job, void *data, int count, nf_error *error);
 
 #endif

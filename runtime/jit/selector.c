@@ -8,6 +8,7 @@
 #include "cuda_builder.h"
 #include "generator/embedded.h"
 #include "generator/selection.h"
+#include "runtime/core/interruption.h"
 #include "runtime/core/lock.h"
 #include "targets.h"
 
@@ -75,7 +76,7 @@ void nf_selector_close(nf_selector *selector) {
 }
 
 int64_t nf_selector_take_compiles(nf_selector *selector) {
-  nf_lock_take(&selector->lock);
+  if (!nf_lock_take_unless(&selector->lock, nf_interrupted)) return 0;
   int64_t compiles = selector->builder.compiles;
   selector->builder.compiles = 0;
   nf_lock_release(&selector->lock);
@@ -137,12 +138,13 @@ static nf_status find_or_build(nf_selector *selector, const nf_select_problem *p
   }
   entry *e = calloc(1, sizeof *e);
   if (!e) return NF_NO_MEMORY(error);
-  *e = (entry){selector->entries, {problem->dtype, problem->device}, .target = selector->target};
+  *e = (entry){.code = {problem->dtype, problem->device}, .target = selector->target};
   nf_status status = build(e, &selector->builder, problem->device_index, error);
   if (status) {
     release(e);
     return status;
   }
+  e->next = selector->entries;
   selector->entries = e;
   *code = &e->code;
   return NF_OK;
@@ -153,7 +155,7 @@ nf_status nf_selector_code(nf_selector *selector, const nf_select_problem *probl
   nf_status status = nf_check_device(selector->target, selector->any_device, problem->device,
                                      "the selector", error);
   if (status) return status;
-  nf_lock_take(&selector->lock);
+  if (!nf_lock_take_unless(&selector->lock, nf_interrupted)) return NF_INTERRUPTED(error);
   status = find_or_build(selector, problem, code, error);
   nf_lock_release(&selector->lock);
   return status;
