@@ -3,13 +3,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/core/error.h"
+#include "hangs.h"
+#include "runtime/core/interruption.h"
 #include "temporary.h"
 
 const char *const nf_compiler_flags[] = {
@@ -26,7 +28,7 @@ const char *const nf_compiler_flags[] = {
 
 const char *const nf_compiler_libraries[] = {"-lm", NULL};
 
-enum { TIME_LIMIT_SECONDS = 120, MAX_TARGET_FLAGS = 32 };
+enum { TIME_LIMIT_SECONDS = 120, PROBE_SECONDS = 10, REST_SECONDS = 600, MAX_TARGET_FLAGS = 32 };
 
 #define ADVICE "Set NORMFORGE_CC to the name or path of a working gcc or clang."
 
@@ -95,6 +97,7 @@ static bool succeeded(const nf_process *run) {
 // The compiler's own words come last, where cutting the message short loses least.
 static nf_status report_run(const nf_compiler *compiler, const nf_process *run, nf_error *error) {
   char event[128];
+  if (run->end == NF_PROCESS_INTERRUPTED) return NF_INTERRUPTED(error);
   if (run->end == NF_PROCESS_NOT_STARTED && run->code == ENOMEM)
     return NF_REPORT(error, NF_ERROR_MEMORY, "out of memory for starting the C compiler");
   if (run->end == NF_PROCESS_NOT_STARTED)
@@ -115,24 +118,6 @@ static nf_status report_run(const nf_compiler *compiler, const nf_process *run, 
 
 // ---- Running it
 
-nf_status nf_compiler_run(const nf_compiler *compiler, const char *const *arguments,
-                          const char *folder, nf_process *run, nf_error *error) {
-  if (!compiler->path[0]) return report_missing(compiler, error);
-  nf_process_run(run, arguments, folder, compiler->time_limit);
-  return succeeded(run) ? NF_OK : report_run(compiler, run, error);
-}
-
-nf_status nf_compiler_version(const nf_compiler *compiler, char *text, size_t size,
-                              nf_error *error) {
-  nf_process run;
-  nf_status status = nf_compiler_run(compiler, (const char *[]){compiler->path, "--version", NULL},
-                                     nf_temporary_root(0), &run, error);
-  if (status) return status;
-  if (!run.output[0]) return report_run(compiler, &run, error);
-  snprintf(text, size, "%.*s", (int)strcspn(run.output, "\n"), run.output);
-  return NF_OK;
-}
-
 typedef struct {
   const nf_compiler *compiler;
   const char *source;
@@ -140,6 +125,7 @@ typedef struct {
   const char *const *flags;
   void *object;
   size_t object_size;
+  bool timed_out;
 } compilation;
 
 static size_t list_length(const char *const *list) {
@@ -191,6 +177,7 @@ static nf_status compile_in(compilation *work, const char *root, const char *fol
     return blame_folder(root, errno, error);
   nf_process run;
   invoke(&run, work, folder, input, output);
+  work->timed_out = run.end == NF_PROCESS_TIMED_OUT;
   if (strstr(run.output, "No space left on device")) return blame_folder(root, ENOSPC, error);
   if (strstr(run.output, "quota exceeded")) return blame_folder(root, EDQUOT, error);
   if (!succeeded(&run)) return report_run(work->compiler, &run, error);
@@ -208,26 +195,96 @@ static nf_status compile_under(compilation *work, const char *root, nf_error *er
   return status;
 }
 
+static nf_status compile(compilation *work, nf_error *error) {
+  nf_error first, later;
+  nf_status status = compile_under(work, nf_temporary_root(0), &first);
+  const nf_error *reason = status == NF_ERROR_SYSTEM ? &later : &first;
+  for (int i = 1; status == NF_ERROR_SYSTEM && nf_temporary_root(i) && !nf_interrupted(); i++)
+    status = compile_under(work, nf_temporary_root(i), &later);
+  if (status == NF_OK) return NF_OK;
+  if (nf_interrupted()) return NF_INTERRUPTED(error);
+  if (status != NF_ERROR_SYSTEM) return NF_REPORT(error, status, "%s", reason->message);
+  return NF_REPORT(error, NF_ERROR_COMPILE,
+                   "no temporary folder will do for compiling (%s). Set TMPDIR to a writable "
+                   "folder with free space.",
+                   first.message);
+}
+
+// ---- Waiting for a hang only once
+//
+// A time-out may be the compiler's fault or a huge source's, and a one-line source tells which. A
+// source is then refused for good. A compiler is refused for a while and then probed again, since
+// what it waits for, such as a file server, may come back. Neither outlasts a change to its file.
+
+static nf_cache_key key_of(const nf_compiler *compiler) {
+  char identity[2 * PATH_MAX];
+  nf_compiler_identity(compiler, identity, sizeof identity);
+  nf_cache_key key = {0};
+  nf_cache_key_add(&key, identity, strlen(identity));
+  return key;
+}
+
+// Whether it hangs on next to nothing.
+static bool probe(const nf_compiler *compiler) {
+  static const char source[] = "int probe;\n";
+  nf_cache_key key = key_of(compiler);
+  nf_compiler hurried = *compiler;
+  hurried.time_limit = fmin(compiler->time_limit, PROBE_SECONDS);
+  compilation work = {&hurried, source, sizeof source - 1};
+  compile(&work, NULL);
+  free(work.object);
+  if (nf_interrupted()) return true;
+  nf_note_hang(key, work.timed_out ? nf_monotonic_seconds() + REST_SECONDS : 0);
+  return work.timed_out;
+}
+
+static nf_status report_hang(const nf_compiler *compiler, nf_error *error) {
+  if (nf_interrupted()) return NF_INTERRUPTED(error);
+  return report_run(compiler, &(nf_process){NF_PROCESS_TIMED_OUT}, error);
+}
+
+static nf_status check_usable(const nf_compiler *compiler, nf_error *error) {
+  if (!compiler->path[0]) return report_missing(compiler, error);
+  double until = nf_hang_of(key_of(compiler));
+  bool hangs = until > 0 && (nf_monotonic_seconds() < until || probe(compiler));
+  return hangs ? report_hang(compiler, error) : NF_OK;
+}
+
 nf_status nf_compile(const nf_compiler *compiler, const char *source, size_t source_size,
                      const char *const *flags, void **object, size_t *object_size,
                      nf_error *error) {
   *object = NULL;
-  if (!compiler->path[0]) return report_missing(compiler, error);
   if (list_length(flags) > MAX_TARGET_FLAGS)
     return NF_REPORT(error, NF_ERROR_ARGUMENT, "more than %d compiler flags", MAX_TARGET_FLAGS);
-  compilation work = {compiler, source, source_size, flags, NULL, 0};
-  nf_error first, later;
-  nf_status status = compile_under(&work, nf_temporary_root(0), &first);
-  const nf_error *reason = status == NF_ERROR_SYSTEM ? &later : &first;
-  for (int i = 1; status == NF_ERROR_SYSTEM && nf_temporary_root(i); i++)
-    status = compile_under(&work, nf_temporary_root(i), &later);
-  if (status == NF_ERROR_SYSTEM)
-    return NF_REPORT(error, NF_ERROR_COMPILE,
-                     "no temporary folder will do for compiling (%s). Set TMPDIR to a writable "
-                     "folder with free space.",
-                     first.message);
-  if (status != NF_OK) return NF_REPORT(error, status, "%s", reason->message);
+  nf_status status = check_usable(compiler, error);
+  if (status) return status;
+  nf_cache_key key = key_of(compiler);
+  nf_cache_key_add(&key, source, source_size);
+  if (nf_hang_of(key) > 0) return report_hang(compiler, error);
+  compilation work = {compiler, source, source_size, flags};
+  status = compile(&work, error);
+  if (work.timed_out && !probe(compiler)) nf_note_hang(key, INFINITY);
   *object = work.object;
   *object_size = work.object_size;
+  return status;
+}
+
+nf_status nf_compiler_run(const nf_compiler *compiler, const char *const *arguments,
+                          const char *folder, nf_process *run, nf_error *error) {
+  nf_status status = check_usable(compiler, error);
+  if (status) return status;
+  nf_process_run(run, arguments, folder, compiler->time_limit);
+  if (run->end == NF_PROCESS_TIMED_OUT) probe(compiler);
+  return succeeded(run) ? NF_OK : report_run(compiler, run, error);
+}
+
+nf_status nf_compiler_version(const nf_compiler *compiler, char *text, size_t size,
+                              nf_error *error) {
+  nf_process run;
+  nf_status status = nf_compiler_run(compiler, (const char *[]){compiler->path, "--version", NULL},
+                                     nf_temporary_root(0), &run, error);
+  if (status) return status;
+  if (!run.output[0]) return report_run(compiler, &run, error);
+  snprintf(text, size, "%.*s", (int)strcspn(run.output, "\n"), run.output);
   return NF_OK;
 }

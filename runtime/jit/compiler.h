@@ -1,4 +1,5 @@
-// Finding the system's C compiler, and making a shared object with it.
+// Finding the system's C compiler, and making a shared object with it. A compiler or a source
+// that has run out of time in this process fails at once from then on: compiler.c has the rules.
 #ifndef NF_JIT_COMPILER_H
 #define NF_JIT_COMPILER_H
 

@@ -12,7 +12,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "lifeline.h"
 #include "runtime/core/files.h"
+#include "runtime/core/interruption.h"
 
 double nf_monotonic_seconds(void) {
   struct timespec now;
@@ -96,11 +98,12 @@ static void supervise(nf_process *process, pid_t child, int output, double secon
   struct pollfd stream = {.fd = output, .events = POLLIN};
   int status = 0; // stays 0 when waitpid fails because the child was reaped for us
   while (waitpid(child, &status, WNOHANG) == 0) {
-    if (nf_monotonic_seconds() > deadline) {
+    bool late = nf_monotonic_seconds() > deadline;
+    if (late || nf_interrupted()) {
       kill(-child, SIGKILL);
       kill(child, SIGKILL); // in case it left its group
       TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
-      process->end = NF_PROCESS_TIMED_OUT;
+      process->end = late ? NF_PROCESS_TIMED_OUT : NF_PROCESS_INTERRUPTED;
       return;
     }
     collect(process, &stream, stream.fd < 0 ? 1 : 20);
@@ -118,9 +121,13 @@ void nf_process_run(nf_process *process, const char *const *arguments, const cha
     process->code = errno;
     return;
   }
+  nf_lifeline line;
   pid_t child = 0;
-  process->code = spawn(&child, arguments, temporary, ends[1]);
+  bool opened = nf_lifeline_open(&line);
+  process->code = opened ? spawn(&child, arguments, temporary, ends[1]) : errno;
+  if (process->code == 0) nf_lifeline_tie(&line, child);
   close(ends[1]);
   if (process->code == 0) supervise(process, child, ends[0], seconds);
+  if (opened) nf_lifeline_close(&line);
   close(ends[0]);
 }

@@ -1,5 +1,6 @@
 // Running another program from inside a library: with a time limit, with no shell, and whatever
-// the host program has done to its signals and descriptors.
+// the host program has done to its signals and descriptors. The program's process group is killed
+// if this process ends first.
 #ifndef NF_JIT_PROCESS_H
 #define NF_JIT_PROCESS_H
 
@@ -8,6 +9,7 @@ typedef enum {
   NF_PROCESS_EXITED,      // `code` is its status; 0 if the host program took that, or ignores it
   NF_PROCESS_SIGNALLED,   // `code` is the signal
   NF_PROCESS_TIMED_OUT,   // it was killed, with its process group
+  NF_PROCESS_INTERRUPTED, // likewise, because of nf_interrupted
 } nf_process_end;
 
 typedef struct {

@@ -24,6 +24,9 @@ static void use_a_changing_compiler(void) {
   skip_ahead_at("hung");
 }
 
+// A compiler that hung is then tried again.
+static void let_an_hour_pass(void) { fixture_write("hung", ""); }
+
 static void assert_blames_the_compiler(const task *chosen, const char *breakage) {
   nf_error error;
   fixture_write("behaviour", breakage);
@@ -43,6 +46,7 @@ Test(compilers, a_broken_one_leaves_nothing_that_outlasts_its_repair) {
       cr_assert_eq(fixture_count("cache"), 0, "%s", breakages[i]);
     }
   fixture_write("behaviour", "exec cc \"$@\"");
+  let_an_hour_pass();
   SUCCEEDS(compiling.attempt(&error));
 }
 
@@ -62,6 +66,7 @@ Test(compilers, a_broken_one_replaces_no_pack) {
   use_a_changing_compiler();
   for (int i = 0; i < BREAKAGES; i++) assert_blames_the_compiler(&exporting, breakages[i]);
   fixture_write("behaviour", "exec cc \"$@\" -O0");
+  let_an_hour_pass();
   SUCCEEDS(exporting.attempt(&error));
 }
 
@@ -74,4 +79,14 @@ Test(compilers, a_broken_one_replaces_no_library) {
     cr_assert_null(building.damage());
     cr_assert_eq(fixture_count("out"), 3);
   }
+}
+
+Test(compilers, one_that_still_hangs_later_is_given_only_a_probe) {
+  nf_error error;
+  use_a_changing_compiler();
+  assert_blames_the_compiler(&compiling, breakages[BREAKAGES - 1]);
+  fixture_write("behaviour", "cat \"${out%.so}.c\" >>given; while :; do : >hung; sleep 0.05; done");
+  let_an_hour_pass();
+  cr_assert_eq(selecting.attempt(&error), NF_ERROR_COMPILE);
+  cr_assert_str_eq(fixture_read("given"), "int probe;\n");
 }
