@@ -77,7 +77,7 @@ file(GLOB_RECURSE fingerprinted CONFIGURE_DEPENDS generator/*.c generator/*.h)
 nf_embed(nf_embedded_files "${embedded}" "${fingerprinted}")
 
 nf_add_library(normforge_generator generator nf_embedded_files.c)
-target_link_libraries(normforge_generator PRIVATE PkgConfig::LUA m ${CMAKE_DL_LIBS})
+target_link_libraries(normforge_generator PRIVATE normforge_core PkgConfig::LUA m ${CMAKE_DL_LIBS})
 
 nf_add_library(normforge_core runtime/core)
 target_link_libraries(normforge_core PRIVATE PkgConfig::SQLITE PkgConfig::XXHASH Threads::Threads ${CMAKE_DL_LIBS})
