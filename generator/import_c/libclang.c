@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "generator/import_c.h"
+#include "runtime/core/forks.h"
 
 enum { OLDEST_RELEASE = 17, NEWEST_RELEASE = 40 };
 
@@ -87,9 +88,7 @@ static bool open_named(nf_libclang *clang, const char *file, char *advice, size_
   return false;
 }
 
-bool nf_libclang_open(nf_libclang *clang, char *advice, size_t size) {
-  const char *named = getenv("NORMFORGE_LIBCLANG");
-  if (named && *named) return open_named(clang, named, advice, size);
+static bool open_newest(nf_libclang *clang, char *advice, size_t size) {
   for (int release = NEWEST_RELEASE; release >= OLDEST_RELEASE; release--)
     if (try_release(clang, release)) return true;
   if (try_library(clang, "libclang.so") == OPENED) return true;
@@ -98,6 +97,15 @@ bool nf_libclang_open(nf_libclang *clang, char *advice, size_t size) {
            ", or set NORMFORGE_LIBCLANG to the library's file",
            OLDEST_RELEASE);
   return false;
+}
+
+bool nf_libclang_open(nf_libclang *clang, char *advice, size_t size) {
+  const char *named = getenv("NORMFORGE_LIBCLANG");
+  nf_delay_forks();
+  bool opened =
+      named && *named ? open_named(clang, named, advice, size) : open_newest(clang, advice, size);
+  nf_allow_forks();
+  return opened;
 }
 
 bool nf_libclang_describe(char *text, size_t size) {

@@ -8,6 +8,7 @@
 
 #include "error.h"
 #include "files.h"
+#include "forks.h"
 #include "lock.h"
 
 #define UNSUPPORTED(error, ...) NF_REPORT(error, NF_ERROR_UNSUPPORTED, __VA_ARGS__)
@@ -99,7 +100,9 @@ nf_status nf_driver_open(const nf_driver **driver, nf_error *error) {
   nf_status status = NF_OK;
   if (!atomic_load(&ready)) {
     nf_lock_take(&lock);
+    nf_delay_forks();
     if (!atomic_load(&ready)) status = load(&only, error);
+    nf_allow_forks();
     atomic_store(&ready, status == NF_OK);
     nf_lock_release(&lock);
   }

@@ -10,6 +10,7 @@
 enum { PATIENCE_MILLISECONDS = 2000 };
 
 static atomic_int calls, forks;
+static _Thread_local int own_calls; // a call that forks, as a driver may, must not wait for itself
 
 static void sleep_a_millisecond(void) { nanosleep(&(struct timespec){0, 1000000}, NULL); }
 
@@ -18,17 +19,25 @@ void nf_delay_forks(void) {
     calls--;
     while (forks) sleep_a_millisecond();
   }
+  own_calls = 1;
 }
 
-void nf_allow_forks(void) { calls--; }
+void nf_allow_forks(void) {
+  own_calls = 0;
+  calls--;
+}
 
 static void before_fork(void) {
   forks++;
-  for (int waited = 0; calls > 0 && waited < PATIENCE_MILLISECONDS; waited++) sleep_a_millisecond();
+  for (int waited = 0; calls > own_calls && waited < PATIENCE_MILLISECONDS; waited++)
+    sleep_a_millisecond();
 }
 
 static void in_parent(void) { forks--; }
-static void in_child(void) { calls = forks = 0; }
+static void in_child(void) {
+  calls = own_calls;
+  forks = 0;
+}
 
 __attribute__((constructor)) static void watch_forks(void) {
   pthread_atfork(before_fork, in_parent, in_child);

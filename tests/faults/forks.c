@@ -2,12 +2,14 @@
 // fork while another thread is at each call of a task in turn, and do the same task in the child.
 #include <pthread.h>
 #include <semaphore.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "generator/import_c.h"
 #include "inject.h"
 #include "runtime/core/files.h"
 #include "runtime/jit/nvrtc.h"
@@ -93,6 +95,44 @@ Test(forks, looking_for_cuda) {
   setenv("NORMFORGE_LIBCUDA", "./none", 1);
   setenv("NORMFORGE_NVRTC", "./none", 1);
   sweep(&(task){"looking for CUDA", .attempt = look_for_cuda}, LOADS, 1);
+}
+
+static atomic_bool loading;
+
+static void load_slowly(void) {
+  loading = true;
+  sem_post(&paused);
+  usleep(100000);
+  loading = false;
+}
+
+static nf_status look_for_libclang(nf_error *error) {
+  (void)error;
+  return nf_libclang_describe((char[512]){0}, 512) ? WRONG_VALUE : NF_OK;
+}
+
+// The child sees memory as it was at the moment of the fork.
+static void assert_a_fork_waits_for(nf_status (*load)(nf_error *error)) {
+  worker other = {&(task){.attempt = load}, WRONG_VALUE};
+  pthread_t thread;
+  inject((fault){LOADS, .pause = load_slowly}, 0);
+  cr_assert(sem_init(&paused, 0, 0) == 0 && pthread_create(&thread, NULL, work, &other) == 0);
+  await_the_pause();
+  pid_t child = fork();
+  if (child == 0) _exit(loading);
+  int in_child = -1;
+  waitpid(child, &in_child, 0);
+  pthread_join(thread, NULL);
+  cr_assert(inject_stop() && other.status == NF_OK);
+  cr_expect_eq(in_child, 0, "the fork came in the middle of the load");
+}
+
+Test(forks, wait_for_the_driver_and_libclang_to_load) {
+  setenv("NORMFORGE_LIBCUDA", "./none", 1);
+  setenv("NORMFORGE_NVRTC", "./none", 1);
+  setenv("NORMFORGE_LIBCLANG", "./none", 1);
+  assert_a_fork_waits_for(look_for_cuda);
+  assert_a_fork_waits_for(look_for_libclang);
 }
 
 static void await_the_compiler(void) { fixture_read("started"); }
