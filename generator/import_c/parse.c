@@ -19,6 +19,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "runtime/core/interruption.h"
 #include "syntax.h"
 
 enum {
@@ -123,6 +124,14 @@ static void limit_memory(void) {
   close(file);
 }
 
+// The signal comes when the thread that forked ends, and that thread waits for this child. In a
+// group of its own, the child leaves it to the host whether Ctrl-C stops anything.
+static void follow(pid_t parent) {
+  prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
+  if (getppid() != parent) _exit(1);
+  setpgid(0, 0);
+}
+
 static void confine(double milliseconds) {
   sigset_t none;
   sigemptyset(&none);
@@ -168,6 +177,18 @@ static nf_c_answer *map_answer(nf_arena *arena) {
   return answer;
 }
 
+// The exit status is no guide: a host that reaps or ignores its children takes it.
+static void await_child(nf_arena *arena, pid_t child) {
+  while (waitpid(child, NULL, WNOHANG) == 0) {
+    if (nf_interrupted()) {
+      kill(child, SIGKILL);
+      TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+      nf_fail(arena, "interrupted");
+    }
+    usleep(1000);
+  }
+}
+
 static const nf_c_function *read_file(nf_c_importer *importer, nf_arena *arena, const char *path) {
   nf_c_place whole_file = {.file = path};
   const char *objection = objection_to(path);
@@ -179,12 +200,13 @@ static const nf_c_function *read_file(nf_c_importer *importer, nf_arena *arena, 
 
   if (path[0] == '-' || path[0] == '@') path = nf_format(arena, "./%s", path); // not an option
   nf_c_answer *answer = map_answer(arena);
-  pid_t child = fork();
+  pid_t parent = getpid(), child = fork();
   if (child < 0) nf_c_fail(arena, whole_file, "cannot start clang: %s", strerror(errno));
-  if (child == 0)
+  if (child == 0) {
+    follow(parent);
     answer_in_child(&(nf_c_reader){.clang = clang, .answer = answer}, path, importer->milliseconds);
-  // The exit status is no guide: a host that reaps or ignores its children takes it.
-  while (waitpid(child, NULL, 0) < 0 && errno == EINTR) continue;
+  }
+  await_child(arena, child);
 
   if (answer->failure)
     nf_c_fail(arena, answer->place.file ? answer->place : whole_file, "%s", answer->failure);
