@@ -10,6 +10,7 @@
 #include "identity.h"
 #include "packed.h"
 #include "runtime/core/host.h"
+#include "runtime/core/interruption.h"
 #include "tuner.h"
 
 typedef struct nf_answer {
@@ -218,6 +219,7 @@ static nf_status add_answer(nf_jit_kernel *kernel, const nf_request *request,
   if (!answer) return NF_NO_MEMORY(error);
   nf_error reason = {""};
   nf_status status = choose_module(kernel, answer, request, &reason);
+  if (nf_interrupted()) status = NF_INTERRUPTED(&reason); // it may have settled for second best
   if (status) {
     free(answer);
     return NF_REPORT(error, status, "%s", reason.message);
@@ -234,7 +236,7 @@ nf_status nf_jit_find(nf_kernel *base, const nf_request *request, const nf_modul
   nf_jit_kernel *kernel = (nf_jit_kernel *)base;
   nf_status status = NF_OK;
   if ((*module = look_up(kernel, request))) return status;
-  nf_lock_take(&kernel->spec->building);
+  if (!nf_lock_take_unless(&kernel->spec->building, nf_interrupted)) return NF_INTERRUPTED(error);
   if (!(*module = look_up(kernel, request))) status = add_answer(kernel, request, module, error);
   nf_lock_release(&kernel->spec->building);
   return status;

@@ -10,6 +10,7 @@
 #include "attempt.h"
 #include "find.h"
 #include "runtime/core/files.h"
+#include "runtime/core/interruption.h"
 #include "runtime/core/pack_set.h"
 #include "targets.h"
 
@@ -138,7 +139,7 @@ nf_status nf_spec_kernel(nf_spec *spec, const char *name, nf_kernel **kernel, nf
 }
 
 int64_t nf_spec_take_compiles(nf_spec *spec) {
-  nf_lock_take(&spec->building);
+  if (!nf_lock_take_unless(&spec->building, nf_interrupted)) return 0;
   int64_t compiles = spec->builder.compiles;
   spec->builder.compiles = 0;
   nf_lock_release(&spec->building);

@@ -11,6 +11,7 @@
 #include "find.h"
 #include "identity.h"
 #include "proof.h"
+#include "runtime/core/interruption.h"
 #include "search.h"
 #include "timing.h"
 #include "workshop.h"
@@ -55,6 +56,7 @@ static double now(void *data) {
 static bool goes_on(void *data) {
   tuner *t = data;
   const nf_tune_options *options = t->options;
+  t->result->stopped |= nf_interrupted();
   if (options->progress && !t->result->stopped)
     t->result->stopped =
         !options->progress(options->progress_data, fmin((now(t) - t->start) / options->seconds, 1));
