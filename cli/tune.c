@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "cli.h"
+#include "runtime/core/interruption.h"
 #include "runtime/jit/process.h"
 
 enum { BAR_WIDTH = 20 };
@@ -20,6 +21,11 @@ enum { BAR_WIDTH = 20 };
 static volatile sig_atomic_t interruption;
 
 static void interrupt(int number) { interruption = number; }
+
+static bool was_signalled(void *unused) {
+  (void)unused;
+  return interruption;
+}
 
 typedef struct {
   const selection *chosen;
@@ -49,7 +55,7 @@ static bool show_progress(void *data, double spent) {
     fprintf(stderr, " %3d%%  %.24s %.16s %s", j->drawn, j->chosen->definition->signature.name,
             j->shape, direction_name(j->direction));
   }
-  return !interruption;
+  return true;
 }
 
 static void erase_bar(job *j) {
@@ -102,7 +108,10 @@ static int tune_direction(job *j, nf_problem problem, double seconds) {
   problem.direction = j->direction;
   nf_status status = nf_tune(chosen->kernel, &problem, &setup, &result, &error);
   erase_bar(j);
-  if (status) return fail("%s at %s: %s", name, j->shape, error.message);
+  if (status && interruption)
+    result.stopped = true;
+  else if (status)
+    return fail("%s at %s: %s", name, j->shape, error.message);
   table *results = chosen->data;
   if (chosen->given->json)
     print_object(results->rows, j, &problem, &result, results->count++ == 0);
@@ -151,7 +160,10 @@ int command_tune(const options *given) {
   if (!results.rows) return fail("out of memory");
   catch_signal(SIGINT);
   catch_signal(SIGTERM);
+  nf_watch watch = {was_signalled};
+  nf_begin_watch(&watch);
   int result = for_each_kernel(given, tune_kernel, &results);
+  nf_end_watch(&watch);
   if (given->json && results.count) fputs("\n]\n", results.rows);
   if (fclose(results.rows) == 0 && text)
     fputs(text, stdout);

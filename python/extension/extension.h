@@ -8,6 +8,7 @@
 #include <normforge/jit.h>
 
 #include "dlpack.h"
+#include "runtime/core/interruption.h"
 
 typedef struct {
   PyObject *kernel_type, *plan_type, *host_type, *launcher_type, *keywords_type, *guard_type;
@@ -31,6 +32,19 @@ void nf_py_warn(void *unused, const char *message);
 // A zeroed instance of one of this module's types, and the end of its deallocation.
 void *nf_py_new(PyObject *type);
 void nf_py_free(void *object);
+
+// ---- Waiting (waiting.c)
+
+typedef struct {
+  nf_watch watch;
+  PyThreadState *thread;
+  double next_check;
+} nf_py_wait;
+
+// Around a call that may start a compiler or wait for one. The interpreter's lock is released in
+// between, and an exception from a signal handler interrupts the call and is left set.
+void nf_py_begin_wait(nf_py_wait *wait);
+void nf_py_end_wait(const nf_py_wait *wait);
 
 // ---- Kernels (kernel.c)
 

@@ -104,11 +104,14 @@ PyObject *nf_py_make_plan(PyObject *kernel, PyObject *arguments) {
   self->device_index = problem.device_index;
   self->is_long = (double)samples * (double)positions * (double)channels >= LONG_RUN_ELEMENTS;
   nf_error error;
-  PyThreadState *thread = PyEval_SaveThread();
+  nf_py_wait wait;
+  nf_py_begin_wait(&wait);
+  nf_py_host *outer = planning_for; // a signal handler may plan in the middle of another plan
   planning_for = (nf_py_host *)host;
   nf_status status = nf_plan_init(&self->plan, self->kernel->kernel, &problem, &error);
   int64_t compiles = nf_spec_take_compiles(PyCapsule_GetPointer(self->kernel->spec, NULL));
-  PyEval_RestoreThread(thread);
+  planning_for = outer;
+  nf_py_end_wait(&wait);
   state->compiles += compiles;
   if (nf_py_succeeded(status, &error)) return (PyObject *)self;
   Py_DECREF((PyObject *)self);

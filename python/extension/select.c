@@ -46,10 +46,11 @@ static bool plan(selection *s, PyObject *capsule) {
   nf_selector *selector = PyCapsule_GetPointer(capsule, capsule_name);
   if (!selector) return false;
   nf_error error;
-  PyThreadState *thread = PyEval_SaveThread();
+  nf_py_wait wait;
+  nf_py_begin_wait(&wait);
   nf_status status = nf_select_plan_init(&s->plan, selector, &s->problem, &error);
   int64_t compiles = nf_selector_take_compiles(selector);
-  PyEval_RestoreThread(thread);
+  nf_py_end_wait(&wait);
   s->state->compiles += compiles;
   return nf_py_succeeded(status, &error);
 }
