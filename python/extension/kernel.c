@@ -28,9 +28,10 @@ PyObject *nf_py_read_spec(PyObject *module, PyObject *arguments) {
   nf_py_set_tuning(&options);
   nf_spec *spec = NULL;
   nf_error error;
-  PyThreadState *thread = PyEval_SaveThread();
+  nf_py_wait wait;
+  nf_py_begin_wait(&wait);
   nf_status status = nf_spec_parse(&spec, text, path, &options, &error);
-  PyEval_RestoreThread(thread);
+  nf_py_end_wait(&wait);
   PyObject *capsule =
       nf_py_succeeded(status, &error) ? PyCapsule_New(spec, NULL, close_spec) : NULL;
   if (!capsule) {

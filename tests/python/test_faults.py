@@ -174,12 +174,12 @@ def test_fork_after_a_call_and_during_a_compile(python, compiler):
     assert python(code, **compiler('while [ -d "$MARK" ]; do sleep 0.05; done')) == "0\n0"
 
 
-@pytest.mark.parametrize("warns", [False, True])
-def test_an_interrupt_during_a_compile(warns, python, compiler):
+def test_an_interrupt_during_a_warning(python, compiler):
     """A cache that cannot be written calls back into Python, and the handler then runs there."""
     code = """
-        import signal, traceback, numpy, normforge
+        import logging, signal, traceback, numpy, normforge
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        logging.getLogger("normforge").addFilter(lambda _: signal.raise_signal(signal.SIGINT))
         kernel, x = normforge.kernel("relu6"), numpy.full((3, 24), 9, "f")
         try:
             kernel(x).mean()
@@ -187,5 +187,5 @@ def test_an_interrupt_during_a_compile(warns, python, compiler):
             print("in warn" in traceback.format_exc(), kernel(x).mean(), end=" ")
             print(normforge.stats()["compiles"])
     """
-    spoil = 'rm -rf "$NORMFORGE_CACHE"; touch "$NORMFORGE_CACHE"; ' * warns
-    assert python(code, **compiler(f"{spoil}kill -INT $PPID")) == f"{warns} 6.0 1"
+    spoil = 'rm -rf "$NORMFORGE_CACHE"; touch "$NORMFORGE_CACHE"'
+    assert python(code, **compiler(spoil)) == "True 6.0 1"

@@ -1,4 +1,6 @@
 // normforge tune, as a user runs it. Nothing is asserted of which schedule wins.
+#include <unistd.h>
+
 #include "fixture.h"
 
 TestSuite(command, .init = enter_folder, .fini = leave_folder);
@@ -17,13 +19,15 @@ Test(command, prints_a_table_or_json_and_no_bar_into_a_pipe) {
   expect_part(output, "\"recorded\": false}\n]\n");
 }
 
-// The compiler sends the signal, so it comes at a known point.
+// The compiler sends the signal, so it comes at a known point, and then hangs.
 Test(command, a_signal_ends_it_after_the_table) {
-  cr_expect_eq(shell(WRITE_SPEC
-                     "printf '#!/bin/sh\\nkill -TERM $PPID\\nexec cc \"$@\"\\n' >cc; chmod +x cc\n"
-                     "NORMFORGE_CC=./cc " TUNE),
-               128 + 15, "%s", output);
+  cr_expect_eq(
+      shell(WRITE_SPEC
+            "printf '#!/bin/sh\\nkill -TERM $PPID\\nsleep 20; : >woke\\n' >cc; chmod +x cc\n"
+            "NORMFORGE_CC=./cc " TUNE),
+      128 + 15, "%s", output);
   expect_part(output, "(interrupted)");
   cr_expect_null(strstr(output, "backward"));
+  cr_expect_neq(access("woke", F_OK), 0);
   cr_expect_eq(nf_count_records(&cache).files, 0);
 }
