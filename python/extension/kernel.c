@@ -40,11 +40,12 @@ PyObject *nf_py_read_spec(PyObject *module, PyObject *arguments) {
   nf_py_set_tuning(&options);
   nf_spec *spec = NULL;
   nf_error error;
-  PyThreadState *thread = PyEval_SaveThread();
+  nf_py_wait wait;
+  nf_py_begin_wait(&wait);
   nf_status status = kernel || saved
                          ? nf_spec_parse_kernel(&spec, text, path, kernel, &options, &error)
                          : nf_spec_parse(&spec, text, path, &options, &error);
-  PyEval_RestoreThread(thread);
+  nf_py_end_wait(&wait);
   PyObject *capsule =
       nf_py_succeeded(status, &error) ? PyCapsule_New(spec, NULL, close_spec) : NULL;
   if (!capsule) {
@@ -74,9 +75,10 @@ static PyObject *derive(PyObject *object, PyObject *arguments) {
   }
   nf_kernel *derived;
   nf_error error;
-  PyThreadState *thread = PyEval_SaveThread();
+  nf_py_wait wait;
+  nf_py_begin_wait(&wait);
   nf_status status = nf_kernel_derive(&derived, self->kernel, &changes, &error);
-  PyEval_RestoreThread(thread);
+  nf_py_end_wait(&wait);
   return nf_py_succeeded(status, &error) ? wrap(nf_py_state_of(object), derived, self->spec) : NULL;
 }
 

@@ -5,6 +5,7 @@
 #include "attempt.h"
 #include "find.h"
 #include "generator/derive.h"
+#include "runtime/core/interruption.h"
 
 typedef struct {
   nf_jit_kernel *from, *result;
@@ -49,8 +50,8 @@ nf_status nf_kernel_derive(nf_kernel **derived, nf_kernel *kernel, const nf_kern
                      "'%s' comes from a pack or a library; only a spec's kernel has variants",
                      kernel->signature->name);
   derivation d = {(nf_jit_kernel *)kernel, NULL, changes};
+  if (!nf_lock_take_unless(&d.from->spec->building, nf_interrupted)) return NF_INTERRUPTED(error);
   nf_arena *arena = nf_arena_new();
-  nf_lock_take(&d.from->spec->building);
   nf_status status = nf_attempt(arena, find_or_derive, &d, NF_ERROR_ARGUMENT, error);
   bool is_new = !status && d.result->arena == arena;
   if (is_new) d.from->original->next_variant = d.result;

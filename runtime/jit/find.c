@@ -9,6 +9,7 @@
 #include "attempt.h"
 #include "packed.h"
 #include "runtime/core/host.h"
+#include "runtime/core/interruption.h"
 #include "tuner.h"
 
 typedef struct nf_answer {
@@ -221,6 +222,7 @@ static nf_status add_answer(nf_jit_kernel *kernel, const nf_request *request,
   if (!answer) return NF_NO_MEMORY(error);
   nf_error reason = {""};
   nf_status status = choose_module(kernel, answer, request, &reason);
+  if (nf_interrupted()) status = NF_INTERRUPTED(&reason); // it may have settled for second best
   if (status) {
     free(answer);
     return NF_REPORT(error, status, "%s", reason.message);
@@ -251,7 +253,7 @@ nf_status nf_jit_find(nf_kernel *base, const nf_request *given, const nf_module 
   nf_status status = NF_OK;
   limit_width(kernel, &request.variant);
   if ((*module = look_up(kernel, &request))) return status;
-  nf_lock_take(&kernel->spec->building);
+  if (!nf_lock_take_unless(&kernel->spec->building, nf_interrupted)) return NF_INTERRUPTED(error);
   limit_width(kernel, &request.variant); // another thread may have taken the last place
   if (!has_width(kernel, request.variant.channels)) {
     kernel->widths[kernel->width_count] = request.variant.channels;
