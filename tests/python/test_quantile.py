@@ -1,6 +1,7 @@
 """torch_quantile, nft.quantiles and the example on them, against plain statements with sort."""
 
 import fractions
+import itertools
 import math
 import runpy
 from pathlib import Path
@@ -11,6 +12,7 @@ import torch
 import torch.nn.functional as F
 
 import normforge.torch as nft
+from comparing import by_reference, leaf
 from normforge.compat.fairseq import torch_quantile
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
@@ -187,6 +189,79 @@ def test_compiled_whole_with_dynamic_shapes(device, kernels_run):
         wanted = spread(x, plain)
         assert_same(got, wanted)
         assert_same(torch.autograd.grad(got.sum(), x), torch.autograd.grad(wanted.sum(), x))
+
+
+def compiled_quantiles(x, q, dim, interpolation):
+    def call(x):
+        return nft.quantiles(x, q, dim, interpolation=interpolation)
+
+    torch._dynamo.mark_dynamic(x, 1)
+    return torch.compile(call, backend="aot_eager", fullgraph=True)(x)
+
+
+def sorted_quantiles(*arguments, **options):
+    with by_reference():
+        return nft.quantiles(*arguments, **options)
+
+
+ROUTES = [
+    *itertools.product((nft.quantiles, sorted_quantiles), (*ROUNDINGS, "linear")),
+    (compiled_quantiles, "linear"),
+]
+
+
+@pytest.mark.parametrize(("quantiles", "interpolation"), ROUTES)
+def test_as_torch_quantile_with_nan_and_infinities(quantiles, interpolation, device):
+    torch._dynamo.reset()
+    x, q = torch.randn(5, 12, device=device), [0, 1 / 32, 0.25, 0.5, 29 / 32, 31 / 32, 1]
+    x[0, 1], x[1, 2], x[2, 3], x[3, 4], x[3, 5] = math.nan, math.inf, -math.inf, math.inf, -math.inf
+    wide = torch.tensor(q, device=device)
+    for dim in (1,) if quantiles is compiled_quantiles else (0, 1, None):
+        wanted = torch.quantile(x.requires_grad_(), wide, dim, interpolation=interpolation)
+        got, grad = quantiles(x, q, dim, interpolation=interpolation), torch.randn_like(wanted)
+        torch.testing.assert_close(got, wanted, equal_nan=True)
+        torch.testing.assert_close(*(torch.autograd.grad(y, x, grad) for y in (got, wanted)))
+        assert_same(quantiles(x.detach(), q, dim, interpolation=interpolation), got)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("length", [4, 100, 70001])
+def test_one_nan_anywhere_in_a_row(length, dtype, device, kernels_run, threads):
+    threads(2)
+    x = -1 - torch.rand(4, length, device=device).to(dtype)
+    x[0, 0], x[1, length // 2], x[2, -1] = math.nan, -math.nan, math.nan
+    wanted = torch.stack([plain(x, q, 1) for q in (0.25, 1)])
+    assert not wanted[0].isnan().any()
+    wanted[:, :3] = math.nan
+    for rows, dim in ((x, 1), (x.T.contiguous(), 0), (leaf(x), 1)):
+        with kernels_run(1):
+            assert_same(nft.quantiles(rows, [0.25, 1], dim), wanted)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_linear_interpolation_rounds_once(dtype, device, kernels_run):
+    x, q = torch.randn(40, 6, device=device).to(dtype), [0.125, 0.5]
+    with kernels_run(1):
+        got = nft.quantiles(x, q, 1, True, interpolation="linear")
+    assert_same(got, torch.quantile(x.float(), x.new_tensor(q).float(), 1, True).to(dtype))
+    with pytest.raises(TypeError, match="'input' must be floating-point"):
+        nft.quantiles(x.int(), q, interpolation="linear")
+
+
+def test_the_operator_is_as_exported_programs_hold_it():
+    operator = torch.ops.normforge.quantiles.default
+    assert str(operator._schema) == (
+        "normforge::quantiles(Tensor x, float[] q, str interpolation, int? dim, bool indexed)"
+        " -> (Tensor, Tensor)"
+    )
+    values, indices = operator(torch.tensor([1, math.nan, 3, 4]), [0.25], "nearest", 0, True)
+    assert (values.tolist(), indices.tolist()) == ([[[3]]], [[[2]]])
+
+
+def test_the_example_keeps_a_nan_to_its_group():
+    norm, x = runpy.run_path(str(EXAMPLE))["RobustGroupNorm"](8, 64), torch.randn(2, 64, 5, 6)
+    x[1, 9, 2, 3] = math.nan
+    assert torch.equal(norm(x).isnan(), F.group_norm(x, 8).isnan())
 
 
 def test_the_example_is_a_clamp_and_then_a_group_norm(device, kernels_run):

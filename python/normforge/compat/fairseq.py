@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..torch import quantiles
 from ..torch._checks import check_tensor
 from ..torch._modules import parameter
+from ..torch._quantiles import order_statistic
 from ._norms import cast_norm
 
 __all__ = ["Fp32GroupNorm", "Fp32LayerNorm", "torch_quantile"]
@@ -62,4 +62,4 @@ def torch_quantile(
     """
     if out is not None:
         raise ValueError("'out' is not supported: use the tensor that is returned")
-    return quantiles(input, [q], dim, keepdim, interpolation=interpolation).squeeze(0)
+    return order_statistic(input, q, dim, keepdim, interpolation)
