@@ -33,6 +33,15 @@ def check_accumulator(name: str, view: View, shape: Sequence[int], device: str) 
         step *= extent
 
 
+def check_restored(name: str, saved: Sequence[Any], restored: Sequence[Any]) -> None:
+    """That backward got the dtype, shape and device that forward saved, given in that order."""
+    if saved != restored:
+        raise RuntimeError(
+            f"'{name}' was saved for backward as {saved}, and came back as {restored}: "
+            "a hook on saved tensors must unpack what it packed"
+        )
+
+
 class _ColumnSums:
     """The gradient of `bias()`. The launcher takes the rows, an accumulator or None, and the
     result's place in COMPUTED."""

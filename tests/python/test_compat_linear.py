@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch import bfloat16, float32, float64
+from torch import bfloat16, float16, float32, float64
 from torch.utils.checkpoint import checkpoint
 
 from comparing import assert_near, assert_same, leaf, with_gradients
@@ -108,6 +108,109 @@ def test_float64_and_second_derivatives():
     accumulating(weight, bias)
     linear(x, weight, bias).backward(grad)
     assert_near((weight.main_grad, bias.main_grad), exact_gradients(x, grad))
+
+
+def checkpointed(reentrant):
+    return lambda f, x, *rest: checkpoint(lambda x: f(x, *rest), x, use_reentrant=reentrant)
+
+
+def compiled(function, *given):
+    torch._dynamo.reset()
+    return torch.compile(lambda *given: 1 * function(*given), backend="aot_eager")(*given)
+
+
+def penalty(loss, x, *_):
+    (first,) = torch.autograd.grad(loss, x, create_graph=True)
+    first.square().sum().backward()
+
+
+def second_derivative(loss, x, weight, _):
+    (first,) = torch.autograd.grad(loss, x, create_graph=True)
+    return torch.autograd.grad(first.square().sum(), weight)
+
+
+ROUTES = {
+    "eager": lambda function, *given: function(*given),
+    "checkpoint": checkpointed(False),
+    "reentrant": checkpointed(True),
+    "compiled": compiled,
+}
+PASSES = {
+    "backward": lambda loss, *_: loss.backward(),
+    "backward to x": lambda loss, x, *_: loss.backward(inputs=[x]),
+    "backward to weight": lambda loss, x, weight, bias: loss.backward(inputs=[weight]),
+    "backward to bias": lambda loss, x, weight, bias: loss.backward(inputs=[x, bias]),
+    "grad of x": lambda loss, x, *_: torch.autograd.grad(loss, x),
+    "grad of weight": lambda loss, x, weight, bias: torch.autograd.grad(loss, weight),
+    "grad of all": lambda loss, *given: torch.autograd.grad(loss, given),
+    "penalty": penalty,
+    "second derivative": second_derivative,
+}
+# PyTorch allows a reentrant checkpoint only a whole backward, and a compiled graph no second one.
+CASES = [(route, name) for route in ("eager", "checkpoint") for name in PASSES]
+CASES += [("reentrant", "backward"), ("compiled", "grad of x"), ("compiled", "grad of all")]
+
+
+@pytest.mark.parametrize(("route", "name"), CASES)
+def test_main_grad_changes_when_grad_would(route, name):
+    ours = tensors((6,))[:3]
+    theirs = [leaf(each) for each in ours]
+    accumulating(*ours[1:])
+    actual = PASSES[name](ROUTES[route](linear, *ours).square().sum(), *ours)
+    assert_near(actual or (), PASSES[name](plain(*theirs).square().sum(), *theirs) or ())
+    assert ours[1].grad is ours[2].grad is None
+    totals = ours[0].grad, ours[1].main_grad, ours[2].main_grad
+    for total, reference in zip(totals, theirs, strict=True):
+        assert (total is None) == (reference.grad is None)
+        if total is not None:
+            assert_near(total, reference.grad)
+
+
+def test_a_computed_weight_with_a_main_grad():
+    x, source, _, grad = tensors((6,))
+    weight = source.clone()
+    accumulating(weight)
+    assert_near(torch.autograd.grad(linear(x, weight), source, grad), exact_gradients(x, grad)[0])
+    assert weight.main_grad is None
+    linear(x, weight).backward(grad)
+    assert_near(weight.main_grad, exact_gradients(x, grad)[0])
+
+
+@pytest.mark.parametrize("pack", [torch.Tensor.bfloat16, lambda saved: saved[:256]])
+def test_a_saved_tensor_that_a_hook_changed(pack):
+    x, weight, bias, grad = tensors((300,))
+    accumulating(weight, bias)
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda packed: packed):
+        y = linear(x, weight, bias)
+    with pytest.raises(RuntimeError, match="'x' was saved for backward as"):
+        y.backward(grad)
+    assert weight.main_grad is bias.main_grad is None
+
+
+@pytest.mark.skipif(not hasattr(torch.ops.aten.addmm, "dtype_out"), reason="needs out_dtype")
+@pytest.mark.parametrize("narrow_sums", [False, True])
+@pytest.mark.parametrize("capability", [(7, 5), (8, 0)])
+@pytest.mark.parametrize("dtype", [bfloat16, float16])
+def test_out_dtype_only_where_cuda_has_it(dtype, capability, narrow_sums, monkeypatch):
+    """CPU tensors pose as CUDA's, and addmm refuses what PyTorch's CUDABlas.cpp does."""
+    refused, calls = capability < (8, 0) if dtype is bfloat16 else narrow_sums, []
+
+    def addmm(total, left, right, *, out_dtype, out):
+        if refused:
+            raise RuntimeError(f"gemm input type {dtype} and output type float is not supported")
+        calls.append(out_dtype)
+        out.copy_(total + left.float() @ right.float())
+
+    x, weight, _, grad = tensors((6,), dtype)
+    accumulating(weight)
+    y = linear(x, weight)
+    monkeypatch.setattr(torch._C, "_get_cublas_allow_fp16_accumulation", lambda: narrow_sums)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(torch, "addmm", addmm)
+    y.backward(grad)
+    assert calls == ([] if refused else [float32])
+    assert_near(weight.main_grad, exact_gradients(x, grad)[0])
 
 
 def test_errors_change_nothing():

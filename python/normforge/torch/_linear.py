@@ -1,5 +1,6 @@
 """A linear layer that adds its parameters' gradients straight into float32 accumulators."""
 
+import enum
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,13 +9,13 @@ import torch
 from torch import Tensor
 
 from .._errors import UnavailableError
-from .._linear import add_column_sums, check_accumulator, row_blocks
+from .._linear import add_column_sums, check_accumulator, check_restored, row_blocks
 from .._stats import count_fallback
 from ._cast import cast
 from ._checks import check_tensor, uncovered
 from ._host import host, is_transformed, needs_operator, resolved, view_of
 
-_ADDMM_WIDENS = hasattr(torch.ops.aten.addmm, "dtype_out")  # and only on CUDA
+_ADDMM_HAS_OUT_DTYPE = hasattr(torch.ops.aten.addmm, "dtype_out")
 
 
 def _by_kernels(add: Callable[..., None], total: Tensor, *operands: Tensor) -> bool:
@@ -46,8 +47,17 @@ def _add_column_sums(total: Tensor, rows: Tensor) -> Tensor:
     return total
 
 
+def _addmm_widens(x: Tensor) -> bool:
+    """Whether `addmm` gives float32 from this 16-bit operand. Where it cannot, it raises."""
+    if not (x.is_cuda and _ADDMM_HAS_OUT_DTYPE):
+        return False
+    if x.dtype is torch.bfloat16:
+        return torch.cuda.get_device_capability(x.device) >= (8, 0)
+    return not torch.backends.cuda.matmul.allow_fp16_accumulation
+
+
 def _multiply_narrow(total: Tensor, x: Tensor, grad: Tensor) -> None:
-    if x.is_cuda and _ADDMM_WIDENS:
+    if _addmm_widens(x):
         torch.addmm(total, x.T, grad, out_dtype=torch.float32, out=total)
         return
     for x_block, grad_block in row_blocks(x, grad):
@@ -58,6 +68,14 @@ def _add_product(total: Tensor, x: Tensor, grad: Tensor) -> None:
     """total += x^T grad, with no product rounded to 16 bits."""
     if x.dtype is torch.float32 or not _by_kernels(_multiply_narrow, total, x, grad):
         total.addmm_(x.T.float(), grad.float())
+
+
+class _Destination(enum.Enum):
+    """`main_grad` takes a gradient exactly when `grad` would have."""
+
+    NOWHERE = enum.auto()
+    AUTOGRAD = enum.auto()
+    MAIN_GRAD = enum.auto()
 
 
 def _accumulates(*parameters: Tensor | None) -> bool:
@@ -80,7 +98,7 @@ def _accumulator(parameter: Any) -> Any:
 # A compiled backward could not make or write a tensor that is only an attribute.
 @torch._disable_dynamo  # type: ignore[attr-defined]
 def _accumulate(weight: Tensor | None, bias: Tensor | None, x: Tensor, grad: Tensor) -> None:
-    """Checks both accumulators before it changes either. A frozen parameter is given as None."""
+    """Checks both accumulators before it changes either. One that gets nothing is None."""
     for name, parameter in (("weight.main_grad", weight), ("bias.main_grad", bias)):
         if parameter is not None:
             _check_accumulator(name, parameter)
@@ -89,6 +107,55 @@ def _accumulate(weight: Tensor | None, bias: Tensor | None, x: Tensor, grad: Ten
             _add_product(_accumulator(weight), x, grad)
         if bias is not None:
             _add_column_sums(_accumulator(bias), grad)
+
+
+@torch._disable_dynamo  # type: ignore[attr-defined]
+def _destinations(ctx: Any) -> list[_Destination]:
+    """Of each tensor input's gradient, in the backward pass that is running.
+
+    `needs_input_grad` is fixed in forward, and knows nothing of `inputs=` or of `autograd.grad`.
+    """
+    # True only in a backward() without `inputs`.
+    is_whole = torch.autograd._is_checkpoint_valid()  # type: ignore[no-untyped-call]
+    return [_destination(node, is_whole) for node, _ in ctx.next_functions]
+
+
+def _destination(node: Any, is_whole: bool) -> _Destination:
+    if node is None:
+        return _Destination.NOWHERE
+    if is_whole:
+        return _Destination.MAIN_GRAD
+    try:
+        runs = torch._C._will_engine_execute_node(node)
+    except RuntimeError:  # as it answers for a leaf whose gradient autograd.grad is to return
+        return _Destination.AUTOGRAD
+    if not runs:
+        return _Destination.NOWHERE
+    return _Destination.MAIN_GRAD if hasattr(node, "variable") else _Destination.AUTOGRAD
+
+
+class _ToMainGrad(torch.autograd.Function):
+    """The identity on a saved weight, so that second derivatives also reach `main_grad`."""
+
+    @staticmethod
+    def forward(saved: Tensor, owner: list[Tensor]) -> Tensor:  # noqa: ARG004
+        return saved.view_as(saved)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:  # noqa: ARG004
+        (ctx.weight,) = inputs[1]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, None]:
+        if _destinations(ctx)[0] is not _Destination.MAIN_GRAD:
+            return grads[0], None
+        _check_accumulator("weight.main_grad", ctx.weight)
+        _accumulator(ctx.weight).add_(grads[0].detach())
+        return None, None
+
+
+def _describe(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.dtype, tensor.shape, tensor.device
 
 
 def _check(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
@@ -109,11 +176,24 @@ def _rows(tensor: Tensor) -> Tensor:
     return tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
 
 
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    _check(x, weight, bias)
+    return _rows(x) @ weight if bias is None else torch.addmm(bias, _rows(x), weight)
+
+
+def _is_graphed(weight: Tensor, bias: Tensor | None) -> bool:
+    """Whether a graph is being made that is to hold PyTorch's own operations for the layer."""
+    if torch.compiler.is_compiling():
+        return not _accumulates(weight, bias)
+    return torch._C._is_tracing() and torch.onnx.is_in_onnx_export()
+
+
 class FusedLinearWithGradAdd(torch.autograd.Function):
     """`apply(x, weight, bias=None, name=None)` is x @ weight + bias, for a weight of [in, out].
 
     If each parameter has a `main_grad` attribute, backward adds its gradient to that float32
-    tensor, which it makes if it is None, and leaves `grad` alone. `name` is ignored.
+    tensor, which it makes if it is None, and leaves `grad` alone. That happens only when `grad`
+    would have changed, so never in `torch.autograd.grad`. `name` is ignored.
     """
 
     __module__ = "normforge.torch"
@@ -123,8 +203,8 @@ class FusedLinearWithGradAdd(torch.autograd.Function):
         cls, x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None
     ) -> Any:
         """Older releases of PyTorch take no keywords here."""
-        if torch.compiler.is_compiling() and not _accumulates(weight, bias):
-            return FusedLinearWithGradAdd.forward(x, weight, bias)
+        if _is_graphed(weight, bias):
+            return _product(x, weight, bias).view(*x.shape[:-1], weight.shape[1])
         return _apply_function(cls, x, weight, bias, name)
 
     @staticmethod
@@ -134,30 +214,39 @@ class FusedLinearWithGradAdd(torch.autograd.Function):
         bias: Tensor | None = None,
         name: str | None = None,  # noqa: ARG004
     ) -> Tensor:
-        _check(x, weight, bias)
-        y = _rows(x) @ weight if bias is None else torch.addmm(bias, _rows(x), weight)
+        y = _product(x, weight, bias)
         # A view that a Function returns could not be changed in place.
         return torch.ops.aten._unsafe_view(y, [*x.shape[:-1], weight.shape[1]])  # type: ignore[no-any-return]
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:  # noqa: ARG004
-        x, weight, bias = (*inputs, None)[:3]  # Dynamo fills in no defaults
+        x, weight = inputs[:2]
+        bias = inputs[2] if len(inputs) > 2 else None  # Dynamo fills in no defaults
         ctx.save_for_backward(x, weight)
+        ctx.described = _describe(x), _describe(weight)
         ctx.parameters = weight, bias  # what a hook on saved tensors gives back has no main_grad
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (grad_y,), (x, weight) = grads, ctx.saved_tensors
+        check_restored("x", ctx.described[0], _describe(x))
+        check_restored("weight", ctx.described[1], _describe(weight))
         wants_x, wants_weight, wants_bias = (*ctx.needs_input_grad, False)[:3]
+        owners = None
+        if _accumulates(*ctx.parameters):
+            places = (*_destinations(ctx), _Destination.NOWHERE)[1:3]
+            wants_weight, wants_bias = [place is _Destination.AUTOGRAD for place in places]
+            pairs = zip(ctx.parameters, places, strict=True)
+            owners = [each if place is _Destination.MAIN_GRAD else None for each, place in pairs]
+            if torch.is_grad_enabled() and weight.requires_grad:
+                weight = _ToMainGrad.apply(weight, [ctx.parameters[0]])
         # Under autocast, forward's product was in the dtype of its result.
         grad_x = grad_y @ weight.to(grad_y.dtype).T if wants_x else None
         x, grad = _rows(x), _rows(grad_y)
-        if wants_weight:
+        if ctx.needs_input_grad[1]:
             x = x.to(grad.dtype)
-        if _accumulates(*ctx.parameters):
-            weight, bias = ctx.parameters
-            _accumulate(weight if wants_weight else None, bias if wants_bias else None, x, grad)
-            return grad_x, None, None, None
+        if owners:
+            _accumulate(owners[0], owners[1], x, grad)
         grad_weight = x.T @ grad if wants_weight else None
         grad_bias = None
         if wants_bias:
