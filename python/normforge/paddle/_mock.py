@@ -8,7 +8,8 @@ import paddle.incubate.nn.functional
 from paddle.nn.functional.common import linear as plain_linear
 
 from .._stats import count_fallback
-from ._linear import FusedLinearWithGradAdd
+from ._diversion import divert_to_main_grad
+from ._linear import FusedLinearWithGradAdd, TransposedLinearWithGradAdd
 from ._norms import FastLayerNorm, FusedLayerNorm, FusedRMSNorm
 
 _YES, _NO = ("y", "yes", "t", "true", "on", "1"), ("n", "no", "f", "false", "off", "0")
@@ -26,20 +27,24 @@ def _is_set(name: str) -> bool:
     return value.lower() in _YES
 
 
-def _linear(x: Any, weight: Any, bias: Any = None, name: str | None = None) -> Any:
-    if not paddle.in_dynamic_mode():
-        count_fallback("static graphs")
-    elif weight.ndim != 2 or (bias is not None and list(bias.shape) != [weight.shape[1]]):
-        count_fallback("a linear layer whose parameters broadcast")
-    else:
-        return FusedLinearWithGradAdd.apply(x, weight, bias, name)
-    return plain_linear(x, weight, bias, name)
-
-
 def _fused_linear(
     x: Any, weight: Any, bias: Any = None, transpose_weight: bool = False, name: str | None = None
 ) -> Any:
-    return _linear(x, weight.t() if transpose_weight else weight, bias, name)
+    columns = 0 if transpose_weight else 1
+    if not paddle.in_dynamic_mode():
+        reason = "static graphs"
+    elif weight.ndim != 2 or (bias is not None and list(bias.shape) != [weight.shape[columns]]):
+        reason = "a linear layer whose parameters broadcast"
+    else:
+        layer = TransposedLinearWithGradAdd if transpose_weight else FusedLinearWithGradAdd
+        return layer.apply(x, weight, bias, name)
+    count_fallback(reason)
+    divert_to_main_grad([weight] if bias is None else [weight, bias])
+    return plain_linear(x, weight.t() if transpose_weight else weight, bias, name)
+
+
+def _linear(x: Any, weight: Any, bias: Any = None, name: str | None = None) -> Any:
+    return _fused_linear(x, weight, bias, False, name)
 
 
 def mock_layers() -> None:

@@ -184,6 +184,88 @@ def test_linear_second_derivative():
         assert_allclose(values(got), values(want), 1e-4, 1e-4)
 
 
+def accumulating(*shape):
+    layer = paddle.nn.Linear(*shape)
+    layer.weight.main_grad = layer.bias.main_grad = None
+    return layer
+
+
+@pytest.mark.parametrize("asked", [[0], [1], [2], [0, 1, 2]])
+def test_paddle_grad_leaves_main_grad_alone(asked):
+    layer = accumulating(32, 8)
+    inputs = [leaf(4, 32), layer.weight, layer.bias]
+    got, want = (
+        paddle.grad((linear(*inputs) ** 2).sum(), [inputs[i] for i in asked])
+        for linear in (nf.FusedLinearWithGradAdd.apply, F.linear)
+    )
+    assert layer.weight.main_grad is layer.bias.main_grad is None
+    for ours, theirs in zip(got, want, strict=True):
+        assert_allclose(values(ours), values(theirs), 1e-5, 1e-5)
+
+
+def test_a_gradient_penalty_reaches_main_grad():
+    layer, x = accumulating(32, 8), leaf(4, 32)
+    for linear in (nf.FusedLinearWithGradAdd.apply, F.linear):
+        assert layer.weight.grad is layer.bias.grad is None
+        y = linear(x, layer.weight, layer.bias)
+        (first,) = paddle.grad((y * y).mean(), x, create_graph=True)
+        paddle.autograd.backward([(first * first).sum()])
+    for parameter in layer.parameters():
+        assert_allclose(values(parameter.main_grad), values(parameter.grad), 1e-4, 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("main", [True, False])
+def test_a_transposed_weight(dtype, main, monkeypatch):
+    monkeypatch.setenv("USE_LINEAR_WITH_GRAD_ADD", "on")
+    nf.mock_layers()
+    x, grad = leaf(4, 32, dtype=dtype), leaf(4, 8, dtype=dtype).detach()
+    weight = paddle.base.framework.EagerParamBase.from_tensor(leaf(8, 32, dtype=dtype))
+    if main:
+        weight.main_grad = None
+    y = paddle.incubate.nn.functional.fused_linear(x, weight, transpose_weight=True)
+    y.backward(grad)
+    eps = paddle.finfo(x.dtype).eps
+    assert (weight.grad is None) == main
+    total = weight.main_grad if main else weight.grad
+    assert_allclose(values(total), values(grad).T @ values(x), 0 if main else eps, 1e-5)
+    assert_allclose(values(y), values(x) @ values(weight).T, eps, 1e-5)
+    assert_allclose(values(x.grad), values(grad) @ values(weight), eps, 1e-5)
+
+
+@pytest.mark.parametrize("full_graph", [True, False])
+def test_main_grad_in_a_static_graph(full_graph, monkeypatch):
+    monkeypatch.setenv("USE_LINEAR_WITH_GRAD_ADD", "1")
+    nf.mock_layers()
+    layer, x = accumulating(32, 8), leaf(4, 32)
+    static = paddle.jit.to_static(paddle.nn.Sequential(layer), full_graph=full_graph, backend=None)
+    for _ in range(2):
+        static(x).sum().backward()
+    paddle.grad(static(x).sum(), x)
+    assert layer.weight.grad is layer.bias.grad is None
+    assert_allclose(values(layer.weight.main_grad), 2 * values(x).T @ np.ones((4, 8)), atol=1e-5)
+    assert_allclose(values(layer.bias.main_grad), 8)
+
+
+def test_main_grad_of_a_bias_that_broadcasts(monkeypatch):
+    monkeypatch.setenv("USE_LINEAR_WITH_GRAD_ADD", "1")
+    nf.mock_layers()
+    weight, bias = accumulating(32, 8).weight, accumulating(1, 1).bias
+    for _ in range(2):
+        F.linear(leaf(4, 32), weight, bias).sum().backward()
+    assert weight.grad is bias.grad is None
+    assert_allclose(values(bias.main_grad), 64)
+
+
+def test_a_saved_tensor_that_a_hook_changed():
+    layer = accumulating(32, 8)
+    with paddle.autograd.saved_tensors_hooks(lambda each: each.astype("bfloat16"), lambda it: it):
+        y = nf.FusedLinearWithGradAdd.apply(leaf(4, 32), layer.weight, layer.bias)
+    with pytest.raises(Exception, match="'x' was saved for backward as"):
+        y.sum().backward()
+    assert layer.weight.main_grad is None
+
+
 def test_bad_main_grad_adds_nothing():
     layer = paddle.nn.Linear(32, 32)
     layer.weight.main_grad, layer.bias.main_grad = paddle.zeros([32, 32]), paddle.zeros([31])
