@@ -72,6 +72,9 @@ typedef struct {
   nf_py_pool pool;
 } nf_py_host;
 
+// What a __dlpack_c_exchange_api__ holds, or null if the object is not one that we can use.
+const nf_dl_exchange *nf_py_exchange_of(PyObject *capsule);
+
 // The view lasts while the tensor is unchanged and *owner, which may be left null, is held.
 bool nf_py_view(const nf_py_host *host, PyObject *tensor, nf_dl_tensor *view, PyObject **owner);
 bool nf_py_stream(const nf_py_host *host, int device_index, void **stream);
@@ -106,6 +109,12 @@ PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments
 // ---- Launchers (launcher.c)
 
 PyObject *nf_py_offer(PyObject *self, PyObject *const *objects, Py_ssize_t count);
+
+// ---- Streams (streams.c)
+
+PyObject *nf_py_current_stream(PyObject *module, PyObject *arguments);
+PyObject *nf_py_wait_for_stream(PyObject *module, PyObject *arguments);
+PyObject *nf_py_is_stream_capturing(PyObject *module, PyObject *arguments);
 
 // ---- Selection (select.c)
 

@@ -2,11 +2,11 @@
 // describes the arguments.
 #include "extension.h"
 
-static const nf_dl_exchange *exchange_of(PyObject *capsule) {
+const nf_dl_exchange *nf_py_exchange_of(PyObject *capsule) {
   static const char name[] = "dlpack_exchange_api";
   if (!PyCapsule_IsValid(capsule, name)) return NULL;
   const nf_dl_exchange *exchange = PyCapsule_GetPointer(capsule, name);
-  return exchange->major == NF_DL_MAJOR && exchange->view_of_object ? exchange : NULL;
+  return exchange->major == NF_DL_MAJOR ? exchange : NULL;
 }
 
 static nf_py_question question_of(PyObject *callable) {
@@ -61,7 +61,8 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywo
     return PyErr_Format(PyExc_ValueError, "too many conditions");
   nf_py_host *self = nf_py_new((PyObject *)type);
   if (!self) return NULL;
-  self->exchange = exchange_of(exchange);
+  self->exchange = nf_py_exchange_of(exchange);
+  if (self->exchange && !self->exchange->view_of_object) self->exchange = NULL;
   self->export = Py_NewRef(given.export);
   self->states = Py_NewRef(given.states);
   self->stream = Py_NewRef(given.stream);
