@@ -3,8 +3,7 @@
 import functools
 import importlib
 import os
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _core
@@ -15,11 +14,12 @@ from ._planning import Host
 _ELEMENTS_PER_THREAD = 1 << 18
 
 
-def _export(array: Any) -> object:
+def export(array: Any, **options: Any) -> object:
     try:
-        return array.__dlpack__(max_version=(1, 0))  # only this form shows a read-only array
+        # Only this form shows a read-only array.
+        return array.__dlpack__(max_version=(1, 0), **options)
     except TypeError:
-        return array.__dlpack__()
+        return array.__dlpack__(**options)
 
 
 @functools.cache
@@ -31,7 +31,7 @@ def _threads() -> int:
 
 # A library with no pool, no autograd and no stream but the legacy default one.
 PLAIN_HOST: dict[str, Any] = {
-    "export": _export,
+    "export": export,
     "states": (_threads,),
     "stream": lambda _: 0,
     "capturing": bool,
@@ -53,6 +53,10 @@ class ArrayHost(Host):
         self.namespace = namespace
         self.native = _core.Host(**PLAIN_HOST)
 
+    def maker(self, shape: Sequence[int], dtype: Any) -> Callable[[], Any]:
+        """Of contiguous arrays."""
+        return functools.partial(self.namespace.empty, shape, dtype=dtype)
+
     def allocator(self, view: View) -> Callable[[], Any]:
         dtype = getattr(self.namespace, view.dtype, None)
         if dtype is None:
@@ -61,9 +65,7 @@ class ArrayHost(Host):
             )
         dims = range(len(view.shape))
         order = sorted(dims, key=lambda dim: (-view.strides[dim], view.shape[dim] == 1))
-        empty = functools.partial(
-            self.namespace.empty, [view.shape[dim] for dim in order], dtype=dtype
-        )
+        empty = self.maker([view.shape[dim] for dim in order], dtype)
         if order == list(dims):
             return empty
         back = [order.index(dim) for dim in dims]
@@ -81,18 +83,12 @@ class ArrayHost(Host):
 host_of = functools.cache(ArrayHost)
 
 
-def _namespace_of(array: Any) -> Any:
-    if hasattr(array, "__array_namespace__"):
-        return array.__array_namespace__()
-    return sys.modules.get(type(array).__module__.partition(".")[0])
-
-
 def readable(name: str, array: Any, host: Host) -> Any:
     """The array, or for PyTorch's lazy tensors one whose memory holds their values."""
     if not hasattr(array, "__dlpack__"):
         raise TypeError(f"'{name}' must be an array with __dlpack__, not {type(array).__name__}")
     if hasattr(array, "resolve_neg"):
-        return _torch_host().readable(name, array)
+        return torch_host().readable(name, array)
     if not isinstance(host, ArrayHost):
         raise TypeError(f"'{name}' must be a torch.Tensor, as x is, not {type(array).__name__}")
     return array
@@ -100,28 +96,10 @@ def readable(name: str, array: Any, host: Host) -> Any:
 
 def check_export(name: str, array: Any) -> None:
     try:
-        _export(array)
+        export(array)
     except BufferError as error:
         raise TypeError(f"'{name}' cannot be shared through DLPack: {error}") from None
 
 
-def _torch_host() -> Any:
+def torch_host() -> Any:
     return importlib.import_module("normforge.torch._host")
-
-
-def host_for(x: Any) -> tuple[Host, Callable[[Any], Any] | None]:
-    """Where results are allocated, and what then makes them arrays of the library of x.
-
-    On the CPU that is NumPy, since another library's own arrays may be immutable.
-    """
-    if hasattr(x, "resolve_neg"):
-        return _torch_host().host, None
-    namespace = _namespace_of(x)
-    if hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] not in (1, 3):
-        if not hasattr(namespace, "empty"):
-            raise TypeError(
-                f"'x' is not on the CPU, and {type(x).__name__} offers no way to allocate"
-            )
-        return host_of(namespace), None
-    numpy = sys.modules.get("numpy") or importlib.import_module("numpy")
-    return host_of(numpy), None if namespace is numpy else getattr(namespace, "from_dlpack", None)

@@ -1,9 +1,11 @@
 """Kernels on NumPy arrays, and on those of any other library that speaks DLPack."""
 
+import functools
+import importlib
 import os
 import secrets
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _core
@@ -11,9 +13,34 @@ from ._call import Parameters, integer, view_of
 from ._definition import definition_of, key_of_text, keys_of_file
 from ._engine import engine_of, keywords_for
 from ._errors import UnavailableError
-from ._host import PLAIN_HOST, check_export, host_for, host_of, readable
-from ._planning import Argument, plan_forward
+from ._gpu_host import GpuHost, gpu_host_of
+from ._host import PLAIN_HOST, check_export, host_of, readable, torch_host
+from ._planning import Argument, Host, plan_forward
 from ._remembered import remembered
+
+
+def _namespace_of(array: Any) -> Any:
+    if hasattr(array, "__array_namespace__"):
+        return array.__array_namespace__()
+    return sys.modules.get(type(array).__module__.partition(".")[0])
+
+
+def _host_for(x: Any) -> tuple[Host, Callable[[Any], Any] | None]:
+    """Where results are allocated, and what then makes them arrays of the library of x.
+
+    On the CPU that is NumPy, since another library's own arrays may be immutable.
+    """
+    if hasattr(x, "resolve_neg"):
+        return torch_host().host, None
+    namespace = _namespace_of(x)
+    if hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] not in (1, 3):
+        if not hasattr(namespace, "empty"):
+            raise TypeError(
+                f"'x' is not on the CPU, and {type(x).__name__} offers no way to allocate"
+            )
+        return gpu_host_of(namespace), None
+    numpy = sys.modules.get("numpy") or importlib.import_module("numpy")
+    return host_of(numpy), None if namespace is numpy else getattr(namespace, "from_dlpack", None)
 
 
 def _counter(name: str, value: Any) -> bytes:
@@ -93,7 +120,7 @@ class Kernel:
                 return found
         definition = definition_of(self._key)
         tensors, scalars = self._parameters.sort(arguments, training)
-        host, convert = host_for(x)
+        host, convert = _host_for(x)
         inputs = {"x": readable("x", x, host)}
         for name, tensor in zip(self._parameters.tensors, tensors, strict=True):
             inputs[name] = None if tensor is None else readable(name, tensor, host)
@@ -102,8 +129,13 @@ class Kernel:
         dim = self._parameters.channels_in(channel_dim)
         counters = _counter("offset", offset), _counter("seed", seed)
         launcher = engine_of(host, definition).forward
+        call = (dim, None, False, *counters, *inputs.values(), *scalars)
         try:
-            results = launcher.run(dim, None, False, *counters, *inputs.values(), *scalars)
+            if type(host) is GpuHost:
+                arrays = [array for array in inputs.values() if array is not None]
+                results = host.run(functools.partial(launcher.run, *call), arrays)
+            else:
+                results = launcher.run(*call)
         except BufferError:
             for name, array in inputs.items():
                 if array is not None:

@@ -38,7 +38,7 @@ def made(name, *arguments):
 
 class Array:
     def __init__(self, values, device=DEVICE):
-        self.mirror, self.device = np.array(values), device
+        self.mirror, self.gpu = np.array(values), device
         self.address = made("cuMemAlloc_v2", c_size_t(self.mirror.nbytes))
         self.put(values)
 
@@ -54,10 +54,11 @@ class Array:
         return sys.modules[__name__]
 
     def __dlpack_device__(self):
-        return 2, self.device
+        return 2, self.gpu
 
-    def __dlpack__(self):
+    def __dlpack__(self, stream=None):
         """NumPy's description of the mirror, pointed at the device."""
+        self.consumer = stream
         capsule = self.mirror.__dlpack__()
         tensor = pointer_of(capsule, b"dltensor")
         c_uint64.from_address(tensor).value = self.address.value
