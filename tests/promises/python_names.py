@@ -15,6 +15,16 @@ def _find(path, name):
     return None
 
 
+def _find_base(path, dotted):
+    """As `_find`, for a class that may be nested in others."""
+    first, *rest = dotted.split(".")
+    found = _find(path, first)
+    for name in rest:
+        body = found[1].body if found and isinstance(found[1], ast.ClassDef) else []
+        found = next(((found[0], node) for node in body if name in _names_of(node)), None)
+    return found
+
+
 def _names_of(node):
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
         return [node.name]
@@ -51,7 +61,7 @@ def _members(name, path, node, seen):
     for base in map(ast.unparse, node.bases):
         if not base.startswith("_"):
             yield f"{name} derives from {base}"
-        found = _find(path, base)
+        found = _find_base(path, base)
         if found and isinstance(found[1], ast.ClassDef):
             yield from _members(name, *found, seen)
 
