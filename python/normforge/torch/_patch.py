@@ -99,7 +99,9 @@ def _install(module: nn.Module, found: Patch) -> None:
 def _is_ours(module: nn.Module) -> bool:
     forward = type(module).forward
     ours = [each.forward for each in _OURS.values()]
-    return "_normforge" in vars(module) or (forward in ours and "forward" not in vars(module))
+    is_drop_in = str(getattr(forward, "__module__", "")).startswith("normforge.compat.")
+    runs_kernel = (forward in ours or is_drop_in) and "forward" not in vars(module)
+    return "_normforge" in vars(module) or runs_kernel
 
 
 # ---- Norms
