@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import bfloat16, float8_e4m3fn, float8_e5m2, float16, float32, float64, nn
 
+import normforge.torch as nft
 from comparing import FULL, assert_near, assert_same, scripted, with_gradients
 from normforge.compat.comfy import cast_bias_weight, disable_weight_init, manual_cast
 from normforge.compat.fairseq import Fp32GroupNorm, Fp32LayerNorm
@@ -162,6 +163,24 @@ def test_the_fused_layer_promotes_and_broadcasts(dtype, stored, shape, bias_shap
     assert_matches(run(module, x), expected, dtype)
 
 
+def hooked_relu():
+    module = nn.ReLU()
+    module.register_forward_hook(lambda _, __, y: y + 1)
+    return module
+
+
+@pytest.mark.parametrize(
+    "make", [nn.ReLU, nn.SiLU, lambda: nn.GELU("tanh"), lambda: nn.LeakyReLU(0.5), hooked_relu]
+)
+def test_the_fused_layer_follows_pytorch_activation(make, kernels_run):
+    module, x = filled(FusedBiasActivationDropout(0, "gelu", 24)), torch.randn(3, 24)
+    module(x)
+    module.pytorch_activation = activation = make()
+    expected = with_gradients(lambda x, b: activation(x + b), x, module.bias)
+    with kernels_run(2):
+        assert_near(run(module, x), expected)
+
+
 def test_the_fused_layers_errors():
     for p in (1, 1.5, float("nan")):
         with pytest.raises(AssertionError, match="'p' must be below 1"):
@@ -256,6 +275,36 @@ def test_stored_weights_are_read_afresh(name, stored, device, kernels_run):
             y = module(x)
         assert y.dtype == bfloat16
         assert_near(y, copy.deepcopy(original).to(device)(x.float()))
+
+
+@pytest.mark.parametrize("namespace", [disable_weight_init, manual_cast])
+@pytest.mark.parametrize("name", LAYERS)
+def test_weight_and_bias_functions(name, namespace):
+    original, module = filled(layer(nn, name)), layer(namespace, name)
+    stored, x = copy.deepcopy(original.state_dict()), torch.randn(LAYERS[name][2])
+    module.load_state_dict(stored)
+    nft.patch(module)
+    module.weight_function = [lambda weight: weight.add_(1), lambda weight: weight * 2]
+    module.bias_function = lambda bias: bias.neg_()
+    with torch.no_grad():
+        original.weight.add_(1).mul_(2)
+        if name != "RMSNorm":
+            original.bias.neg_()
+    assert_near(module(x), original(x))
+    assert_same(cast_bias_weight(module, x)[0], original.weight)
+    assert_same(list(module.state_dict().values()), list(stored.values()))
+    assert not layer(namespace, name).weight_function
+
+
+def test_functions_get_cast_weights_and_the_flag_casts():
+    module, x = filled(layer(disable_weight_init, "LayerNorm")), torch.randn(5, 24).bfloat16()
+    seen = []
+    module.weight_function = [lambda weight: seen.append(weight.dtype) or weight]
+    module(x)
+    assert seen == [bfloat16]
+    module = filled(layer(disable_weight_init, "Linear"))
+    module.comfy_cast_weights = True
+    assert_same(module(x), F.linear(x, module.weight.bfloat16(), module.bias.bfloat16()))
 
 
 def test_absent_weights(kernels_run):

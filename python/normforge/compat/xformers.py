@@ -71,13 +71,38 @@ def _step(activation: Activation | str | None) -> str:
     return Activation(activation).value
 
 
+_STEPS = {kind: step for step, kind in _MODULES.items()}
+
+
+def _fusable_step(module: Any) -> str | None:
+    """The step that does all that a call of the module would, if there is one."""
+    step = _STEPS.get(type(module))
+    if step is None or "forward" in module.__dict__:
+        return None
+    if (step == "gelu" and module.approximate != "none") or (
+        step == "leaky_relu" and module.negative_slope != 0.01
+    ):
+        return None
+    hooked = (
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+    )
+    return None if hooked else step
+
+
 def build_activation(activation: Activation | str | None) -> nn.Module:
     """The activation in PyTorch's operations. None gives the identity."""
     return _MODULES[_step(activation)]()
 
 
 class FusedBiasActivationDropout(nn.Module):
-    """dropout(activation(x + bias)), as one kernel forward and one backward."""
+    """dropout(activation(x + bias)), as one kernel forward and one backward.
+
+    As in xformers, the activation is whatever `pytorch_activation` is at the time of the call. One
+    that has hooks, or that `build_activation` does not make, runs by itself before the kernel.
+    """
 
     def __init__(
         self, p: float, activation: Activation | str | None = None, bias_shape: int | None = None
@@ -88,7 +113,7 @@ class FusedBiasActivationDropout(nn.Module):
             raise AssertionError(f"'p' must be below 1, or every value is dropped, not {p}")
         if self.p < 0:
             raise ValueError(f"'p' must be at least 0, not {p}")
-        self.activation, self._step = activation, _step(activation)
+        self.activation = activation
         self.pytorch_activation = build_activation(activation)
         self.requires_residual = False
         self.bias = None if bias_shape is None else nn.Parameter(torch.zeros(bias_shape))
@@ -104,13 +129,17 @@ class FusedBiasActivationDropout(nn.Module):
         if not isinstance(x, Tensor):  # as in torch.fx
             y = self.pytorch_activation(x if bias is None else x + bias)
             return nn.functional.dropout(y, p)
+        # The table is quicker to read than the attribute, but lacks a plain function.
+        step = _fusable_step(self._modules.get("pytorch_activation"))
+        if step is None:
+            x, bias = self.pytorch_activation(x if bias is None else x + bias), None
         if bias is not None:
             per_channel = x.ndim > 0 and bias.shape == x.shape[-1:]
             if not (per_channel and x.dtype in SPEC_DTYPES and bias.dtype in SPEC_DTYPES):
                 x, bias = x + bias, None
         widens = bias is not None and bias.dtype is not x.dtype
         steps = 'backward = true, out_dtype = "f32"' if widens else "backward = true"
-        steps += f", bias, {self._step}, dropout" if self._step else ", bias, dropout"
+        steps += f", bias, {step}, dropout" if step else ", bias, dropout"
         key = key_of_steps(steps, "bias_activation_dropout")
         (y,) = apply(key, [x if x.ndim else x[None], bias], [p], -1)
         return y if x.ndim else y[0]
