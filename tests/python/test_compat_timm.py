@@ -169,6 +169,15 @@ def test_install_keeps_timms_flag(timm):
     assert fast.is_fast_norm()
 
 
+def test_names_imported_before_install_share_the_flag(timm):
+    is_set, change = timm.layers.is_fast_norm, timm.layers.set_fast_norm
+    fast.install()
+    change(True)
+    assert timm.layers.LayerNorm(24)._fast_norm
+    fast.set_fast_norm(False)
+    assert not is_set()
+
+
 def convnext(timm, norm):
     options = {"dims": (24, 24, 24, 24), "depths": (1, 1, 1, 1), "ls_init_value": 1.0}
     conv_mlp = norm == "rmsnorm2d"

@@ -23,18 +23,18 @@ __all__ = [
     "set_fast_norm",
 ]
 
-_enabled = False
+# Where the flag is kept. After install() that is timm's module, so that there is only one flag.
+_settings: dict[str, Any] = {"_USE_FAST_NORM": False}
 
 
 def is_fast_norm() -> bool:
     """The flag that timm's layers read as they are made. The functions here ignore it."""
-    return _enabled
+    return bool(_settings["_USE_FAST_NORM"])
 
 
 def set_fast_norm(enable: bool = True) -> None:
     """Sets whether the layers that are made from now on call the functions here."""
-    global _enabled  # noqa: PLW0603
-    _enabled = enable
+    _settings["_USE_FAST_NORM"] = enable
 
 
 def _norm(
@@ -110,9 +110,10 @@ def install() -> None:
 
     The flag stays off unless it, or timm's, was set. Calling this twice is harmless.
     """
-    original = vars(importlib.import_module("timm.layers.fast_norm")).copy()
-    if original["is_fast_norm"]():
-        set_fast_norm()
+    global _settings
+    enabled, _settings = is_fast_norm(), vars(importlib.import_module("timm.layers.fast_norm"))
+    set_fast_norm(enabled or is_fast_norm())
+    original = _settings.copy()
     for module_name, module in sys.modules.copy().items():
         if module is not None and module_name.partition(".")[0] == "timm":
             for name in original.keys() & __all__:
