@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from .._call import number
 from .._definition import key_of_steps
-from ..torch._apply import apply
+from ..torch import _plain
+from ..torch._apply import offer
 from ..torch._checks import by_torch, check_parameters, checked_groups, checked_shape
 from ..torch._form import round_step
 from ..torch._functional import group_norm, layer_norm, over_last, rms_norm
@@ -30,11 +30,18 @@ def plain_rms_norm2d(x: Tensor, shape: list[int], weight: Tensor | None, eps: fl
     return (y if weight is None else y * weight).movedim(-1, 1)
 
 
+def _rms_norm2d(x: Tensor, shape: list[int], weight: Tensor | None, eps: float) -> Tensor:
+    """As `plain_rms_norm2d`, in a form that every ONNX exporter takes and TorchScript does not."""
+    last = x.dim() - 1
+    y = _plain.rms_norm(x.movedim(1, last), shape, None, eps)
+    return (y if weight is None else y * weight).movedim(last, 1)
+
+
 _PLAIN: dict[str, Callable[..., Tensor]] = {
-    "layer_norm": F.layer_norm,
-    "group_norm": F.group_norm,
-    "rms_norm": F.rms_norm,
-    "rms_norm2d": plain_rms_norm2d,
+    "layer_norm": _plain.layer_norm,
+    "group_norm": _plain.group_norm,
+    "rms_norm": _plain.rms_norm,
+    "rms_norm2d": _rms_norm2d,
     "simple_norm": plain_simple_norm,
 }
 _UNCAST: dict[str, Callable[..., Tensor]] = {
@@ -77,7 +84,10 @@ def _fused(
     parameters: Sequence[Tensor | None],
     eps: float,
     dtypes: tuple[torch.dtype, torch.dtype],
-) -> Tensor:
+) -> Tensor | None:
+    """None leaves the call to PyTorch."""
+    if by_torch((x, *parameters), (*STORED, torch.float64)):
+        return None
     step, options, dim = name, "", 1
     if name == "group_norm":
         options = f"groups = {checked_groups(x, size, parameters)}, "
@@ -93,8 +103,9 @@ def _fused(
         dim = -len(checked_shape(x, size, parameters))
     key, parameters = _kernel(step, options, x, parameters, dtypes)
     if dim == 1 or (dim == -1 and name == "simple_norm"):  # whose results lie as x does
-        return apply(key, [x, *parameters], [number("eps", eps)], dim)[0]
-    return over_last(key, -dim, x, parameters, eps)
+        return offer(key, [x, *parameters], [number("eps", eps)], dim)
+    y = over_last(key, -dim, x, parameters, eps)
+    return rms_norm_result(x, y) if y is not None and name == "rms_norm" else y
 
 
 def _needs_no_cast(
@@ -124,10 +135,9 @@ def cast_norm(
     if name == "group_norm":
         x = group_norm_input(x)
     if result is x.dtype and _needs_no_cast(name, x, parameters, taken):
-        y = _UNCAST[name](x, size, *parameters, eps)
-    elif by_torch((x, *parameters), (*STORED, torch.float64)):
-        parameters = [None if each is None else each.to(taken) for each in parameters]
-        y = _PLAIN[name](x.to(taken), size, *parameters, eps).to(result)
-    else:
-        y = _fused(name, x, size, parameters, eps, (taken, result))
-    return rms_norm_result(x, y) if name == "rms_norm" else y
+        return _UNCAST[name](x, size, *parameters, eps)
+    y = _fused(name, x, size, parameters, eps, (taken, result))
+    if y is not None:
+        return y
+    parameters = [None if each is None else each.to(taken) for each in parameters]
+    return _PLAIN[name](x.to(taken), size, *parameters, eps).to(result)

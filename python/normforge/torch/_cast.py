@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from .._definition import key_of_steps
-from ._apply import apply
+from ._apply import offer
 from ._checks import uncovered
-from ._host import PLAIN_TYPES, SPEC_DTYPES, STORED
+from ._host import PLAIN_TYPES, SPEC_DTYPES, STORED, is_jit_tracing
 from ._layout import order_of, permutations
 
 # x cannot be fp8, so the source is another input. x gives the result its dtype, and is never read.
@@ -21,7 +21,7 @@ def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     if tensor.dtype is dtype:
         return tensor
     known = tensor.dtype in STORED and dtype in SPEC_DTYPES and type(tensor) in PLAIN_TYPES
-    if not known or uncovered((tensor,)):
+    if not known or uncovered((tensor,)) or is_jit_tracing():
         return tensor.to(dtype)
     if not tensor.is_contiguous():
         forth, back = permutations(order_of(tensor.shape, tensor.stride()), tensor.ndim)
@@ -29,4 +29,5 @@ def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     # Positions are counted at run time, so with one channel a kernel serves every shape.
     source = tensor.view(1, 1, tensor.numel())
     x = torch.empty((), dtype=dtype, device=tensor.device).expand(source.shape)
-    return apply(_CAST, [x, source], [], 1, False)[0].view(tensor.shape)
+    y = offer(_CAST, [x, source], [], 1, False)
+    return tensor.to(dtype) if y is None else y.view(tensor.shape)

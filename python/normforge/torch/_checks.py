@@ -9,6 +9,7 @@ from torch.compiler import is_dynamo_compiling
 
 from .._call import integer
 from .._stats import count_fallback
+from ._host import ONNX_EXPORT, is_jit_tracing, is_onnx_export
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
@@ -37,6 +38,17 @@ def uncovered(tensors: Sequence[Tensor | None]) -> str | None:
         if type(tensor).__name__ == "DTensor":
             return "distributed tensors"
     return None
+
+
+def portable_trace() -> str | None:
+    """Which tool is recording a graph that must run without this package, if one is."""
+    if is_onnx_export():
+        return ONNX_EXPORT
+    return (
+        "torch.jit.trace, whose graphs are meant to run without Python"
+        if is_jit_tracing()
+        else None
+    )
 
 
 def _check_floats(tensors: Sequence[Any], stored: Collection[torch.dtype]) -> None:
@@ -68,8 +80,8 @@ def by_torch(tensors: Sequence[Any], stored: Collection[torch.dtype] = ()) -> bo
     """Whether to call PyTorch's own function. Parameters may also have a dtype of `stored`."""
     if any(is_stand_in(tensor) for tensor in tensors):
         reason: str | None = "torch.fx and other stand-ins for tensors"
-    elif not is_dynamo_compiling() and torch._C._is_tracing():
-        reason = "torch.jit.trace, whose graphs are meant to run without Python"
+    elif tool := portable_trace():
+        reason = tool
     elif isinstance(tensors[0], Tensor) and tensors[0].is_complex():
         reason = "complex tensors"
     else:

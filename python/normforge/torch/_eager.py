@@ -1,6 +1,5 @@
 """Calls on plain tensors: straight to C, or through an autograd function for a gradient."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from operator import itemgetter
@@ -18,6 +17,7 @@ from .._planning import Argument, plan_forward
 from .._remembered import remembered
 from . import _reference
 from ._autograd import Recipe, gradients, launch_backward, recipe_of
+from ._availability import seed_argument
 from ._host import host, needs_operator
 from ._operators import run_backward
 
@@ -169,19 +169,19 @@ def plan_call(
     if not all(isinstance(scalar, float | int) for scalar in given[end:]):
         return None
     wanted = sum(1 << i for i, each in enumerate(raw[first:end]) if each and each[3])
-    plan = None
+    arguments = {slot.name: Argument(first + i, views[i]) for i, slot in enumerate(slots)}
+    if random and views[0]:  # this plan only shows that there is a kernel, before a seed is drawn
+        arguments["seed"] = seed_argument(views[0].device)
     try:
-        if not random:
-            arguments = {slot.name: Argument(first + i, views[i]) for i, slot in enumerate(slots)}
-            with contextlib.suppress(UnavailableError):
-                plan = plan_forward(host, definition, arguments, layout, bool(wanted), threads)
-        if isinstance(plan, _core.Plan) and not wanted:
-            return plan
+        plan = plan_forward(host, definition, arguments, layout, bool(wanted), threads)
+        direct = plan if isinstance(plan, _core.Plan) and not random else None
+        if direct and not wanted:
+            return direct
         runner = prepare(definition, layout, views[: end - first], wanted)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, UnavailableError):
         return None
-    if isinstance(plan, _core.Plan):
-        return plan, _recorder_of(runner, first, False).record
+    if direct:
+        return direct, _recorder_of(runner, first, False).record
     return functools.partial(runner.run, first)
 
 

@@ -12,11 +12,12 @@ from torch.compiler import is_dynamo_compiling
 from .. import _core
 from .._call import number
 from .._definition import definition_of, key_of_steps
-from ._apply import apply
+from . import _plain
+from ._apply import offer
 from ._checks import by_torch, checked_groups, checked_shape
 from ._eager import plan_call
 from ._host import host, is_widened
-from ._layout import keeps_channels_last, rms_norm_result
+from ._layout import group_norm_result, keeps_channels_last, rms_norm_result
 from ._regroup import must_regroup, regrouped
 
 _FLOAT32_EPS = 2.0**-23
@@ -54,9 +55,7 @@ def _plan(name: str, given: tuple[Any, ...], raw: Sequence[Any], threads: int) -
     if name == "rms_norm" and keeps_channels_last(given[1]):
         return None
     key = _key(name, f"groups = {size}" if grouped else "", is_widened(name, given[1]))
-    plan = plan_call(definition_of(key), (1, None) if grouped else (-1, True), given, raw, threads)
-    is_bare = plan is None or isinstance(plan, _core.Plan)
-    return None if grouped and not is_bare and must_regroup(key, *given[1:4]) else plan
+    return plan_call(definition_of(key), (1, None) if grouped else (-1, True), given, raw, threads)
 
 
 _attempt_layer_norm, _attempt_rms_norm, _attempt_group_norm = (
@@ -70,18 +69,21 @@ _attempt_layer_norm, _attempt_rms_norm, _attempt_group_norm = (
 
 def over_last(
     key: str, rank: int, x: Tensor, parameters: Sequence[Tensor | None], eps: Any
-) -> Tensor:
-    """Runs a kernel whose channels are the last `rank` dimensions. The result is contiguous."""
+) -> Tensor | None:
+    """`offer`, where the channels are the last `rank` dimensions. The result is contiguous."""
     tensors = [x, *parameters]
     if rank > 1:
         tensors = [None if tensor is None else tensor.flatten(-rank) for tensor in tensors]
-    (y,) = apply(key, tensors, [number("eps", eps)], -1, True)
-    return y.view(x.shape) if rank > 1 else y
+    y = offer(key, tensors, [number("eps", eps)], -1, True)
+    return y.view(x.shape) if y is not None and rank > 1 else y
 
 
 def _row_norm(
     name: str, x: Tensor, size: Any, parameters: Sequence[Tensor | None], eps: Any
-) -> Tensor:
+) -> Tensor | None:
+    """None leaves the call to PyTorch."""
+    if by_torch((x, *parameters)):
+        return None
     rank = len(checked_shape(x, size, parameters))
     return over_last(_key(name, widened=is_widened(name, x)), rank, x, parameters, eps)
 
@@ -104,9 +106,8 @@ def layer_norm(
         results = _attempt_layer_norm(normalized_shape, input, weight, bias, eps)
         if results is not None:
             return results[0]  # type: ignore[no-any-return]
-    if by_torch((input, weight, bias)):
-        return F.layer_norm(input, normalized_shape, weight, bias, eps)
-    return _row_norm("layer_norm", input, normalized_shape, (weight, bias), eps)
+    y = _row_norm("layer_norm", input, normalized_shape, (weight, bias), eps)
+    return _plain.layer_norm(input, normalized_shape, weight, bias, eps) if y is None else y
 
 
 def rms_norm(
@@ -122,10 +123,25 @@ def rms_norm(
         )
         if results is not None:
             return results[0]  # type: ignore[no-any-return]
-    if by_torch((input, weight)):
-        return F.rms_norm(input, normalized_shape, weight, eps)
-    eps = default_eps(input) if eps is None else eps
-    return rms_norm_result(input, _row_norm("rms_norm", input, normalized_shape, (weight,), eps))
+    if eps is None and isinstance(input, Tensor) and input.is_floating_point():
+        eps = default_eps(input)
+    y = _row_norm("rms_norm", input, normalized_shape, (weight,), eps)
+    if y is None:
+        return _plain.rms_norm(input, normalized_shape, weight, eps)
+    return rms_norm_result(input, y)
+
+
+def _group_norm(
+    x: Tensor, num_groups: Any, weight: Tensor | None, bias: Tensor | None, eps: Any
+) -> Tensor | None:
+    """None leaves the call to PyTorch."""
+    if by_torch((x, weight, bias)):
+        return None
+    groups, widened = checked_groups(x, num_groups, (weight, bias)), is_widened("group_norm", x)
+    key = _key("group_norm", f"groups = {groups}", widened)
+    if not widened and must_regroup(key, x, weight, bias):
+        return regrouped(x, groups, weight, bias, number("eps", eps))
+    return offer(key, [x, weight, bias], [number("eps", eps)], 1)
 
 
 def group_norm(
@@ -140,11 +156,7 @@ def group_norm(
         results = _attempt_group_norm(num_groups, input, weight, bias, eps)
         if results is not None:
             return results[0]  # type: ignore[no-any-return]
-    if by_torch((input, weight, bias)):
-        return F.group_norm(input, num_groups, weight, bias, eps)
-    groups = checked_groups(input, num_groups, (weight, bias))
-    widened = is_widened("group_norm", input)
-    key = _key("group_norm", f"groups = {groups}", widened)
-    if not widened and must_regroup(key, input, weight, bias):
-        return regrouped(input, groups, weight, bias, number("eps", eps))
-    return apply(key, [input, weight, bias], [number("eps", eps)], 1)[0]
+    y = _group_norm(input, num_groups, weight, bias, eps)
+    if y is None:
+        return group_norm_result(input, _plain.group_norm(input, num_groups, weight, bias, eps))
+    return y

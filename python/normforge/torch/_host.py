@@ -4,13 +4,15 @@ import contextlib
 import ctypes
 import functools
 import os
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 import torch.utils.dlpack
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from .. import _core
 from .._call import View
@@ -26,6 +28,49 @@ STORED = SPEC_DTYPES | {torch.float8_e4m3fn: "f8e4m3", torch.float8_e5m2: "f8e5m
 def view_of(tensor: Tensor) -> View:
     dtype = str(tensor.dtype).removeprefix("torch.")
     return View(dtype, str(tensor.device), tuple(tensor.shape), tensor.stride())
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """Hides work from TorchScript's tracer, under which even an extent is a tensor."""
+    if not is_jit_tracing():
+        yield
+        return
+    native: Any = torch._C
+    state = native._get_tracing_state()
+    native._set_tracing_state(None)
+    try:
+        yield
+    finally:
+        native._set_tracing_state(state)
+
+
+def _example(size: Any) -> int:
+    """An extent that depends on data has no example, and passes for 2."""
+    value = size if isinstance(size, int) else size.node.hint
+    return 2 if value is None else int(value)
+
+
+def example_view(tensor: Tensor) -> View:
+    """With the extents of the example that is being traced. Unlike `int`, it fixes none of them."""
+    with untraced():
+        dtype, device, shape, strides = view_of(tensor)
+    return View(dtype, device, tuple(map(_example, shape)), tuple(map(_example, strides)))
+
+
+def is_jit_tracing() -> bool:
+    return not is_dynamo_compiling() and torch._C._is_tracing()
+
+
+ONNX_EXPORT = "export to ONNX"  # as a reason to fall back
+
+
+def is_onnx_export() -> bool:
+    """Dynamo is not told. It records our operator, which the exporter goes on to trace."""
+    if is_dynamo_compiling():
+        return False
+    onnx = sys.modules.get("torch.onnx")  # which is slow to import
+    return onnx is not None and bool(onnx.is_in_onnx_export())
 
 
 def is_recorded() -> bool:

@@ -9,6 +9,8 @@ from typing import Any
 
 from torch import Tensor
 
+from ._host import example_view, is_jit_tracing
+
 # What a norm may do: give a contiguous result; put the channels innermost; follow its input; or
 # keep channels_last images and make all else contiguous, as group_norm does on the CPU.
 LAYOUTS = ("contiguous", "channels_last", "input", "image")
@@ -77,16 +79,30 @@ def _is_strided(x: Any) -> bool:
     return isinstance(x, Tensor) and not x.is_contiguous() and not x.is_nested
 
 
+def _is_image(x: Tensor) -> bool:
+    if is_jit_tracing():  # whose extents are tensors, which warn when they are compared
+        return is_channels_last_image(*example_view(x)[2:])
+    return is_channels_last_image(x.shape, x.stride())
+
+
 def group_norm_input(x: Tensor) -> Tensor:
     """In the layout that PyTorch's group_norm gives its result."""
-    if _is_strided(x) and not (x.is_cpu and is_channels_last_image(x.shape, x.stride())):
+    if _is_strided(x) and not (x.is_cpu and _is_image(x)):
         return x.contiguous()
     return x
 
 
+def group_norm_result(x: Tensor, y: Tensor) -> Tensor:
+    """In the layout that a kernel gives it: with its channels innermost if those of x are."""
+    if _is_strided(x) and x.stride(1) == 1:
+        last = y.ndim - 1  # the ONNX exporter that uses TorchScript mistranslates -1
+        return y.movedim(1, last).contiguous().movedim(last, 1)
+    return y
+
+
 def keeps_channels_last(x: Tensor) -> bool:
     """Whether PyTorch's rms_norm gives anything but a contiguous result."""
-    return _is_strided(x) and is_channels_last_image(x.shape, x.stride())
+    return _is_strided(x) and _is_image(x)
 
 
 def rms_norm_result(x: Tensor, y: Tensor) -> Tensor:

@@ -8,12 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from .._call import Checked, check
 from .._definition import definition_of
 from .._engine import engine_of
 from ._autograd import Call, Kept, gradients, launch_backward, recipe_of
-from ._host import allocator, host, view_of
+from ._host import allocator, host, is_onnx_export, view_of
+from ._onnx import translate
 
 library: Any = torch.library.Library("normforge", "DEF")  # type: ignore[no-untyped-call]
 
@@ -66,6 +68,17 @@ def _fake_forward(*arguments: Any) -> list[Tensor]:
     checked = _check(call, inputs, False)
     slots = call.definition.outputs + call.definition.statistics
     return [allocator(checked.result(slot.name))() for slot in slots]
+
+
+def _functionalize(mode: Any, operator: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+    """The ONNX exporter traces a program again, and here meets one that was decomposed before."""
+    if not is_onnx_export():
+        return mode.__torch_dispatch__(operator, types, arguments, keywords)
+    call, _, inputs = _read_forward(arguments)
+    with mode:
+        outputs = translate(call.definition, inputs, call.scalars, call[2:])
+        # Only a backward reads the statistics, and ONNX has none.
+        return outputs + [outputs[0].new_zeros(0) for _ in call.definition.statistics]
 
 
 def _keep(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
@@ -134,3 +147,7 @@ torch.library.register_fake("normforge::backward", _fake_backward, lib=library)
 torch.library.register_autograd(
     "normforge::forward", _differentiate, setup_context=_keep, lib=library
 )
+if hasattr(torch.library, "register_torch_dispatch"):  # from PyTorch 2.5, as is that exporter
+    torch.library.register_torch_dispatch(
+        "normforge::forward", FunctionalTensorMode, _functionalize, lib=library
+    )

@@ -1,12 +1,14 @@
 """A kernel's graph in PyTorch's operations: for what no kernel covers, and second derivatives."""
 
+import ctypes
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from .._call import NAMES, Checked, check
+from .._call import NAMES, Checked, View, check
 from .._definition import Definition, Node, Slot
 from .._frame import ALL_AXES, GROUP, MEMBER, POSITION, SAMPLE
 from .._stats import count_fallback
@@ -19,11 +21,16 @@ _AXES = (SAMPLE, POSITION, GROUP, MEMBER)  # the dimensions of every value here
 _RENAMED: dict[str, Callable[..., Tensor]] = {
     "min": torch.minimum,
     "max": torch.maximum,
+    "mod": torch.remainder,
+    "floordiv": functools.partial(torch.div, rounding_mode="floor"),
     "normal_cdf": torch.special.ndtr,
     "and": torch.logical_and,
     "or": torch.logical_or,
     "not": torch.logical_not,
+    "where": lambda condition, a, b: torch.where(condition.bool(), a, b),
 }
+
+_ORDINARY_PROBABILITY = ctypes.c_float(0.99).value
 
 
 def check_loosely(
@@ -31,14 +38,29 @@ def check_loosely(
     tensors: Sequence[Tensor | None],
     channel_dim: int,
     channels_last: bool | None,
+    view: Callable[[Tensor], View] = view_of,
 ) -> Checked:
     """As `check`, with float64 passing for float32."""
     for slot, tensor in zip(definition.inputs, tensors, strict=True):
         if tensor is not None and (tensor.is_nested or tensor.layout is not torch.strided):
             raise TypeError(f"'{slot.name}' must be a strided tensor, not a nested or sparse one")
-    views = [None if tensor is None else view_of(tensor) for tensor in tensors]
+    views = [None if tensor is None else view(tensor) for tensor in tensors]
     narrowed = [v._replace(dtype="float32") if v and v.dtype == "float64" else v for v in views]
     return check(definition, narrowed, channel_dim, channels_last)
+
+
+def effective_scalars(definition: Definition, scalars: Sequence[float]) -> list[float]:
+    """As the runtime passes them to a kernel.
+
+    A draw has 16 bits, so a probability near 1 becomes the one that a draw can realize. Otherwise
+    1 / (1 - p) would not keep the mean.
+    """
+    values = list(scalars)
+    for index in definition.probabilities:
+        p = ctypes.c_float(values[index]).value
+        if _ORDINARY_PROBABILITY < p < 1:
+            values[index] = min(math.floor(65536 * p + 0.5), 65535) / 65536
+    return values
 
 
 def _normalize(node: Node, value: Tensor, eps: Tensor) -> Tensor:
@@ -57,6 +79,19 @@ def _round(value: Tensor, dtype: str) -> Tensor:
     fixed = value.detach()
     rounded = fixed.to(getattr(torch, NAMES[dtype])).to(value.dtype)
     return torch.where(fixed.isfinite(), value + (rounded - fixed), value)
+
+
+def pointwise(node: Node, args: Sequence[Tensor]) -> Tensor:
+    if node.op == "round":
+        return _round(args[0], node.dtype)
+    return (_RENAMED.get(node.op) or getattr(torch, node.op))(*args)
+
+
+def stored(value: Tensor, dtype: str) -> Tensor:
+    """As an output of this dtype holds it. Where x is float64, so is an output of f32."""
+    if dtype in ("i8", "f8e4m3"):
+        value = value.round().clamp(-128, 127) if dtype == "i8" else value.clamp(-448, 448)
+    return value if dtype == "f32" else value.to(getattr(torch, NAMES[dtype]))
 
 
 class _Evaluation:
@@ -78,7 +113,8 @@ class _Evaluation:
             slot.number: self._constant(slot.value) if tensor is None else self.enter(slot, tensor)
             for slot, tensor in zip(call.definition.inputs, tensors, strict=True)
         }
-        for slot, value in zip(call.definition.scalars, scalars, strict=True):
+        values = effective_scalars(call.definition, scalars)
+        for slot, value in zip(call.definition.scalars, values, strict=True):
             self.loads[slot.number] = self._constant(value)
 
     def _constant(self, value: float) -> Tensor:
@@ -99,10 +135,7 @@ class _Evaluation:
 
     def leave(self, slot: Slot, value: Tensor) -> Tensor:
         frame, dtype = self.call.frame, self.call.kernel.slots[slot.name].dtype
-        if dtype in ("i8", "f8e4m3"):
-            value = value.round().clamp(-128, 127) if dtype == "i8" else value.clamp(-448, 448)
-        value = value.to(self.dtype if dtype == "f32" else getattr(torch, NAMES[dtype]))
-        value = value.expand(self._shape(slot.axes))
+        value = stored(value.to(self.dtype), dtype).expand(self._shape(slot.axes))
         if slot.axes != ALL_AXES:
             return value.reshape(frame.shape_of(slot.axes))
         dims = list(range(len(frame.shape)))
@@ -117,8 +150,6 @@ class _Evaluation:
                 return self._constant(node.constant)
             case "load":
                 return self.loads[node.slot]
-            case "round":
-                return _round(args[0], node.dtype)
             case "normalize":
                 return _normalize(node, args[0].expand(self.extents), args[1])
             case "peak":
@@ -128,9 +159,7 @@ class _Evaluation:
                 return draw(self.seed, node.slot, shape, node.axes, self.call.frame.channels_last)
             case "draw":
                 return self._constant(0)
-            case "where":
-                return torch.where(args[0].bool(), args[1], args[2])
-        return (_RENAMED.get(node.op) or getattr(torch, node.op))(*args)
+        return pointwise(node, args)
 
     def _where_used(self) -> dict[int, Tensor | None]:
         """For each node, where its value reaches an output. None is everywhere."""

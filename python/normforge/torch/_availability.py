@@ -1,0 +1,79 @@
+"""Whether this machine has a kernel for a call, or can compile one, asked before the call runs."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch._guards import CompileContext
+from torch._subclasses.fake_tensor import is_fake
+
+from .._call import View
+from .._definition import definition_of
+from .._errors import UnavailableError
+from .._frame import Frame, lies_channels_last
+from .._planning import Argument, plan_forward
+from ._host import example_view, host
+
+# Older releases of PyTorch cannot tell torch.export from torch.compile.
+is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
+
+
+def seed_argument(device: str) -> Argument:
+    """For a plan that is never run. A kernel is specialised on whether it is given a seed."""
+    return Argument(0, View("int64", device, (), ()))
+
+
+@functools.lru_cache(maxsize=1024)
+def refusal(
+    key: str,
+    dtypes: tuple[torch.dtype | None, ...],
+    device: str,
+    channels: int,
+    channels_last: bool,
+    seeded: bool = False,
+) -> str | None:
+    """Why there is no such kernel, or None.
+
+    It plans an empty batch, which takes the module that a real one will and is never tuned.
+    """
+    definition = definition_of(key)
+    frame = Frame((0, channels, 2), 1, definition.groups, channels_last)
+    arguments = {"seed": seed_argument(device)} if seeded else {}
+    for slot, dtype in zip(definition.inputs, dtypes, strict=True):
+        shape, name = frame.shape_of(slot.axes), str(dtype).removeprefix("torch.")
+        view = View(name, device, shape, frame.dense_strides(slot.axes, shape))
+        arguments[slot.name] = Argument(len(arguments), view if dtype else None)
+    try:
+        plan_forward(host, definition, arguments, (1, channels_last), True, 1)
+    except UnavailableError as error:
+        return f"{definition.steps}: {error}"
+    except (TypeError, ValueError, RuntimeError):
+        pass  # no reason to fall back: the call itself raises this, with its own shapes
+    return None
+
+
+def _runs_here(x: Tensor) -> bool:
+    """An exported program may run on another machine, and a fake tensor's call runs nowhere."""
+    if x.is_meta or is_exporting():
+        return False
+    return not is_fake(x) or CompileContext.current_compile_id() is not None
+
+
+def missing_kernel(
+    key: str,
+    tensors: Sequence[Tensor | None],
+    scalars: Sequence[float],
+    channel_dim: int,
+    channels_last: bool | None,
+) -> str | None:
+    """Why this call will find no kernel, or None. A symbolic extent stays symbolic."""
+    x = tensors[0]
+    if x is None or not -x.ndim <= channel_dim < x.ndim or not _runs_here(x):
+        return None
+    _, device, shape, strides = example_view(x)
+    if channels_last is None:
+        channels_last = lies_channels_last(shape, strides, channel_dim)
+    dtypes = tuple([None if tensor is None else tensor.dtype for tensor in tensors])
+    seeded = any([scalars[index] > 0 for index in definition_of(key).probabilities])
+    return refusal(key, dtypes, device, shape[channel_dim], channels_last, seeded)
