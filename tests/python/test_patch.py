@@ -2,9 +2,11 @@
 
 import copy
 import functools
+import os
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -223,3 +225,9 @@ def test_a_pickle_loads_in_a_process_that_imports_no_model_library(tmp_path):
         "assert not {'transformers', 'timm', 'diffusers'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, tmp_path / "norm.pt"], check=True)
+
+
+def test_what_has_no_kernel_runs_its_own_forward(tmp_path):
+    bare = {"NORMFORGE_CC": "/no/such/cc", "NORMFORGE_CACHE": str(tmp_path)}
+    program = Path(__file__).with_name("without_compiler.py")
+    subprocess.run([sys.executable, program], env=os.environ | bare, check=True)

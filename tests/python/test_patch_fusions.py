@@ -1,6 +1,5 @@
 """nft.patch on norms whose neighbours it may fuse."""
 
-import contextlib
 import functools
 
 import pytest
@@ -38,8 +37,12 @@ def test_activations(act):
     original, patched = pair(module)
     x = image()
     # Each step has tests of its own. That the right one was chosen shows without a compile.
-    with contextlib.nullcontext() if FULL or act is nn.SiLU else by_reference():
+    if FULL or act is nn.SiLU:
         assert_close(patched(x), original(x))
+        return
+    program = torch.export.export(patched, (x,)).module()
+    with by_reference():
+        assert_close(program(x), original(x))
 
 
 def test_norm_act_fuses_only_while_nothing_is_in_between():

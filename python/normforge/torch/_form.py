@@ -1,6 +1,6 @@
 """What another library's norm computes, as data, and the kernels that compute the same."""
 
-import functools
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,12 +10,12 @@ from torch.compiler import is_dynamo_compiling
 
 from .. import _core
 from .._definition import definition_of, key_of_steps
-from ._apply import apply
-from ._checks import uncovered
+from .._stats import count_fallback
+from ._apply import offer
+from ._checks import portable_trace, uncovered
 from ._eager import plan_call
 from ._host import SPEC_DTYPES, host
 from ._layout import arranged, channels_last_order, contiguous_order, permutations, result_order
-from ._modules import parameter
 
 # The dtypes of the input and of the parameters, and the device type whose autocast is on, or "".
 Setting = tuple[torch.dtype, torch.dtype | None, str]
@@ -43,6 +43,7 @@ class Form(NamedTuple):
     ranks: tuple[int, ...] = ()
     layout: str = "contiguous"
     roundings: tuple[tuple[Setting, Rounding], ...] = ()
+    stored_shape: tuple[int, ...] = ()  # of the weight and the bias, unless that is (width,)
 
 
 def round_step(dtype: torch.dtype) -> str:
@@ -92,10 +93,13 @@ class Runner:
         return runner_of, (self.form, self.activation)
 
     def __call__(self, module: nn.Module, x: Any) -> Tensor | None:
-        """None for a call that the form is not known to hold for."""
-        weight = parameter(module, self._weight) if self._weight else None
-        bias = parameter(module, self._bias) if self._bias else None
-        eps = getattr(module, self._eps) if isinstance(self._eps, str) else self._eps
+        """None, counted as a fallback, if the form may not hold for the call or has no kernel."""
+        table, weight, bias = module._parameters, None, None
+        if name := self._weight:  # the table is much quicker to read than an attribute
+            weight = table[name] if name in table else getattr(module, name, None)
+        if name := self._bias:
+            bias = table[name] if name in table else getattr(module, name, None)
+        eps = getattr(module, self._eps, None) if isinstance(self._eps, str) else self._eps
         if not is_dynamo_compiling():
             casting = torch.is_autocast_enabled("cpu")  # the launcher knows only of CUDA's
             results = (
@@ -105,23 +109,29 @@ class Runner:
             )
             if results is not None:
                 return results[0]  # type: ignore[no-any-return]
-        if not isinstance(x, Tensor) or not isinstance(eps, float | int):
-            return None
-        if uncovered((x, weight, bias)):
-            return None
-        dtypes = [None if tensor is None else tensor.dtype for tensor in (weight, bias)]
-        key = self._key_for(x.shape, x.dtype, dtypes, autocast_on(x))
-        return None if key is None else self._run(key, x, [weight, bias], float(eps))
+        tool = portable_trace()
+        is_known = not tool and isinstance(eps, float | int)
+        if is_known and (key := self._key_for(x, (weight, bias))):
+            return self._run(key, x, [weight, bias], float(eps))  # type: ignore[arg-type]
+        if not is_dynamo_compiling():
+            count_fallback(
+                tool or f"calls of {type(module).__name__} with another dtype, device or shape"
+            )
+        return None
 
-    def _key_for(
-        self, shape: Sequence[int], dtype: Any, parameters: Sequence[Any], autocast: str
-    ) -> str | None:
+    def _key_for(self, x: Any, parameters: Sequence[Any]) -> str | None:
         form = self.form
-        if len(shape) not in form.ranks or (form.width and shape[form.channel_dim] != form.width):
+        given = parameters[: bool(form.weight) + bool(form.bias)]
+        if not all([isinstance(tensor, Tensor) for tensor in (x, *given)]) or uncovered(
+            (x, *given)
+        ):
             return None
-        if form.bias and parameters[1] != parameters[0]:
+        if x.ndim not in form.ranks or (form.width and x.shape[form.channel_dim] != form.width):
             return None
-        return self._keys.get((dtype, parameters[0], autocast))
+        dtype, shape = given[0].dtype if given else None, form.stored_shape or (form.width,)
+        if any([tensor.dtype != dtype or tuple(tensor.shape) != shape for tensor in given]):
+            return None
+        return self._keys.get((x.dtype, dtype, autocast_on(x)))
 
     def _order(self, shape: Sequence[int], strides: Sequence[int], on_cpu: bool) -> list[int]:
         return result_order(self.form.layout, shape, strides, self.form.channel_dim, on_cpu)
@@ -132,24 +142,29 @@ class Runner:
             return True
         return False if order == contiguous_order(shape) else None
 
-    def _run(self, key: str, x: Tensor, parameters: list[Tensor | None], eps: float) -> Tensor:
+    def _run(
+        self, key: str, x: Tensor, parameters: list[Tensor | None], eps: float
+    ) -> Tensor | None:
         dim, parameters = self.form.channel_dim, parameters[: self._count - 1]
+        if (
+            self.form.stored_shape
+        ):  # which need not broadcast, as the norm's own code may reshape it
+            parameters = [None if tensor is None else tensor.flatten() for tensor in parameters]
         order = self._order(x.shape, x.stride(), x.is_cpu)
         channels_last = self._kernel_layout(x.shape, order)
         if channels_last is not None:
-            return apply(key, [x, *parameters], [eps], dim, channels_last)[0]
+            return offer(key, [x, *parameters], [eps], dim, channels_last)
         if self.form.norm != "group_norm" and order[-1] == dim % x.ndim:
             forth, back = permutations(order, x.ndim)  # such as the heads of a transposed query
-            return apply(key, [x.permute(forth), *parameters], [eps], -1, True)[0].permute(back)
-        return arranged(apply(key, [x, *parameters], [eps], dim)[0], order)
+            y = offer(key, [x.permute(forth), *parameters], [eps], -1, True)
+            return None if y is None else y.permute(back)
+        y = offer(key, [x, *parameters], [eps], dim)
+        return None if y is None else arranged(y, order)
 
     def _plan(self, given: tuple[Any, ...], raw: Sequence[Any], threads: int) -> Any:
         """For (casting, x, parameters..., eps). None leaves the call to Python."""
         x = given[1]
-        if raw[1] is None:
-            return None
-        dtypes = [getattr(tensor, "dtype", None) for tensor in given[2:-1]]
-        key = self._key_for(x.shape, x.dtype, dtypes, autocast_on(x))
+        key = self._key_for(x, given[2:-1])
         if key is None:
             return None
         last = self._kernel_layout(x.shape, self._order(x.shape, x.stride(), x.is_cpu))
@@ -158,7 +173,10 @@ class Runner:
         return plan_call(definition_of(key), (self.form.channel_dim, last), given, raw, threads)
 
 
-@functools.cache
+_runners = weakref.WeakValueDictionary[tuple[Form, str], Runner]()
+
+
 def runner_of(form: Form, activation: str) -> Runner:
-    """Pickles name this function."""
-    return Runner(form, activation)
+    """Modules share one, and its plans, for as long as any of them lives. Pickles name this."""
+    key = form, activation
+    return _runners.get(key) or _runners.setdefault(key, Runner(form, activation))

@@ -14,16 +14,18 @@ from torch.nn.modules import module as torch_module
 
 from .._definition import key_of_steps
 from .._stats import count_fallback
-from ._apply import dispatch
-from ._checks import uncovered
-from ._eager import attempt
-from ._form import Runner, round_step
-from ._host import SPEC_DTYPES, is_widened
+from ._apply import offer
+from ._assumptions import Assumptions
+from ._form import Form, Runner, round_step
+from ._host import SPEC_DTYPES, is_jit_tracing, is_widened
 from ._modules import GroupNorm, LayerNorm, parameter
 
 
 class Patch:
     """What one module's new forward needs, and what unpatch does."""
+
+    assumptions: Assumptions | None = None  # of a norm that needed trials, if there are any
+    is_complete = False  # which it is not in a pickle that was made without assumptions
 
     def __init__(self, kind: str, original: type) -> None:
         self.kind, self.original = kind, original
@@ -92,12 +94,6 @@ def activation_step(module: Any) -> str:
 # ---- Norms of other libraries
 
 
-def _fall_back(module: Any, x: Any) -> Any:
-    if not is_dynamo_compiling():
-        count_fallback(f"calls of {type(module).__name__} with another dtype, device or shape")
-    return _own_forward(module, x)
-
-
 def _norm(self: Any, *arguments: Any, **named: Any) -> Any:
     patch = self._normforge
     if patch is None:
@@ -106,18 +102,25 @@ def _norm(self: Any, *arguments: Any, **named: Any) -> Any:
         if arguments or tuple(named) != patch.names:
             return _own_forward(self, *arguments, **named)  # which says what is wrong
         arguments = (named[patch.names[0]],)
-    if patch.kind == "norm":
+    assumptions = patch.assumptions
+    if assumptions is not None and not assumptions.hold(self):
+        y = None
+        if not is_dynamo_compiling():
+            count_fallback(f"a {type(self).__name__} that has changed since it was patched")
+    elif patch.kind == "norm":
         y = patch.runners[""](self, arguments[0])
     else:
         y = _activate(self, patch.runners, arguments[0])
-    return _fall_back(self, arguments[0]) if y is None else y
+    return _own_forward(self, arguments[0]) if y is None else y
 
 
 def _activate(module: Any, runners: Mapping[str, Runner], x: Any) -> Any:
-    drop, act = module._modules["drop"], module._modules["act"]
+    drop, act = module._modules.get("drop"), module._modules.get("act")
     step = activation_step(act)
     if step and step in runners and _is_plain(drop, nn.Identity) and not is_watched(act):
         return runners[step](module, x)
+    if drop is None or act is None:
+        return None
     y = runners[""](module, x)
     return None if y is None else act(drop(y))
 
@@ -147,25 +150,25 @@ _RESIDUAL_KEYS = {
 def _add_and_normalize(x: Any, residual: Any, p: float, norm: LayerNorm) -> Tensor | None:
     if not isinstance(x, Tensor) or not isinstance(residual, Tensor):
         return None
-    if x.is_nested or x.shape != residual.shape or x.shape[-1:] != norm.normalized_shape:
+    if x.is_nested or is_jit_tracing():  # under which comparing shapes gives a warning
+        return None
+    shape = x.shape
+    if shape != residual.shape or shape[-1:] != norm.normalized_shape:
         return None
     tensors = [x, residual, parameter(norm, "weight"), parameter(norm, "bias")]
     scalars = [float(p), float(norm.eps)] if p else [float(norm.eps)]
     key = _RESIDUAL_KEYS.get((x.dtype, residual.dtype, bool(p), is_widened("layer_norm", x)))
-    if key is None:
-        return None
-    results = None if is_dynamo_compiling() else attempt(key, tensors, scalars, -1, True)
-    if results is not None:
-        return results[0]
-    return None if uncovered(tensors) else dispatch(key, tensors, scalars, -1, True)[0]
+    return None if key is None else offer(key, tensors, scalars, -1, True)
 
 
 def _residual(self: Any, hidden_states: Any, input_tensor: Any) -> Any:
-    if self._normforge is None:
+    patch, child = self._normforge, self._modules.get
+    if patch is None:
         return _own_forward(self, hidden_states, input_tensor)
-    names, children = self._normforge.names, self._modules
-    dropout, norm = children[names[1]], children[names[2]]
-    x = children[names[0]](hidden_states)
+    dense, dropout, norm = child(patch.names[0]), child(patch.names[1]), child(patch.names[2])
+    if dense is None or dropout is None or norm is None:
+        return _own_forward(self, hidden_states, input_tensor)
+    x = dense(hidden_states)
     if _is_plain(dropout, nn.Dropout) and _is_plain(norm, LayerNorm):
         y = _add_and_normalize(x, input_tensor, dropout.p if dropout.training else 0, norm)
         if y is not None:
@@ -211,17 +214,23 @@ def is_scale_shift(block: nn.Module) -> bool:
     return bool(block.__dict__.get("time_embedding_norm") == "scale_shift")
 
 
+def _has_more(norm: GroupNorm, form: Form) -> bool:
+    """Whether it has been given a parameter that it lacked. The runner notices one that is gone."""
+    return (not form.weight and parameter(norm, "weight") is not None) or (
+        not form.bias and parameter(norm, "bias") is not None
+    )
+
+
 def _resnet(self: Any, *arguments: Any, **named: Any) -> Any:
-    patch, activation = self._normforge, self.nonlinearity
+    patch, activation = self._normforge, self._modules.get("nonlinearity")
     step = activation_step(activation)
     if patch is None or not step or is_watched(activation):
         return _own_forward(self, *arguments, **named)
     norms = {}
     for name, runner in patch.runners.items():
-        norm = self._modules[name]
+        norm = self._modules.get(name)
         if _is_plain(norm, GroupNorm) and runner.activation == step:
-            form = runner.form
-            same = norm.num_groups == form.groups and norm.affine == bool(form.weight)
+            same = norm.num_groups == runner.form.groups and not _has_more(norm, runner.form)
             if same and (name in patch.names or not is_scale_shift(self)):
                 norms[name] = _FusedNorm(norm, runner)
     return self._normforge_base.forward(_Block(self, norms), *arguments, **named)

@@ -6,7 +6,8 @@ so its parameters, hooks, mode and every reference to it stay as they are.
 
 import functools
 import inspect
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from types import MethodType
 from typing import Any
@@ -15,7 +16,8 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
-from ._form import Form, runner_of
+from ._assumptions import Assumptions
+from ._form import Form, Runner, runner_of
 from ._forwards import FORWARDS, Patch, activation_step, is_scale_shift
 from ._modules import GroupNorm, LayerNorm, RMSNorm
 from ._neighbours import activated_submodules, residual_chain
@@ -75,7 +77,11 @@ def _patched_class(kind: str, original: type) -> type[nn.Module]:
     def reduce(self: nn.Module, _protocol: int) -> tuple[Any, ...]:
         return _restore, (kind, original), self.__getstate__()  # type: ignore[no-untyped-call]
 
-    members = {
+    def load(self: nn.Module, state: dict[str, Any]) -> None:
+        original.__setstate__(self, state)  # type: ignore[attr-defined]
+        _complete(self)
+
+    members: dict[str, Any] = {
         "__module__": __name__,
         "__doc__": original.__doc__,
         "__reduce_ex__": reduce,
@@ -84,6 +90,8 @@ def _patched_class(kind: str, original: type) -> type[nn.Module]:
     }
     if kind in _OURS:  # ours goes after the subclass, and so before PyTorch's
         return type(original.__name__, (original, _OURS[kind]), members)
+    if kind in ("norm", "norm_act"):
+        members["__setstate__"] = load
     return type(original.__name__, (original,), {**members, "forward": FORWARDS[kind]})
 
 
@@ -94,6 +102,14 @@ def _install(module: nn.Module, found: Patch) -> None:
         raise NotReplaceableError(f"its class cannot be extended: {error}") from error
     vars(module).pop("forward", None)
     vars(module)["_normforge"] = found
+
+
+def _uninstall(module: nn.Module) -> None:
+    found = vars(module).pop("_normforge")
+    vars(module).pop("forward", None)
+    module.__class__ = found.original
+    if found.forward is not None:
+        vars(module)["forward"] = MethodType(found.forward, module)
 
 
 def _is_ours(module: nn.Module) -> bool:
@@ -173,18 +189,32 @@ def _describe(form: Form, dtype: torch.dtype | None) -> str:
     return f"{text}, rounded before the weight" if rounds else text
 
 
+class _Identity:
+    """Equal only for one object, which it keeps, so that no other can take over its address."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.value is self.value
+
+
+def _by_value(value: object) -> object:
+    if isinstance(value, tuple | list):
+        return type(value), *map(_by_value, value)
+    return value if isinstance(value, str | float | int) else _Identity(value)
+
+
 class _Patcher:
     def __init__(self) -> None:
-        self._forms: dict[object, Form | NotReplaceableError] = {}
+        self._forms: dict[object, tuple[Form, list[str]] | NotReplaceableError] = {}
 
-    def _form_of(self, module: nn.Module, forward: Callable[..., Any]) -> Form:
+    def _form_of(self, module: nn.Module, forward: Callable[..., Any]) -> tuple[Form, list[str]]:
         """Modules that differ only in the values of their parameters share one check."""
-        attributes = [
-            (name, value if isinstance(value, str | float | int | torch.Size) else id(value))
-            if not isinstance(value, tuple)
-            else (name, repr(value))
-            for name, value in attributes_of(module).items()
-        ]
+        attributes = [(name, _by_value(value)) for name, value in attributes_of(module).items()]
         shapes = [(name, p if p is None else p.shape) for name, p in module._parameters.items()]
         key = (type(module), forward, *attributes, *shapes, *module._modules)
         if key not in self._forms:
@@ -196,6 +226,14 @@ class _Patcher:
         if isinstance(found, NotReplaceableError):
             raise found
         return found
+
+    def examine(self, module: nn.Module, found: Patch, activations: Iterable[str]) -> Form:
+        """Puts in `found` what the trials of a norm show."""
+        form, names = self._form_of(module, found.forward or found.original.forward)  # type: ignore[attr-defined]
+        found.runners = {each: runner_of(form, each) for each in activations}
+        found.assumptions = Assumptions(module, names) if names else None
+        found.is_complete = True
+        return form
 
     def norm(self, module: nn.Module, fuse: bool) -> tuple[Patch, str]:
         if _is_scripted(module):
@@ -211,10 +249,9 @@ class _Patcher:
         found = Patch("norm_act" if module._modules else "norm", type(module))
         found.names = (_input_name(module, forward),)
         found.forward = forward if "forward" in vars(module) else None
-        form = self._form_of(module, forward)
-        text = _describe(form, getattr(module, form.weight).dtype if form.weight else None)
         step = activation_step(module._modules.get("act")) if fuse else ""
-        found.runners = {each: runner_of(form, each) for each in ("", step)}
+        form = self.examine(module, found, ("", step))
+        text = _describe(form, getattr(module, form.weight).dtype if form.weight else None)
         fused = step and type(module._modules["drop"]) is nn.Identity
         return found, f"{text} + {step}" if fused else text
 
@@ -241,12 +278,27 @@ class _Patcher:
         for name in sorted(activated_submodules(forward, False)):
             norm = module._modules.get(name)
             if type(norm) is GroupNorm:
-                form = self._form_of(norm, nn.GroupNorm.forward)
+                form, _ = self._form_of(norm, nn.GroupNorm.forward)
                 found.runners[name] = runner_of(form, step)
         fused = [
             name for name in found.runners if name in found.names or not is_scale_shift(module)
         ]
         return (found, f"group_norm + {step} for {' and '.join(fused)}") if fused else None
+
+
+# The norms of one pickle share their runners, and through those their trials.
+_patchers = weakref.WeakKeyDictionary[Runner, _Patcher]()
+
+
+def _complete(module: nn.Module) -> None:
+    """Tries a loaded norm again if its pickle does not say what its form depends on."""
+    found = vars(module).get("_normforge")
+    if found is not None and not found.is_complete:
+        try:
+            patcher = _patchers.setdefault(found.runners[""], _Patcher())
+            patcher.examine(module, found, list(found.runners))
+        except NotReplaceableError:
+            _uninstall(module)
 
 
 def _check_model(model: object) -> None:
@@ -302,9 +354,5 @@ def unpatch(model: nn.Module) -> list[str]:
         if module.forward != MethodType(type(module).forward, module):
             raise ValueError(f"'{name}' got another forward after it was patched; undo that first")
     for module in patched.values():
-        found = vars(module).pop("_normforge")
-        vars(module).pop("forward", None)
-        module.__class__ = found.original
-        if found.forward is not None:
-            vars(module)["forward"] = MethodType(found.forward, module)
+        _uninstall(module)
     return list(patched)

@@ -276,8 +276,11 @@ def _formula(probe: _Probe) -> Form:
     raise NotReplaceableError("its results match none of the norms that we know")
 
 
-def find_form(module: nn.Module, forward: Callable[..., Any]) -> Form:
-    """Any submodules must be `drop` and `act`. The form is of what comes before them."""
+def find_form(module: nn.Module, forward: Callable[..., Any]) -> tuple[Form, list[str]]:
+    """The form, and the attributes that it depends on besides those that are read on each call.
+
+    Any submodules must be `drop` and `act`. The form is of what comes before them.
+    """
     with isolated():
         probe = _Probe(StandIn(module, forward))
         form = _formula(probe)
@@ -285,4 +288,7 @@ def find_form(module: nn.Module, forward: Callable[..., Any]) -> Form:
             raise NotReplaceableError("it is not a norm followed by its drop and its act")
         form = form._replace(layout=probe.layout(form), roundings=tuple(probe.roundings(form)))
         probe.stand_in.check_unchanged()
-    return form
+    if form.weight and len(shape := probe.stand_in.shapes[form.weight]) > 1:
+        form = form._replace(stored_shape=tuple(shape))
+    names = probe.stand_in.names_read() - {form.weight, form.bias, form.eps, *module._modules}
+    return form, sorted(names)

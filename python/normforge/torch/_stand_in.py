@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import random
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -24,11 +25,25 @@ def attributes_of(module: nn.Module) -> dict[str, Any]:
     return {name: value for name, value in vars(module).items() if name not in _MODULE_ATTRIBUTES}
 
 
+def _noting(kind: type[nn.Module], names: set[str]) -> type[nn.Module]:
+    """A subclass whose instances add to `names` each attribute that is looked up on them."""
+
+    def look_up(self: nn.Module, name: str) -> Any:
+        # Module.__getattr__ reads __dict__ only to find the tables of parameters and the like.
+        if name != "__dict__" or sys._getframe(1).f_globals is not vars(nn.modules.module):
+            names.add(name)
+        return kind.__getattribute__(self, name)
+
+    return type(kind.__name__, (kind,), {"__getattribute__": look_up})
+
+
 class StandIn:
     """Has the module's class and attributes, but none of its tensors, submodules or hooks."""
 
     def __init__(self, module: nn.Module, forward: Callable[..., Any]) -> None:
-        self.module = object.__new__(type(module))
+        self._looked_up: set[str] = set()
+        self._read: set[str] = set()
+        self.module = object.__new__(_noting(type(module), self._looked_up))
         nn.Module.__init__(self.module)
         try:
             memo: dict[int, Any] = {id(module): self.module}
@@ -50,16 +65,25 @@ class StandIn:
         before = {name: getattr(self.module, name) for name in attributes}
         vars(self.module).update(attributes)
         version = x._version
+        self._looked_up.clear()
         try:
             y = self._forward(self.module, x)
         except Exception as error:  # noqa: BLE001 (any refusal of a rank or a mix of dtypes)
             self.failure = f"{type(error).__name__}: {error}".splitlines()[0]
             return None
         finally:
+            self._read |= self._looked_up
             vars(self.module).update(before)
         if x._version != version:
             raise NotReplaceableError("its forward overwrites its input")
         return y if isinstance(y, Tensor) and y.shape == x.shape else None
+
+    def names_read(self) -> set[str]:
+        """The attributes that forward has looked up, whether or not it found them."""
+        names = self._read | (
+            attributes_of(self.module).keys() if "__dict__" in self._read else set()
+        )
+        return {name for name in names - _MODULE_ATTRIBUTES if not name.startswith("__")}
 
     def check_unchanged(self) -> None:
         if repr(attributes_of(self.module)) != self._state:
