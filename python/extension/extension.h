@@ -107,6 +107,10 @@ PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments
 
 PyObject *nf_py_offer(PyObject *self, PyObject *const *objects, Py_ssize_t count);
 
+// ---- Guards (guard.c)
+
+PyObject *nf_py_assumptions_hold(PyObject *module, PyObject *const *objects, Py_ssize_t count);
+
 // ---- Selection (select.c)
 
 PyObject *nf_py_open_selector(PyObject *module, PyObject *unused);

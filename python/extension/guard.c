@@ -1,5 +1,51 @@
-// Guard: says whether an object and its surroundings are still as a shortcut assumes them to be.
+// Says whether an object and its surroundings are still as a shortcut assumes them to be.
 #include "extension.h"
+
+// ---- Assumptions about one object, which normforge/torch/_assumptions.py describes
+
+// A new reference to what is at the end of the path, or null, perhaps with an exception set.
+static PyObject *follow(PyObject *state, PyObject *path) {
+  PyObject *value = Py_NewRef(state);
+  for (Py_ssize_t i = 0, count = PyTuple_Size(path); value && i < count; i++) {
+    PyObject *owner = value, *step = PyTuple_GetItem(path, i);
+    value = PyDict_Check(owner) ? Py_XNewRef(PyDict_GetItemWithError(owner, step))
+                                : PyObject_GetAttr(owner, step);
+    Py_DECREF(owner);
+  }
+  return value;
+}
+
+// Comparing with an array gives an array or raises, and neither is a match.
+static bool is_still(PyObject *state, PyObject *assumption) {
+  PyObject *expected = PyTuple_GetItem(assumption, 1);
+  if (!expected) return false;
+  PyObject *found = follow(state, PyTuple_GetItem(assumption, 0));
+  if (!found) return expected == Py_Ellipsis && !PyErr_Occurred();
+  PyObject *equal =
+      found == expected ? Py_NewRef(Py_True) : PyObject_RichCompare(found, expected, Py_EQ);
+  bool same = equal == Py_True;
+  Py_XDECREF(equal);
+  Py_DECREF(found);
+  return same;
+}
+
+PyObject *nf_py_assumptions_hold(PyObject *module, PyObject *const *objects, Py_ssize_t count) {
+  (void)module;
+  if (count != 2 || !PyTuple_CheckExact(objects[1]))
+    return PyErr_Format(PyExc_TypeError, "it takes an object and a tuple of assumptions");
+  PyObject *state = PyObject_GenericGetDict(objects[0], NULL);
+  if (!state) return NULL;
+  bool held = true;
+  for (Py_ssize_t i = 0, size = PyTuple_Size(objects[1]); held && i < size; i++)
+    held = is_still(state, PyTuple_GetItem(objects[1], i));
+  Py_DECREF(state);
+  if (held) Py_RETURN_TRUE;
+  if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL;
+  PyErr_Clear();
+  Py_RETURN_FALSE;
+}
+
+// ---- Guard: checks that are the same for every object of a type
 
 enum { MAX_CHECKS = 16 };
 

@@ -63,6 +63,7 @@ static PyMethodDef functions[] = {
     {"read_spec", nf_py_read_spec, METH_VARARGS},
     {"open_selector", nf_py_open_selector, METH_NOARGS},
     {"select", nf_py_select, METH_VARARGS},
+    {"assumptions_hold", (PyCFunction)(void (*)(void))nf_py_assumptions_hold, METH_FASTCALL},
     {"counters", counters, METH_NOARGS},
     {"available_threads", available_threads, METH_NOARGS},
     {0},
