@@ -2,21 +2,23 @@
 
 The trials note each name that the norm's own code looks up. While those have the values that they
 had, its code does what it did in the trials. Any other attribute may change freely.
+
+An assumption is a path and the value at its end. A path starts in the module's `__dict__`, and
+each step is a key of a dict or an attribute of anything else. `...` says that nothing is there.
+`_core.assumptions_hold` tests them in an eager call. A pickled model holds them.
 """
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import Enum
-from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
-import torch
 from torch import Tensor, nn
-from torch.compiler import is_dynamo_compiling
 
-_MISSING = object()
-_PLAIN = (int, float, str, tuple, list, dict, torch.dtype, type(None))  # as an attribute of a class
+Assumption = tuple[tuple[str, ...], Any]
+
+_TABLES = ("_parameters", "_buffers", "_modules")
 
 
 def _snapshot(value: Any) -> Any:
@@ -31,58 +33,36 @@ def _snapshot(value: Any) -> Any:
 def _has_settings(value: Any) -> bool:
     """Whether it is an object like a configuration, whose own attributes may be changed."""
     is_code = inspect.isroutine(value) or isinstance(value, type | ModuleType | Enum)
-    return not is_code and bool(getattr(value, "__dict__", None))
+    return not is_code and not isinstance(value, dict) and bool(getattr(value, "__dict__", None))
 
 
-class Assumptions:
-    """A pickled model holds these."""
+def _about(module: nn.Module, name: str) -> Iterator[Assumption]:
+    """Follows the order in which a module looks for an attribute."""
+    state = vars(module)
+    if name in state:
+        yield (name,), _snapshot(state[name])
+        if _has_settings(state[name]):
+            yield (name, "__dict__"), _snapshot(vars(state[name]))
+    elif tables := [table for table in _TABLES if name in state[table]]:
+        yield (tables[0], name), state[tables[0]][name]
+    else:
+        yield (name,), ...
+        if not hasattr(type(module), name):
+            yield from [((table, name), ...) for table in _TABLES]
 
-    def __init__(self, module: nn.Module, names: Iterable[str]) -> None:
-        self.empty: list[str] = []  # parameters that are None
-        self.absent: list[str] = []  # names that the instance lacks, which includes methods
-        self.values: dict[str, Any] = {}  # by a path of attributes
-        for name in names:
-            is_setting = isinstance(inspect.getattr_static(type(module), name, _MISSING), _PLAIN)
-            if name in module._parameters:
-                self.empty.append(name)
-            elif name in vars(module) or name in module._buffers or is_setting:
-                value = getattr(module, name)
-                self.values[name] = _snapshot(value)
-                if _has_settings(value):
-                    self.values[f"{name}.__dict__"] = _snapshot(vars(value))
-            else:
-                self.absent.append(name)
-        # Reading and comparing all the values are one step each, in C.
-        values = tuple(self.values.values())
-        self._read = attrgetter(*self.values) if values else None
-        self._expected = values[0] if len(values) == 1 else values
 
-    def _hold_when_traced(self, module: nn.Module) -> bool:
-        """Dynamo guards the compiled graph on each attribute that this looks up."""
-        for name in self.absent:
-            getattr(module, name, None)  # it puts no guard on a search of __dict__
-        for path, expected in self.values.items():
-            found: Any = module
-            for name in path.split("."):
-                if not hasattr(found, name):
-                    return False
-                found = getattr(found, name)
-            if isinstance(found, Tensor) or not (found is expected or found == expected):
-                return False
-        return True
+def assumptions_of(module: nn.Module, names: Iterable[str]) -> tuple[Assumption, ...]:
+    return tuple(each for name in names for each in _about(module, name))
 
-    def hold(self, module: nn.Module) -> bool:
-        for name in self.empty:
-            if module._parameters.get(name, False) is not None:
-                return False
-        for name in self.absent:
-            if name in module.__dict__ or name in module._parameters:
-                return False
-            if name in module._buffers or name in module._modules:
-                return False
-        if is_dynamo_compiling():
-            return self._hold_when_traced(module)
-        try:
-            return self._read is None or (self._read(module) == self._expected) is True
-        except (AttributeError, RuntimeError, ValueError):  # it is gone, or has become an array
+
+def hold_when_compiled(module: nn.Module, assumptions: Iterable[Assumption]) -> bool:
+    """For Dynamo, which guards the compiled graph on each attribute that this looks up."""
+    for path, expected in assumptions:
+        found: Any = getattr(module, path[0], ...)
+        if len(path) > 1:
+            found = found.get(path[1], ...) if path[0] in _TABLES else getattr(found, path[1], ...)
+        elif path[0] not in module.__dict__:  # whatever was found is its class's
+            found = ...
+        if found is not expected and (isinstance(found, Tensor) or found != expected):
             return False
+    return True

@@ -92,7 +92,7 @@ class Runner:
     def __reduce__(self) -> tuple[Any, ...]:
         return runner_of, (self.form, self.activation)
 
-    def __call__(self, module: nn.Module, x: Any) -> Tensor | None:
+    def run(self, module: nn.Module, x: Any) -> Tensor | None:
         """None, counted as a fallback, if the form may not hold for the call or has no kernel."""
         table, weight, bias = module._parameters, None, None
         if name := self._weight:  # the table is much quicker to read than an attribute
@@ -112,7 +112,7 @@ class Runner:
         tool = portable_trace()
         is_known = not tool and isinstance(eps, float | int)
         if is_known and (key := self._key_for(x, (weight, bias))):
-            return self._run(key, x, [weight, bias], float(eps))  # type: ignore[arg-type]
+            return self._offer(key, x, [weight, bias], float(eps))  # type: ignore[arg-type]
         if not is_dynamo_compiling():
             count_fallback(
                 tool or f"calls of {type(module).__name__} with another dtype, device or shape"
@@ -142,7 +142,7 @@ class Runner:
             return True
         return False if order == contiguous_order(shape) else None
 
-    def _run(
+    def _offer(
         self, key: str, x: Tensor, parameters: list[Tensor | None], eps: float
     ) -> Tensor | None:
         dim, parameters = self.form.channel_dim, parameters[: self._count - 1]

@@ -12,20 +12,20 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as torch_module
 
+from .._core import assumptions_hold
 from .._definition import key_of_steps
 from .._stats import count_fallback
 from ._apply import offer
-from ._assumptions import Assumptions
+from ._assumptions import Assumption, hold_when_compiled
 from ._form import Form, Runner, round_step
-from ._host import SPEC_DTYPES, is_jit_tracing, is_widened
+from ._host import SPEC_DTYPES, is_widened
 from ._modules import GroupNorm, LayerNorm, parameter
 
 
 class Patch:
     """What one module's new forward needs, and what unpatch does."""
 
-    assumptions: Assumptions | None = None  # of a norm that needed trials, if there are any
-    is_complete = False  # which it is not in a pickle that was made without assumptions
+    assumptions: tuple[Assumption, ...] = ()  # the instance has none in a pickle of release 0.1.0
 
     def __init__(self, kind: str, original: type) -> None:
         self.kind, self.original = kind, original
@@ -103,12 +103,14 @@ def _norm(self: Any, *arguments: Any, **named: Any) -> Any:
             return _own_forward(self, *arguments, **named)  # which says what is wrong
         arguments = (named[patch.names[0]],)
     assumptions = patch.assumptions
-    if assumptions is not None and not assumptions.hold(self):
+    if assumptions and not (hold_when_compiled if is_dynamo_compiling() else assumptions_hold)(
+        self, assumptions
+    ):
         y = None
         if not is_dynamo_compiling():
             count_fallback(f"a {type(self).__name__} that has changed since it was patched")
     elif patch.kind == "norm":
-        y = patch.runners[""](self, arguments[0])
+        y = patch.runners[""].run(self, arguments[0])
     else:
         y = _activate(self, patch.runners, arguments[0])
     return _own_forward(self, arguments[0]) if y is None else y
@@ -118,10 +120,10 @@ def _activate(module: Any, runners: Mapping[str, Runner], x: Any) -> Any:
     drop, act = module._modules.get("drop"), module._modules.get("act")
     step = activation_step(act)
     if step and step in runners and _is_plain(drop, nn.Identity) and not is_watched(act):
-        return runners[step](module, x)
+        return runners[step].run(module, x)
     if drop is None or act is None:
         return None
-    y = runners[""](module, x)
+    y = runners[""].run(module, x)
     return None if y is None else act(drop(y))
 
 
@@ -150,10 +152,10 @@ _RESIDUAL_KEYS = {
 def _add_and_normalize(x: Any, residual: Any, p: float, norm: LayerNorm) -> Tensor | None:
     if not isinstance(x, Tensor) or not isinstance(residual, Tensor):
         return None
-    if x.is_nested or is_jit_tracing():  # under which comparing shapes gives a warning
+    shape = () if x.is_nested else x.shape
+    if not shape or isinstance(shape[-1], Tensor):  # as TorchScript's tracer makes every extent
         return None
-    shape = x.shape
-    if shape != residual.shape or shape[-1:] != norm.normalized_shape:
+    if shape != residual.shape or (shape[-1],) != norm.normalized_shape:
         return None
     tensors = [x, residual, parameter(norm, "weight"), parameter(norm, "bias")]
     scalars = [float(p), float(norm.eps)] if p else [float(norm.eps)]
@@ -188,7 +190,7 @@ class _FusedNorm:
         self.norm, self.runner = norm, runner
 
     def __call__(self, x: Any) -> Any:
-        y = self.runner(self.norm, x)
+        y = self.runner.run(self.norm, x)
         return self.norm(x) if y is None else _Activated(y)
 
 

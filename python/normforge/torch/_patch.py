@@ -16,7 +16,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
-from ._assumptions import Assumptions
+from ._assumptions import assumptions_of
 from ._form import Form, Runner, runner_of
 from ._forwards import FORWARDS, Patch, activation_step, is_scale_shift
 from ._modules import GroupNorm, LayerNorm, RMSNorm
@@ -231,8 +231,7 @@ class _Patcher:
         """Puts in `found` what the trials of a norm show."""
         form, names = self._form_of(module, found.forward or found.original.forward)  # type: ignore[attr-defined]
         found.runners = {each: runner_of(form, each) for each in activations}
-        found.assumptions = Assumptions(module, names) if names else None
-        found.is_complete = True
+        found.assumptions = assumptions_of(module, names)
         return form
 
     def norm(self, module: nn.Module, fuse: bool) -> tuple[Patch, str]:
@@ -293,7 +292,7 @@ _patchers = weakref.WeakKeyDictionary[Runner, _Patcher]()
 def _complete(module: nn.Module) -> None:
     """Tries a loaded norm again if its pickle does not say what its form depends on."""
     found = vars(module).get("_normforge")
-    if found is not None and not found.is_complete:
+    if found is not None and "assumptions" not in vars(found):
         try:
             patcher = _patchers.setdefault(found.runners[""], _Patcher())
             patcher.examine(module, found, list(found.runners))
