@@ -22,7 +22,7 @@ def operators(function, *inputs):
     return {event.name for event in profile.events() if event.name.startswith("aten::")}
 
 
-def check(ours, theirs, *inputs):
+def check(ours, theirs, *inputs, dynamic=False):
     """A seed gives the same dropout masks only if the module's own code draws them."""
     wanted = with_gradients(theirs, *inputs)
     found, launches, fallbacks = counted(with_gradients, ours, *inputs)
@@ -30,7 +30,7 @@ def check(ours, theirs, *inputs):
     assert_near(found, wanted)
     assert launches or operators(ours, *inputs) <= operators(theirs, *inputs) | VIEWS
     torch.compiler.reset()
-    compiled = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled = torch.compile(ours, fullgraph=True, dynamic=dynamic, backend="aot_eager")
     assert_near(with_gradients(compiled, *inputs), wanted)
     return fallbacks
 
@@ -52,7 +52,7 @@ for call in (
     lambda library: lambda x, w, b: library.rms_norm(x, (C,), w) + b,
     lambda library: lambda x, w, b: library.group_norm(x, 4, w, b),
 ):
-    check(call(nft), call(F), image(), w, b)
+    check(call(nft), call(F), image(), w, b, dynamic=True)
 
 # PyTorch's own functions refuse this mix of dtypes.
 x, halves = image(), (w.to(BF16), b.to(BF16))

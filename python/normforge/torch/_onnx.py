@@ -48,6 +48,13 @@ def _floordiv(a: Tensor, b: Tensor) -> Tensor:
     return torch.where(b == 0, a / b, ((a - rest) / b).round() - is_above.to(rest.dtype))
 
 
+def _peak(value: Tensor, dim: int) -> Tensor:
+    """ONNX Runtime's ReduceMax may pass over a NaN, which a sum does not."""
+    size = value.abs()
+    total = size.sum(dim, keepdim=True)
+    return torch.where(total.isnan(), total, size.amax(dim, keepdim=True))
+
+
 _SPELT_OUT: dict[str, Callable[..., Tensor]] = {
     "copysign": _copysign,
     "expm1": lambda a: a.exp() - 1,
@@ -201,7 +208,7 @@ class _Translation:
                 assert eps is not None
                 return _Norm(node, self._whole(node.args[0]), eps)
             case "peak":
-                return self._whole(node.args[0]).abs().amax(self.dim, keepdim=True)
+                return _peak(self._whole(node.args[0]), self.dim)
             case "draw" if self._number(node.args[0]) == 0:
                 return 0.0
             case "draw":  # ONNX has a generator of its own, so the masks are not the kernel's

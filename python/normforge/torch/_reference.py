@@ -27,7 +27,6 @@ _RENAMED: dict[str, Callable[..., Tensor]] = {
     "and": torch.logical_and,
     "or": torch.logical_or,
     "not": torch.logical_not,
-    "where": lambda condition, a, b: torch.where(condition.bool(), a, b),
 }
 
 _ORDINARY_PROBABILITY = ctypes.c_float(0.99).value
@@ -84,6 +83,8 @@ def _round(value: Tensor, dtype: str) -> Tensor:
 def pointwise(node: Node, args: Sequence[Tensor]) -> Tensor:
     if node.op == "round":
         return _round(args[0], node.dtype)
+    if node.op == "where" and args[0].dtype is not torch.bool:
+        return torch.where(args[0].bool(), args[1], args[2])
     return (_RENAMED.get(node.op) or getattr(torch, node.op))(*args)
 
 
