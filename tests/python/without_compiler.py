@@ -41,10 +41,8 @@ for name, make in WHOLE.items():
     assert check(patched, original, *inputs) or name in ("torch", "subclass"), name
 
 # An exported program may be meant for another machine.
-for strict in (False, True):
-    assert "normforge.apply" in str(
-        torch.export.export(patched, tuple(inputs), strict=strict).graph
-    )
+for strict in (False, True) if hasattr(torch.compiler, "is_exporting") else (False,):
+    assert "ops.normforge." in str(torch.export.export(patched, tuple(inputs), strict=strict).graph)
 
 w, b = torch.randn(2, C)
 for call in (

@@ -55,14 +55,22 @@ def assumptions_of(module: nn.Module, names: Iterable[str]) -> tuple[Assumption,
     return tuple(each for name in names for each in _about(module, name))
 
 
+def _is_same(found: Any, expected: Any) -> bool:
+    if expected is ... or expected is None or isinstance(found, Tensor):
+        return found is expected
+    return found is expected or found == expected
+
+
 def hold_when_compiled(module: nn.Module, assumptions: Iterable[Assumption]) -> bool:
     """For Dynamo, which guards the compiled graph on each attribute that this looks up."""
     for path, expected in assumptions:
         found: Any = getattr(module, path[0], ...)
-        if len(path) > 1:
-            found = found.get(path[1], ...) if path[0] in _TABLES else getattr(found, path[1], ...)
-        elif path[0] not in module.__dict__:  # whatever was found is its class's
-            found = ...
-        if found is not expected and (isinstance(found, Tensor) or found != expected):
+        if path[0] in _TABLES:
+            holds = _is_same(found.get(path[1], ...), expected)
+        elif len(path) > 1:
+            holds = all([_is_same(getattr(found, key, ...), expected[key]) for key in expected])
+        else:  # what the instance lacks may be found on its class
+            holds = _is_same(found if path[0] in module.__dict__ else ..., expected)
+        if not holds:
             return False
     return True

@@ -15,8 +15,12 @@ from .._frame import Frame, lies_channels_last
 from .._planning import Argument, plan_forward
 from ._host import example_view, host
 
-# Older releases of PyTorch cannot tell torch.export from torch.compile.
-is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
+
+def is_exporting() -> bool:
+    if hasattr(torch.compiler, "is_exporting"):
+        return torch.compiler.is_exporting()
+    # In the releases that lack it, nothing but torch.export makes this true outside Dynamo.
+    return not torch.compiler.is_dynamo_compiling() and torch.compiler.is_compiling()
 
 
 def seed_argument(device: str) -> Argument:

@@ -110,7 +110,7 @@ class Runner:
             if results is not None:
                 return results[0]  # type: ignore[no-any-return]
         tool = portable_trace()
-        is_known = not tool and isinstance(eps, float | int)
+        is_known = not tool and isinstance(eps, (float, int))
         if is_known and (key := self._key_for(x, (weight, bias))):
             return self._offer(key, x, [weight, bias], float(eps))  # type: ignore[arg-type]
         if not is_dynamo_compiling():
