@@ -130,6 +130,10 @@ PyObject *nf_py_current_stream(PyObject *module, PyObject *arguments);
 PyObject *nf_py_wait_for_stream(PyObject *module, PyObject *arguments);
 PyObject *nf_py_is_stream_capturing(PyObject *module, PyObject *arguments);
 
+// ---- Guards (guard.c)
+
+PyObject *nf_py_assumptions_hold(PyObject *module, PyObject *const *objects, Py_ssize_t count);
+
 // ---- Selection (select.c)
 
 PyObject *nf_py_open_selector(PyObject *module, PyObject *unused);
