@@ -43,12 +43,14 @@ static double sensitivity(const nf_node *node, const nf_estimate *args, double v
   if (a + b == 0) return 0;
   if (a + b == INFINITY) return nf_is_condition(node) ? 1 : INFINITY;
   if (node->op == NF_ADD || node->op == NF_SUB) return a + b;
-  if (node->op == NF_DIV && b >= fabs(args[1].value) && b > 0) return INFINITY;
+  bool divides = node->op == NF_DIV || node->op == NF_MOD || node->op == NF_FLOORDIV;
+  if (divides && b >= fabs(args[1].value) && b > 0) return INFINITY;
   if (nf_is_condition(node) && !nf_ops[node->op].conditions)
     return fabs(args[0].value - args[1].value) <= a + b;
-  if (node->op == NF_MOD) { // which may be anything if its quotient is in doubt
+  if (node->op == NF_MOD) { // which may be anything up to its divisor if its quotient is in doubt
     double quotient = nf_ops[NF_FLOORDIV].evaluate((double[]){args[0].value, args[1].value});
-    if (sensitivity(&(nf_node){NF_FLOORDIV}, args, quotient) > 0) return fabs(args[1].value) + b;
+    if (sensitivity(&(nf_node){NF_FLOORDIV}, args, quotient) > 0)
+      return fmax(fabs(value), fabs(args[1].value) + b - fabs(value));
   }
   for (int corner = 0; corner < 1 << arity; corner++) {
     if ((corner & 1 && a == 0) || (corner & 2 && b == 0)) continue;

@@ -44,11 +44,15 @@ static void require_tight_bound(nf_op op, nf_estimate a, nf_estimate b) {
   const nf_op_info *info = &nf_ops[op];
   double value = info->evaluate((double[]){a.value, b.value}), farthest = 0;
   if (isnan(value)) return;
+  bool wraps = false;
   for (int i = -2; i <= 2; i++)
     for (int j = -2; j <= 2; j++) {
       double at[] = {a.value + a.bound * i / 2, b.value + b.bound * j / 2};
       farthest = fmax(farthest, fabs(info->evaluate(at) - value));
+      wraps |= op == NF_MOD && floor(at[0] / at[1]) != floor(a.value / b.value);
     }
+  // A remainder that wraps takes every value up to its divisor, between any two samples.
+  if (wraps) farthest = fmax(fabs(value), fabs(b.value) + b.bound - fabs(value));
   double own = info->relative_error * (fabs(value) + farthest) + info->absolute_error;
   double slack = 1e-14 * (1 + fabs(value));
   nf_estimate got = estimate_of((nf_node){.op = op}, a, b);
@@ -71,6 +75,7 @@ Test(evaluate, a_bound_is_the_farthest_move_and_the_operations_own_error) {
 Test(evaluate, only_overflow_and_poles_lose_the_bound) {
   const nf_estimate one = {1, 0}, noise = {1e-9, 1e-8}, large = {1e30, 1};
   cr_expect_eq(estimate_of((nf_node){.op = NF_DIV}, one, noise).bound, INFINITY);
+  cr_expect_eq(estimate_of((nf_node){.op = NF_FLOORDIV}, one, noise).bound, INFINITY);
   cr_expect_eq(estimate_of((nf_node){.op = NF_LOG}, noise, noise).bound, INFINITY);
   cr_expect_eq(estimate_of((nf_node){.op = NF_MUL}, large, large).bound, INFINITY);
   cr_expect_lt(estimate_of((nf_node){.op = NF_MUL}, large, (nf_estimate){3e8, 0}).bound, 1e32);
@@ -282,7 +287,7 @@ Test(evaluate, each_operations_gradient_matches_finite_differences) {
       "where(le(x, 0), x * w, exp(x))", "where(gt(x, 0), log(x + 0.5), w)",
       "where(eq(floor(x), 0) | ne(floor(w), 1), x * x, w)",
       "where(gt(x, -1) & ~gt(w, 0), where(gt(x, 1), x, x * w), sin(x)) + x",
-      "layer_norm(x * w)",
+      "(x + 0.011) % (w + 3)", "(x + 0.011) // (w + 3) * x", "layer_norm(x * w)",
   };
   // clang-format on
   bool covered[NF_OP_COUNT] = {0};
