@@ -21,5 +21,5 @@ stds.spec = {
   ]],
 }
 
-files["generator/lua"] = { read_globals = { "embedded" } }
+files["generator"] = { read_globals = { "embedded" } }
 for _, folder in ipairs { "bench", "examples", "python", "specs", "tests" } do files[folder] = { std = "spec" } end

@@ -68,7 +68,7 @@ file(GLOB library_files CONFIGURE_DEPENDS templates/library/*.in runtime/core/*.
      runtime/include/normforge/*.h)
 nf_embed(nf_library_files "${library_files}" "")
 
-file(GLOB_RECURSE embedded CONFIGURE_DEPENDS generator/lua/*.lua templates/*.in templates/*.h)
+file(GLOB_RECURSE embedded CONFIGURE_DEPENDS generator/*.lua templates/*.in templates/*.h)
 list(REMOVE_ITEM embedded ${library_files})
 foreach(header abi.h types.h)
   list(APPEND embedded "${PROJECT_SOURCE_DIR}/runtime/include/normforge/${header}")

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cli.h"
+#include "generator/spec/spec.h"
 #include "library.h"
 #include "runtime/core/files.h"
 #include "runtime/jit/targets.h"

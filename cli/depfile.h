@@ -2,7 +2,7 @@
 #ifndef NF_CLI_DEPFILE_H
 #define NF_CLI_DEPFILE_H
 
-#include "generator/program.h"
+#include "generator/lower/program.h"
 
 // Ninja and CMake read a subset of Make's syntax, with fewer escapes and fewer special characters.
 typedef enum { DEPFILE_FOR_MAKE, DEPFILE_FOR_NINJA } depfile_syntax;

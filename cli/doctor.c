@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "cli.h"
-#include "generator/import_c.h"
+#include "generator/spec/import_c.h"
 #include "runtime/core/host.h"
 #include "runtime/jit/cuda_builder.h"
 #include "runtime/jit/nvrtc.h"

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "cli.h"
-#include "generator/emit.h"
+#include "generator/print/emit.h"
 
 typedef struct {
   nf_arena *arena;

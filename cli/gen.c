@@ -3,7 +3,7 @@
 
 #include "cli.h"
 #include "generator/embedded.h"
-#include "generator/emit.h"
+#include "generator/print/emit.h"
 #include "output.h"
 
 typedef struct {

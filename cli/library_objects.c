@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "generator/emit.h"
+#include "generator/print/emit.h"
 #include "library.h"
 #include "runtime/jit/compiler.h"
 #include "runtime/jit/jobs.h"

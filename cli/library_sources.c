@@ -2,10 +2,10 @@
 // Fields are named as in abi.h and offer.h.
 #include <normforge/normforge.h>
 
-#include "generator/dtype.h"
-#include "generator/emit.h"
-#include "generator/print.h"
-#include "generator/template.h"
+#include "generator/graph/dtype.h"
+#include "generator/print/emit.h"
+#include "generator/print/print.h"
+#include "generator/print/template.h"
 #include "library.h"
 
 #define COPY(L, from, field) nf_set_integer(L, #field, (int64_t)(from)->field)

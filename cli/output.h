@@ -4,7 +4,7 @@
 #ifndef NF_CLI_OUTPUT_H
 #define NF_CLI_OUTPUT_H
 
-#include "generator/program.h"
+#include "generator/lower/program.h"
 
 typedef struct {
   const char *path, *temporary;

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "cli.h"
+#include "generator/graph/specialise.h"
 #include "runtime/core/pack_set.h"
 #include "runtime/core/plan.h"
 

@@ -1,8 +1,8 @@
 #include "selection.h"
 
-#include "dtype.h"
-#include "emit.h"
-#include "template.h"
+#include "generator/graph/dtype.h"
+#include "generator/print/emit.h"
+#include "generator/print/template.h"
 
 typedef struct {
   nf_dtype dtype;

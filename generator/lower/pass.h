@@ -2,7 +2,7 @@
 #ifndef NF_GENERATOR_LOWER_PASS_H
 #define NF_GENERATOR_LOWER_PASS_H
 
-#include "generator/program.h"
+#include "program.h"
 
 typedef struct {
   nf_program *program;

@@ -2,7 +2,7 @@
 #ifndef NF_GENERATOR_LOWER_SPELL_H
 #define NF_GENERATOR_LOWER_SPELL_H
 
-#include "generator/program.h"
+#include "program.h"
 
 // Gives a program, which has its strategy, a copy of the computation with the norm in terms of its
 // statistics and products fused into sums.

@@ -3,10 +3,11 @@
 
 #include <normforge/derive.h>
 
-#include "generator/derive.h"
-#include "generator/dtype.h"
-#include "generator/ops.h"
-#include "generator/saved.h"
+#include "generator/graph/dtype.h"
+#include "generator/graph/ops.h"
+#include "generator/graph/specialise.h"
+#include "generator/spec/derive.h"
+#include "generator/spec/saved.h"
 #include "runtime/core/pack_format.h"
 #include "runtime/jit/attempt.h"
 #include "runtime/jit/jit.h"

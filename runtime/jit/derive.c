@@ -4,7 +4,7 @@
 
 #include "attempt.h"
 #include "find.h"
-#include "generator/derive.h"
+#include "generator/spec/derive.h"
 #include "runtime/core/interruption.h"
 
 typedef struct {

@@ -4,7 +4,7 @@
 
 #include <normforge/jit.h>
 
-#include "generator/spec.h"
+#include "generator/spec/spec.h"
 
 typedef struct {
   const char *const *specs;

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "generator/derive.h"
-#include "generator/dtype.h"
-#include "generator/ops.h"
-#include "generator/program.h"
+#include "generator/graph/dtype.h"
+#include "generator/graph/ops.h"
+#include "generator/list.h"
+#include "generator/spec/derive.h"
 
 #define LINE(...) NF_APPEND(arena, lines, nf_format(arena, __VA_ARGS__))
 

@@ -4,7 +4,7 @@
 #ifndef NF_JIT_IDENTITY_H
 #define NF_JIT_IDENTITY_H
 
-#include "generator/spec.h"
+#include "generator/spec/spec.h"
 
 // The same for all specs that do the same arithmetic, however they divide it into steps.
 const char *nf_meaning_of(nf_arena *arena, const nf_definition *kernel);

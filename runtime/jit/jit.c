@@ -9,7 +9,8 @@
 
 #include "attempt.h"
 #include "find.h"
-#include "generator/saved.h"
+#include "generator/spec/saved.h"
+#include "generator/spec/spec.h"
 #include "runtime/core/files.h"
 #include "runtime/core/interruption.h"
 #include "runtime/core/pack_set.h"

@@ -6,8 +6,8 @@
 #include <normforge/pack.h>
 
 #include "builder.h"
-#include "generator/computation.h"
-#include "generator/program.h"
+#include "generator/graph/computation.h"
+#include "generator/lower/program.h"
 #include "generator/target.h"
 
 // Of a kernel that came from an nf_spec.

@@ -6,8 +6,9 @@
 
 #include "attempt.h"
 #include "cuda_builder.h"
-#include "generator/emit.h"
-#include "generator/recipe.h"
+#include "generator/graph/specialise.h"
+#include "generator/print/emit.h"
+#include "generator/print/recipe.h"
 #include "targets.h"
 
 nf_schedule nf_schedule_with(const nf_computation *computation, const char *changes) {

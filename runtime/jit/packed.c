@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "attempt.h"
-#include "generator/derive.h"
+#include "generator/spec/derive.h"
 #include "identity.h"
 #include "pack_miss.h"
 

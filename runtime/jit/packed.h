@@ -2,7 +2,7 @@
 #ifndef NF_JIT_PACKED_H
 #define NF_JIT_PACKED_H
 
-#include "generator/spec.h"
+#include "generator/spec/spec.h"
 #include "generator/target.h"
 #include "runtime/core/pack_set.h"
 

@@ -17,6 +17,7 @@
 #include <xxhash.h>
 
 #include "entry.h"
+#include "generator/graph/specialise.h"
 #include "identity.h"
 #include "runtime/core/error.h"
 #include "runtime/core/files.h"

@@ -3,7 +3,7 @@
 #define NF_JIT_RECORDS_H
 
 #include "cache.h"
-#include "generator/program.h"
+#include "generator/lower/program.h"
 #include "runtime/core/offer.h"
 
 typedef struct {

@@ -3,7 +3,7 @@
 #ifndef NF_JIT_SEARCH_H
 #define NF_JIT_SEARCH_H
 
-#include "generator/schedule.h"
+#include "generator/lower/schedule.h"
 
 enum { NF_MAX_CANDIDATES = 128, NF_BATCH = 6 };
 

@@ -4,7 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "generator/emit.h"
+#include "generator/graph/specialise.h"
+#include "generator/print/emit.h"
 #include "module.h"
 #include "records.h"
 #include "trial.h"

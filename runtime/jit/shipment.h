@@ -6,7 +6,7 @@
 #define NF_JIT_SHIPMENT_H
 
 #include "cache.h"
-#include "generator/program.h"
+#include "generator/lower/program.h"
 #include "runtime/core/offer.h"
 
 typedef struct {

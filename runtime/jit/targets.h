@@ -2,7 +2,7 @@
 #ifndef NF_JIT_TARGETS_H
 #define NF_JIT_TARGETS_H
 
-#include "generator/program.h"
+#include "generator/lower/program.h"
 #include "generator/target.h"
 #include "runtime/core/gpu.h"
 

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "generator/dtype.h"
+#include "generator/graph/dtype.h"
 #include "mirror.h"
 #include "runtime/core/error.h"
 

@@ -2,7 +2,7 @@
 #ifndef NF_JIT_TRIAL_H
 #define NF_JIT_TRIAL_H
 
-#include "generator/evaluate.h"
+#include "generator/evaluate/evaluate.h"
 #include "jit.h"
 #include "runtime/core/gpu.h"
 

@@ -2,7 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "generator/dtype.h"
+#include "generator/graph/dtype.h"
+#include "generator/graph/specialise.h"
 #include "runtime/core/error.h"
 #include "runtime/core/plan.h"
 #include "trial.h"

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "generator/import_c.h"
+#include "generator/spec/import_c.h"
 #include "program.h"
 #include "runtime/jit/trial.h"
 #include "tests/support/gpu.h"

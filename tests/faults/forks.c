@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "generator/import_c.h"
+#include "generator/spec/import_c.h"
 #include "inject.h"
 #include "runtime/core/files.h"
 #include "runtime/jit/nvrtc.h"

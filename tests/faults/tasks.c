@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "generator/import_c.h"
+#include "generator/spec/import_c.h"
 #include "inject.h"
 #include "runtime/core/error.h"
 #include "runtime/core/files.h"

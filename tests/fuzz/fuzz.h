@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "generator/program.h"
+#include "generator/lower/program.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 

@@ -2,7 +2,8 @@
 #include <string.h>
 
 #include "fuzz.h"
-#include "generator/emit.h"
+#include "generator/graph/specialise.h"
+#include "generator/print/emit.h"
 
 // ---- An arena is a few large blocks, so AddressSanitizer must be shown where each object ends.
 

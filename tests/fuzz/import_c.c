@@ -4,6 +4,8 @@
 #include <xxhash.h>
 
 #include "fuzz.h"
+#include "generator/spec/import_c.h"
+#include "generator/spec/spec.h"
 
 #define INCLUDES                                                                                   \
   "#include <float.h>\n#include <math.h>\n#include <stdbool.h>\n#include <stdint.h>\n"

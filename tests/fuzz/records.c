@@ -7,7 +7,9 @@
 #include <xxhash.h>
 
 #include "fuzz.h"
-#include "generator/emit.h"
+#include "generator/graph/specialise.h"
+#include "generator/print/emit.h"
+#include "generator/spec/spec.h"
 #include "runtime/jit/records.h"
 
 #define IDENTITY "cc1f2f1574091d1ed8c80c13a78e3bbd" // as in the frozen record

@@ -3,7 +3,8 @@
 #include <xxhash.h>
 
 #include "fuzz.h"
-#include "generator/saved.h"
+#include "generator/spec/saved.h"
+#include "generator/spec/spec.h"
 #include "runtime/jit/identity.h"
 
 typedef struct {

@@ -1,5 +1,5 @@
 // The storage formats: every code of the narrow ones, every tie between two codes, and the ends.
-#include "generator/dtype.h"
+#include "generator/graph/dtype.h"
 
 #include <criterion/criterion.h>
 #include <float.h>

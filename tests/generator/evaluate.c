@@ -4,9 +4,10 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "generator/dtype.h"
-#include "generator/estimate.h"
-#include "generator/ops.h"
+#include "generator/evaluate/estimate.h"
+#include "generator/graph/dtype.h"
+#include "generator/graph/ops.h"
+#include "generator/graph/specialise.h"
 #include "runtime/jit/trial.h"
 
 static nf_spec *spec;

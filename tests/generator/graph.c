@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "generator/ops.h"
+#include "generator/graph/ops.h"
 
 static nf_arena *arena;
 static nf_graph *graph;

@@ -7,9 +7,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "generator/import_c.h"
-#include "generator/import_c/libclang.h"
-#include "generator/ops.h"
+#include "generator/graph/ops.h"
+#include "generator/spec/import_c.h"
+#include "generator/spec/import_c/libclang.h"
 
 #include "c_functions/accepted.c" // NOLINT(bugprone-suspicious-include): it is the oracle
 

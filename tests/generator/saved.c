@@ -1,7 +1,7 @@
 // A kernel as text, and back.
-#include "generator/saved.h"
+#include "generator/spec/saved.h"
 
-#include "generator/derive.h"
+#include "generator/spec/derive.h"
 #include "runtime/jit/identity.h"
 #include "spec_support.h"
 

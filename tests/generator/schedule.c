@@ -1,5 +1,7 @@
 // Schedules: their text form, and which are legal for which kernel.
-#include "generator/schedule.h"
+#include "generator/lower/schedule.h"
+#include "generator/graph/specialise.h"
+#include "generator/spec/spec.h"
 
 #include <criterion/criterion.h>
 #include <string.h>

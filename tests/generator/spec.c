@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "generator/dtype.h"
 #include "generator/embedded.h"
+#include "generator/graph/dtype.h"
 #include "runtime/core/files.h"
 #include "spec_support.h"
 

@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "generator/import_c.h"
+#include "generator/spec/import_c.h"
+#include "generator/spec/spec.h"
 #include "spec_support.h"
 
 // A limit that does not hold shows as a hang.

@@ -2,7 +2,9 @@
 
 #include <stdio.h>
 
-#include "generator/emit.h"
+#include "generator/graph/specialise.h"
+#include "generator/print/emit.h"
+#include "generator/spec/spec.h"
 
 typedef struct {
   const char *text;

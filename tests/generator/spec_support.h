@@ -5,7 +5,7 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "generator/spec.h"
+#include "generator/spec/spec.h"
 
 // What these return lasts until the test ends.
 

@@ -1,5 +1,6 @@
 // Ways of running that only CUDA has. Each case states the way that it is meant to take, so that a
 // change of defaults cannot leave one untested.
+#include "generator/graph/specialise.h"
 #include "norm_cases.h"
 #include "runtime/core/plan.h"
 #include "runtime/jit/jit.h"

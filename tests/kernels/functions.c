@@ -1,7 +1,7 @@
 // Activations, maths functions and imported C: values and gradients over the whole range of f32.
 #include <float.h>
 
-#include "generator/import_c.h"
+#include "generator/spec/import_c.h"
 #include "reference.h"
 #include "textbook.h"
 

@@ -4,6 +4,7 @@
 #include <normforge/openmp.h>
 #include <stdlib.h>
 
+#include "generator/spec/spec.h"
 #include "runtime/core/host.h"
 #include "runtime/core/library.h"
 #include "runtime/jit/identity.h"

@@ -4,7 +4,7 @@
 // step. It may require the modules of the spec language.
 #include <stdio.h>
 
-#include "generator/trace.h"
+#include "generator/spec/trace.h"
 
 typedef struct {
   const char *script;

@@ -13,6 +13,7 @@
 #include <string.h>
 
 #include "draw.h"
+#include "generator/graph/specialise.h"
 #include "hold.h"
 #include "tests/support/gpu.h"
 

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "generator/dtype.h"
+#include "generator/graph/dtype.h"
 #include "runtime/jit/select_plan.h"
 
 nf_selector *selector;

@@ -5,7 +5,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "generator/emit.h"
+#include "generator/graph/specialise.h"
+#include "generator/print/emit.h"
 #include "runtime/core/error.h"
 #include "runtime/core/plan.h"
 #include "tests/standin/standin.h"

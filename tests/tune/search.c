@@ -2,6 +2,7 @@
 #include "runtime/jit/search.h"
 
 #include "fixture.h"
+#include "generator/graph/specialise.h"
 
 TestSuite(search, .init = enter_folder, .fini = leave_folder);
 

@@ -1,0 +1,40 @@
+// The second stage: what one variant of a kernel computes, in one direction, as a graph of its own.
+#ifndef NF_GENERATOR_GRAPH_COMPUTATION_H
+#define NF_GENERATOR_GRAPH_COMPUTATION_H
+
+#include "definition.h"
+#include "generator/target.h"
+
+typedef struct {
+  const nf_definition *kernel;
+  nf_variant variant;
+  const nf_target *target; // what it is scheduled and lowered for: a CPU, until that is changed
+  const char *label; // ends the module's symbol, where a kernel has several for a target; or null
+  // The axes in play. Without groups there is no group axis, in the slots or in the graph, and a
+  // member is a channel.
+  nf_axes full;
+  nf_slot slots[NF_MAX_SLOTS];
+  nf_graph *graph;
+  nf_store stores[NF_MAX_SLOTS];
+  int store_count;
+} nf_computation;
+
+// Room for a spec's graph, its gradient and what lowering adds.
+enum { NF_MAX_DERIVED_VALUES = 32 * NF_MAX_VALUES };
+
+// The slot of that name, or -1.
+int nf_slot_named(const nf_computation *computation, const char *name);
+
+static inline bool nf_is_absent(const nf_computation *computation, int slot) {
+  return computation->variant.absent >> slot & 1;
+}
+
+// The code is made as if the tensor were present, and tests the plan's flags where it is used.
+static inline bool nf_is_flexible(const nf_computation *computation, int slot) {
+  return computation->variant.flexible >> slot & 1;
+}
+
+// By node: whether a store needs it.
+bool *nf_live_nodes(const nf_computation *computation);
+
+#endif

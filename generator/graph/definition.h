@@ -1,0 +1,59 @@
+// A kernel as a spec defines it: its slots, its graph, and the values that it stores.
+#ifndef NF_GENERATOR_GRAPH_DEFINITION_H
+#define NF_GENERATOR_GRAPH_DEFINITION_H
+
+#include "graph.h"
+
+// docs/spec.md states these.
+enum { NF_MAX_VALUES = 500, NF_MAX_RANK = 8 };
+
+typedef struct nf_path {
+  const char *text;
+  const struct nf_path *next;
+} nf_path;
+
+typedef struct {
+  int slot;
+  nf_node *value;
+  bool accumulate; // add to what the tensor holds
+} nf_store;
+
+typedef struct {
+  int rank;
+  int64_t extent[NF_MAX_RANK];
+} nf_shape;
+
+enum { NF_X }; // the slot of x
+
+// What may differ among kernels that come from one tracing.
+typedef struct {
+  nf_layout layout;
+  int32_t backward;
+  nf_dtype dtypes[NF_MAX_SLOTS]; // by traced slot
+} nf_settings;
+
+typedef struct nf_definition {
+  // derive.c makes a kernel from these two. One that is only traced has neither, and no gradients.
+  const struct nf_definition *traced;
+  nf_settings settings;
+
+  nf_signature signature;
+  int line;          // of the spec
+  const char *steps; // their names, for people
+  const char *body;  // the steps and the settings that never differ, as a spec would have them
+  bool states_dtype, states_layout;
+  uint64_t norm_parameters; // the slots of the norm's own gamma and beta
+  bool invariant;
+  nf_shape *shapes;
+  int shape_count;
+  const nf_path *c_files; // all that its spec read, includes too; some may be there twice
+
+  nf_graph *graph;
+  nf_node *norm; // or null
+  nf_store stores[NF_MAX_SLOTS];
+  int store_count;
+
+  struct nf_definition *next;
+} nf_definition;
+
+#endif

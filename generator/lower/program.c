@@ -1,0 +1,61 @@
+// The bookkeeping of a program: its passes' results, and its buffers.
+#include "program.h"
+
+// A private buffer up to this size goes on the stack, so that plain norms need no workspace.
+enum { MAX_STACK_BYTES = 2048 };
+
+// On CUDA they go in shared memory, up to this in all.
+enum { MAX_CHIP_BYTES = 44 * 1024, CHIP_ALIGNMENT = 16 };
+
+nf_nodes nf_results_of(nf_arena *arena, const nf_pass *pass) {
+  nf_nodes results = {0};
+  for (int i = 0; i < pass->terms.count; i++)
+    for (int j = 0; j < 2 && pass->terms.items[i].factors[j]; j++)
+      NF_APPEND(arena, results, pass->terms.items[i].factors[j]);
+  for (int i = 0; i < pass->stores.count; i++)
+    NF_APPEND(arena, results, pass->stores.items[i].value);
+  for (int i = 0; i < pass->keeps.count; i++) NF_APPEND(arena, results, pass->keeps.items[i].node);
+  return results;
+}
+
+// The items in a private buffer; 0 if that depends on a width that is not known yet.
+static double private_items(const nf_program *program, nf_axes axes) {
+  int64_t groups = program->computation.kernel->signature.groups;
+  int64_t members = program->computation.variant.channels / groups;
+  return (axes & NF_POSITIONS ? program->partition.tile : 1) *
+         (double)(axes & NF_GROUPS ? groups : 1) * (double)(axes & NF_MEMBERS ? members : 1);
+}
+
+nf_buffer *nf_new_relay(nf_program *program, const char *owner) {
+  nf_buffer *buffer = nf_new_buffer(program, NULL, owner, "relay", NF_ITEM_FLOAT, NF_ALL_AXES, 1);
+  buffer->shape.shared = false;
+  return buffer;
+}
+
+nf_buffer *nf_new_buffer(nf_program *program, nf_launch *launch, const char *owner,
+                         const char *role, nf_item item, nf_axes axes, int fan) {
+  static const int item_bytes[] = {4, 8, 2, 32};
+  nf_arena *arena = program->computation.graph->arena;
+  if (launch) axes &= ~(NF_SAMPLES | program->partition.single); // a tile has one index of each
+  nf_buffer *buffer = NF_NEW(arena, nf_buffer, 1);
+  buffer->name = nf_unique_name(arena, &program->names, nf_format(arena, "%s_%s", owner, role));
+  buffer->item = item;
+  buffer->shape = (nf_buffer_shape){axes, item_bytes[item], !launch, fan};
+  if (launch) NF_APPEND(arena, launch->buffers, buffer);
+
+  // Drawing writes past the end of its buffer, which only the workspace allows for.
+  double items = launch && item != NF_ITEM_DRAW ? private_items(program, axes) * fan : 0;
+  if (launch && items > 0 &&
+      items * item_bytes[item] <=
+          (nf_is_cuda(program) ? MAX_CHIP_BYTES - launch->chip_bytes : MAX_STACK_BYTES)) {
+    buffer->index = -1;
+    buffer->near_items = (int64_t)items;
+    buffer->chip_offset = launch->chip_bytes;
+    launch->chip_bytes += ((int)items * item_bytes[item] + CHIP_ALIGNMENT - 1) & -CHIP_ALIGNMENT;
+    return buffer;
+  }
+  if (program->workspace.count == NF_MAX_BUFFERS)
+    nf_fail(arena, "the kernel is too large: it needs more than %d buffers", NF_MAX_BUFFERS);
+  buffer->index = NF_APPEND(arena, program->workspace, buffer);
+  return buffer;
+}
