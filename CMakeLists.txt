@@ -70,7 +70,7 @@ nf_embed(nf_library_files "${library_files}" "")
 
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS generator/*.lua templates/*.in templates/*.h)
 list(REMOVE_ITEM embedded ${library_files})
-foreach(header abi.h types.h)
+foreach(header abi.h fields.h types.h)
   list(APPEND embedded "${PROJECT_SOURCE_DIR}/runtime/include/normforge/${header}")
 endforeach()
 file(GLOB_RECURSE fingerprinted CONFIGURE_DEPENDS generator/*.c generator/*.h)

@@ -5,53 +5,15 @@
 #include "generator/graph/dtype.h"
 #include "generator/print/emit.h"
 #include "generator/print/print.h"
+#include "generator/print/tables.h"
 #include "generator/print/template.h"
 #include "library.h"
 
 #define COPY(L, from, field) nf_set_integer(L, #field, (int64_t)(from)->field)
 
-// ---- A CUDA module's tables
-
-static void push_partition(lua_State *L, const nf_partition *partition) {
+static void push_cuda(lua_State *L, const nf_program *program, const nf_cuda_code *code) {
   lua_newtable(L);
-  COPY(L, partition, whole);
-  COPY(L, partition, single);
-  COPY(L, partition, fixed);
-  COPY(L, partition, max_chunks);
-  COPY(L, partition, min_chunk);
-  COPY(L, partition, min_lines);
-  COPY(L, partition, tile);
-  COPY(L, partition, flat);
-  COPY(L, partition, rows_alike);
-  COPY(L, partition, cost);
-  COPY(L, partition, stream);
-  NF_SET_LIST(L, "block", 2, lua_pushinteger(L, partition->block[i]));
-}
-
-static void push_buffer(lua_State *L, const nf_buffer_shape *buffer) {
-  lua_newtable(L);
-  COPY(L, buffer, axes);
-  COPY(L, buffer, item_bytes);
-  COPY(L, buffer, shared);
-  COPY(L, buffer, fan);
-}
-
-static void push_phase(lua_State *L, const nf_phase *phase) {
-  lua_newtable(L);
-  nf_set_text(L, "kernel", phase->kernel);
-  COPY(L, phase, finishing);
-  COPY(L, phase, chained);
-  COPY(L, phase, shared_bytes);
-  NF_SET_LIST(L, "block", 2, lua_pushinteger(L, phase->block[i]));
-}
-
-static void push_cuda(lua_State *L, const nf_module *tables, const nf_cuda_code *code) {
-  lua_newtable(L);
-  COPY(L, tables, reads);
-  COPY(L, tables, writes);
-  NF_SET(L, "partition", push_partition(L, &tables->partition));
-  NF_SET_LIST(L, "buffers", tables->buffer_count, push_buffer(L, &tables->buffers[i]));
-  NF_SET_LIST(L, "phases", tables->phase_count, push_phase(L, &tables->phases[i]));
+  nf_set_text(L, "tables", nf_print_tables(program));
   nf_set_text(L, "ptx", code->ptx);
   NF_SET(L, "cubin", lua_pushlstring(L, code->cubin, code->cubin_size));
 }
@@ -73,7 +35,7 @@ static void push_target(lua_State *L, const nf_target *target) {
   NF_SET_LIST(L, "flags", flags, lua_pushstring(L, target->flags[i]));
 }
 
-static void push_module(lua_State *L, const library_module *module) {
+static void push_module(lua_State *L, nf_arena *arena, const library_module *module) {
   const nf_shipped *shipped = &module->shipped;
   const nf_offer *offer = &shipped->offer;
   lua_newtable(L);
@@ -81,17 +43,14 @@ static void push_module(lua_State *L, const library_module *module) {
   nf_set_text(L, "source", shipped->source);
   nf_set_text(L, "schedule", shipped->schedule);
   NF_SET(L, "target", push_target(L, shipped->target));
-  COPY(L, &offer->variant, direction);
-  COPY(L, &offer->variant, channels);
-  COPY(L, &offer->variant, absent);
-  COPY(L, &offer->variant, accumulate);
-  COPY(L, &offer->variant, flexible);
+  nf_set_text(L, "variant", nf_print_variant(arena, &offer->variant));
   COPY(L, offer, features);
   COPY(L, offer, architecture);
   COPY(L, &offer->tuning, rows);
   COPY(L, &offer->tuning, threads);
   nf_set_text(L, "model", offer->tuning.model);
-  if (shipped->tables) NF_SET(L, "cuda", push_cuda(L, shipped->tables, &module->code));
+  if (shipped->target->device == NF_CUDA)
+    NF_SET(L, "cuda", push_cuda(L, shipped->program, &module->code));
 }
 
 static void push_slot(lua_State *L, nf_arena *arena, const nf_slot *slot) {
@@ -103,10 +62,7 @@ static void push_slot(lua_State *L, nf_arena *arena, const nf_slot *slot) {
   nf_set_text(L, "dtype", nf_dtype_name(slot->dtype));
   COPY(L, slot, axes);
   COPY(L, slot, optional);
-  COPY(L, slot, primal);
   nf_set_text(L, "value", nf_float_text(arena, slot->value));
-  nf_set_text(L, "low", nf_float_text(arena, slot->low));
-  nf_set_text(L, "high", nf_float_text(arena, slot->high));
 }
 
 static void push_kernel(lua_State *L, nf_arena *arena, const library_kernel *kernel) {
@@ -117,11 +73,15 @@ static void push_kernel(lua_State *L, nf_arena *arena, const library_kernel *ker
   nf_set_text(L, "steps", kernel->definition->steps);
   nf_set_text(L, "layout",
               signature->layout == NF_CHANNELS_LAST ? "channels_last" : "channels_first");
+  const char *slots = nf_format(arena, "nf_slots_of_%s", signature->name);
+  nf_set_text(L, "slot_table", nf_print_slots(arena, signature, slots));
+  nf_set_text(L, "signature", nf_print_signature(arena, signature, slots));
   COPY(L, signature, backward);
   COPY(L, signature, channels);
   COPY(L, signature, groups);
   NF_SET_LIST(L, "slots", signature->slot_count, push_slot(L, arena, &signature->slots[i]));
-  NF_SET_LIST(L, "modules", kernel->modules.count, push_module(L, &kernel->modules.items[i]));
+  NF_SET_LIST(L, "modules", kernel->modules.count,
+              push_module(L, arena, &kernel->modules.items[i]));
 }
 
 // ---- What the templates may call

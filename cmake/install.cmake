@@ -6,7 +6,8 @@ include(GNUInstallDirs)
 install(TARGETS normforge RUNTIME COMPONENT program)
 install(TARGETS normforge_core normforge_generator normforge_jit normforge_openmp
         ARCHIVE COMPONENT development)
-install(DIRECTORY runtime/include/normforge TYPE INCLUDE COMPONENT development PATTERN abi.h EXCLUDE)
+install(DIRECTORY runtime/include/normforge TYPE INCLUDE COMPONENT development
+        PATTERN abi.h EXCLUDE PATTERN fields.h EXCLUDE)
 
 set(package "${PROJECT_BINARY_DIR}/package")
 set(package_destination "${CMAKE_INSTALL_LIBDIR}/cmake/normforge")

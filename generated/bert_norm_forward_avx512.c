@@ -215,40 +215,31 @@ static const nf_slot slots[] = {
 };
 
 static const nf_phase phases[] = {
-  {bert_norm_forward_avx512_launch, .chained = 0},
+  {.run = bert_norm_forward_avx512_launch},
 };
 
 const nf_module bert_norm_forward_avx512 = {
   .abi_version = NF_ABI_VERSION,
-  .features = 3,
+  .features = 0x3,
   .signature = {
     .name = "bert_norm",
-    .layout = LAYOUT,
-    .backward = 0,
+    .layout = NF_CHANNELS_LAST,
     .channels = 768,
     .groups = 1,
     .slot_count = 7,
     .slots = slots,
   },
-  .variant = {
-    .direction = NF_FORWARD,
-    .channels = 768,
-  },
+  .variant = {.direction = NF_FORWARD, .channels = 768},
   .reads = 0x39,
   .writes = 0x46,
-  .partition = {
-    .whole = NF_CHANNELS,
-    .single = 0,
-    .fixed = 0,
-    .max_chunks = 64,
-    .min_chunk = 32768,
-    .min_lines = 4,
-    .tile = 4,
-    .flat = 0,
-    .rows_alike = 1,
-    .cost = 20,
-    .stream = 1,
-  },
+  .partition.whole = NF_CHANNELS,
+  .partition.max_chunks = 64,
+  .partition.min_chunk = 32768,
+  .partition.min_lines = 4,
+  .partition.tile = 4,
+  .partition.rows_alike = 1,
+  .partition.cost = 20,
+  .partition.stream = 1,
   .phase_count = 1,
   .phases = phases,
 };

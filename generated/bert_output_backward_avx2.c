@@ -334,55 +334,47 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_MEMBERS, 8, .shared = 1, .fan = 1}, // grad_bias_sum_partial
-  {NF_MEMBERS, 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
-  {NF_MEMBERS, 8, .shared = 1, .fan = 1}, // grad_beta_sum_partial
-  {NF_MEMBERS, 4, .shared = 0, .fan = 1}, // grad_gamma_sum_lanes
-  {NF_MEMBERS, 4, .shared = 0, .fan = 1}, // grad_beta_sum_lanes
-  {NF_MEMBERS, 4, .shared = 0, .fan = 1}, // gamma_table
-  {NF_MEMBERS, 2, .shared = 0, .fan = 1}, // draw_bits
-  {NF_MEMBERS, 4, .shared = 0, .fan = 1}, // bias_table
-  {NF_MEMBERS, 4, .shared = 0, .fan = 1}, // grad_bias_sum_lanes
-  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0, .fan = 1}, // draw_kept
-  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0, .fan = 1}, // normalized_kept
+  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_bias_sum_partial
+  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
+  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_beta_sum_partial
+  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1}, // grad_gamma_sum_lanes
+  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1}, // grad_beta_sum_lanes
+  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1}, // gamma_table
+  {.axes = NF_MEMBERS, .item_bytes = 2, .fan = 1}, // draw_bits
+  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1}, // bias_table
+  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1}, // grad_bias_sum_lanes
+  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1}, // draw_kept
+  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1}, // normalized_kept
 };
 
 static const nf_phase phases[] = {
-  {bert_output_backward_avx2_launch, .chained = 0},
-  {bert_output_backward_avx2_finish, .finishing = 1},
+  {.run = bert_output_backward_avx2_launch},
+  {.run = bert_output_backward_avx2_finish, .finishing = 1},
 };
 
 const nf_module bert_output_backward_avx2 = {
   .abi_version = NF_ABI_VERSION,
-  .features = 1,
+  .features = 0x1,
   .signature = {
     .name = "bert_output",
-    .layout = LAYOUT,
+    .layout = NF_CHANNELS_LAST,
     .backward = 1,
     .channels = 768,
     .groups = 1,
     .slot_count = 18,
     .slots = slots,
   },
-  .variant = {
-    .direction = NF_BACKWARD,
-    .channels = 768,
-  },
+  .variant = {.direction = NF_BACKWARD, .channels = 768},
   .reads = 0x202ff,
   .writes = 0x1f000,
-  .partition = {
-    .whole = NF_CHANNELS,
-    .single = 0,
-    .fixed = 1,
-    .max_chunks = 64,
-    .min_chunk = 32768,
-    .min_lines = 4,
-    .tile = 4,
-    .flat = 0,
-    .rows_alike = 1,
-    .cost = 55,
-    .stream = 0,
-  },
+  .partition.whole = NF_CHANNELS,
+  .partition.fixed = 1,
+  .partition.max_chunks = 64,
+  .partition.min_chunk = 32768,
+  .partition.min_lines = 4,
+  .partition.tile = 4,
+  .partition.rows_alike = 1,
+  .partition.cost = 55,
   .buffer_count = 11,
   .buffers = buffers,
   .phase_count = 2,

@@ -328,47 +328,38 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_MEMBERS, 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
-  {NF_MEMBERS, 8, .shared = 1, .fan = 1}, // grad_beta_sum_partial
-  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0, .fan = 1}, // normalized_kept
+  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
+  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_beta_sum_partial
+  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1}, // normalized_kept
 };
 
 static const nf_phase phases[] = {
-  {convnext_norm_backward_avx2_launch, .chained = 0},
-  {convnext_norm_backward_avx2_finish, .finishing = 1},
+  {.run = convnext_norm_backward_avx2_launch},
+  {.run = convnext_norm_backward_avx2_finish, .finishing = 1},
 };
 
 const nf_module convnext_norm_backward_avx2 = {
   .abi_version = NF_ABI_VERSION,
-  .features = 1,
+  .features = 0x1,
   .signature = {
     .name = "convnext_norm",
-    .layout = LAYOUT,
+    .layout = NF_CHANNELS_FIRST,
     .backward = 1,
-    .channels = 0,
     .groups = 1,
     .slot_count = 11,
     .slots = slots,
   },
-  .variant = {
-    .direction = NF_BACKWARD,
-    .channels = 0,
-  },
+  .variant = {.direction = NF_BACKWARD},
   .reads = 0x417,
   .writes = 0x380,
-  .partition = {
-    .whole = NF_CHANNELS,
-    .single = 0,
-    .fixed = 1,
-    .max_chunks = 64,
-    .min_chunk = 32768,
-    .min_lines = 32,
-    .tile = 256,
-    .flat = 0,
-    .rows_alike = 0,
-    .cost = 20,
-    .stream = 1,
-  },
+  .partition.whole = NF_CHANNELS,
+  .partition.fixed = 1,
+  .partition.max_chunks = 64,
+  .partition.min_chunk = 32768,
+  .partition.min_lines = 32,
+  .partition.tile = 256,
+  .partition.cost = 20,
+  .partition.stream = 1,
   .buffer_count = 3,
   .buffers = buffers,
   .phase_count = 2,

@@ -271,40 +271,30 @@ static const nf_slot slots[] = {
 };
 
 static const nf_phase phases[] = {
-  {convnext_norm_forward_avx2_launch, .chained = 0},
+  {.run = convnext_norm_forward_avx2_launch},
 };
 
 const nf_module convnext_norm_forward_avx2 = {
   .abi_version = NF_ABI_VERSION,
-  .features = 1,
+  .features = 0x1,
   .signature = {
     .name = "convnext_norm",
-    .layout = LAYOUT,
+    .layout = NF_CHANNELS_FIRST,
     .backward = 1,
-    .channels = 0,
     .groups = 1,
     .slot_count = 11,
     .slots = slots,
   },
-  .variant = {
-    .direction = NF_FORWARD,
-    .channels = 0,
-  },
+  .variant = {.direction = NF_FORWARD},
   .reads = 0x39,
   .writes = 0x46,
-  .partition = {
-    .whole = NF_CHANNELS,
-    .single = 0,
-    .fixed = 0,
-    .max_chunks = 64,
-    .min_chunk = 32768,
-    .min_lines = 32,
-    .tile = 256,
-    .flat = 0,
-    .rows_alike = 0,
-    .cost = 20,
-    .stream = 1,
-  },
+  .partition.whole = NF_CHANNELS,
+  .partition.max_chunks = 64,
+  .partition.min_chunk = 32768,
+  .partition.min_lines = 32,
+  .partition.tile = 256,
+  .partition.cost = 20,
+  .partition.stream = 1,
   .phase_count = 1,
   .phases = phases,
 };

@@ -244,47 +244,39 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_MEMBERS, 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
-  {NF_MEMBERS, 4, .shared = 0, .fan = 1}, // grad_gamma_sum_lanes
-  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0, .fan = 1}, // g_kept
+  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
+  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1}, // grad_gamma_sum_lanes
+  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1}, // g_kept
 };
 
 static const nf_phase phases[] = {
-  {llama_add_norm_backward_avx2_launch, .chained = 0},
-  {llama_add_norm_backward_avx2_finish, .finishing = 1},
+  {.run = llama_add_norm_backward_avx2_launch},
+  {.run = llama_add_norm_backward_avx2_finish, .finishing = 1},
 };
 
 const nf_module llama_add_norm_backward_avx2 = {
   .abi_version = NF_ABI_VERSION,
-  .features = 1,
+  .features = 0x1,
   .signature = {
     .name = "llama_add_norm",
-    .layout = LAYOUT,
+    .layout = NF_CHANNELS_LAST,
     .backward = 1,
-    .channels = 0,
     .groups = 1,
     .slot_count = 12,
     .slots = slots,
   },
-  .variant = {
-    .direction = NF_BACKWARD,
-    .channels = 0,
-  },
+  .variant = {.direction = NF_BACKWARD},
   .reads = 0xa2c,
   .writes = 0x580,
-  .partition = {
-    .whole = NF_CHANNELS,
-    .single = 0,
-    .fixed = 1,
-    .max_chunks = 64,
-    .min_chunk = 32768,
-    .min_lines = 4,
-    .tile = 3,
-    .flat = 0,
-    .rows_alike = 1,
-    .cost = 20,
-    .stream = 1,
-  },
+  .partition.whole = NF_CHANNELS,
+  .partition.fixed = 1,
+  .partition.max_chunks = 64,
+  .partition.min_chunk = 32768,
+  .partition.min_lines = 4,
+  .partition.tile = 3,
+  .partition.rows_alike = 1,
+  .partition.cost = 20,
+  .partition.stream = 1,
   .buffer_count = 3,
   .buffers = buffers,
   .phase_count = 2,

@@ -217,44 +217,35 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0, .fan = 1}, // sum_out_kept
+  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1}, // sum_out_kept
 };
 
 static const nf_phase phases[] = {
-  {llama_add_norm_forward_avx2_launch, .chained = 0},
+  {.run = llama_add_norm_forward_avx2_launch},
 };
 
 const nf_module llama_add_norm_forward_avx2 = {
   .abi_version = NF_ABI_VERSION,
-  .features = 1,
+  .features = 0x1,
   .signature = {
     .name = "llama_add_norm",
-    .layout = LAYOUT,
+    .layout = NF_CHANNELS_LAST,
     .backward = 1,
-    .channels = 0,
     .groups = 1,
     .slot_count = 12,
     .slots = slots,
   },
-  .variant = {
-    .direction = NF_FORWARD,
-    .channels = 0,
-  },
+  .variant = {.direction = NF_FORWARD},
   .reads = 0x33,
   .writes = 0x4c,
-  .partition = {
-    .whole = NF_CHANNELS,
-    .single = 0,
-    .fixed = 0,
-    .max_chunks = 64,
-    .min_chunk = 32768,
-    .min_lines = 4,
-    .tile = 3,
-    .flat = 0,
-    .rows_alike = 1,
-    .cost = 25,
-    .stream = 1,
-  },
+  .partition.whole = NF_CHANNELS,
+  .partition.max_chunks = 64,
+  .partition.min_chunk = 32768,
+  .partition.min_lines = 4,
+  .partition.tile = 3,
+  .partition.rows_alike = 1,
+  .partition.cost = 25,
+  .partition.stream = 1,
   .buffer_count = 1,
   .buffers = buffers,
   .phase_count = 1,

@@ -252,45 +252,34 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0, .fan = 1}, // residual_out_kept
-  {NF_POSITIONS | NF_MEMBERS, 4, .shared = 0, .fan = 1}, // rms_norm_out_kept
+  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1}, // residual_out_kept
+  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1}, // rms_norm_out_kept
 };
 
 static const nf_phase phases[] = {
-  {llama_add_norm_int8_forward_avx2_launch, .chained = 0},
+  {.run = llama_add_norm_int8_forward_avx2_launch},
 };
 
 const nf_module llama_add_norm_int8_forward_avx2 = {
   .abi_version = NF_ABI_VERSION,
-  .features = 1,
+  .features = 0x1,
   .signature = {
     .name = "llama_add_norm_int8",
-    .layout = LAYOUT,
-    .backward = 0,
-    .channels = 0,
+    .layout = NF_CHANNELS_LAST,
     .groups = 1,
     .slot_count = 7,
     .slots = slots,
   },
-  .variant = {
-    .direction = NF_FORWARD,
-    .channels = 0,
-  },
+  .variant = {.direction = NF_FORWARD},
   .reads = 0x1b,
   .writes = 0x64,
-  .partition = {
-    .whole = NF_CHANNELS,
-    .single = 0,
-    .fixed = 0,
-    .max_chunks = 64,
-    .min_chunk = 32768,
-    .min_lines = 4,
-    .tile = 3,
-    .flat = 0,
-    .rows_alike = 1,
-    .cost = 27,
-    .stream = 0,
-  },
+  .partition.whole = NF_CHANNELS,
+  .partition.max_chunks = 64,
+  .partition.min_chunk = 32768,
+  .partition.min_lines = 4,
+  .partition.tile = 3,
+  .partition.rows_alike = 1,
+  .partition.cost = 27,
   .buffer_count = 2,
   .buffers = buffers,
   .phase_count = 1,

@@ -209,46 +209,39 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_MEMBERS, 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
-  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // grad_gamma_sum_lanes
+  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // grad_gamma_sum_lanes
 };
 
 static const nf_phase phases[] = {
-  {qwen3_k_norm_backward_avx2_launch, .chained = 0},
-  {qwen3_k_norm_backward_avx2_finish, .finishing = 1},
+  {.run = qwen3_k_norm_backward_avx2_launch},
+  {.run = qwen3_k_norm_backward_avx2_finish, .finishing = 1},
 };
 
 const nf_module qwen3_k_norm_backward_avx2 = {
   .abi_version = NF_ABI_VERSION,
-  .features = 1,
+  .features = 0x1,
   .signature = {
     .name = "qwen3_k_norm",
-    .layout = LAYOUT,
+    .layout = NF_CHANNELS_LAST,
     .backward = 1,
     .channels = 1024,
     .groups = 8,
     .slot_count = 8,
     .slots = slots,
   },
-  .variant = {
-    .direction = NF_BACKWARD,
-    .channels = 1024,
-  },
+  .variant = {.direction = NF_BACKWARD, .channels = 1024},
   .reads = 0x8b,
   .writes = 0x60,
-  .partition = {
-    .whole = NF_CHANNELS,
-    .single = 0,
-    .fixed = 1,
-    .max_chunks = 64,
-    .min_chunk = 32768,
-    .min_lines = 4,
-    .tile = 3,
-    .flat = 0,
-    .rows_alike = 1,
-    .cost = 17,
-    .stream = 1,
-  },
+  .partition.whole = NF_CHANNELS,
+  .partition.fixed = 1,
+  .partition.max_chunks = 64,
+  .partition.min_chunk = 32768,
+  .partition.min_lines = 4,
+  .partition.tile = 3,
+  .partition.rows_alike = 1,
+  .partition.cost = 17,
+  .partition.stream = 1,
   .buffer_count = 2,
   .buffers = buffers,
   .phase_count = 2,

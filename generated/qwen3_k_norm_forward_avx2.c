@@ -197,40 +197,32 @@ static const nf_slot slots[] = {
 };
 
 static const nf_phase phases[] = {
-  {qwen3_k_norm_forward_avx2_launch, .chained = 0},
+  {.run = qwen3_k_norm_forward_avx2_launch},
 };
 
 const nf_module qwen3_k_norm_forward_avx2 = {
   .abi_version = NF_ABI_VERSION,
-  .features = 1,
+  .features = 0x1,
   .signature = {
     .name = "qwen3_k_norm",
-    .layout = LAYOUT,
+    .layout = NF_CHANNELS_LAST,
     .backward = 1,
     .channels = 1024,
     .groups = 8,
     .slot_count = 8,
     .slots = slots,
   },
-  .variant = {
-    .direction = NF_FORWARD,
-    .channels = 1024,
-  },
+  .variant = {.direction = NF_FORWARD, .channels = 1024},
   .reads = 0xd,
   .writes = 0x12,
-  .partition = {
-    .whole = NF_CHANNELS,
-    .single = 0,
-    .fixed = 0,
-    .max_chunks = 64,
-    .min_chunk = 32768,
-    .min_lines = 4,
-    .tile = 3,
-    .flat = 0,
-    .rows_alike = 1,
-    .cost = 16,
-    .stream = 1,
-  },
+  .partition.whole = NF_CHANNELS,
+  .partition.max_chunks = 64,
+  .partition.min_chunk = 32768,
+  .partition.min_lines = 4,
+  .partition.tile = 3,
+  .partition.rows_alike = 1,
+  .partition.cost = 16,
+  .partition.stream = 1,
   .phase_count = 1,
   .phases = phases,
 };

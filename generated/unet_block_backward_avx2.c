@@ -377,50 +377,40 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_SAMPLES | NF_GROUPS, 8, .shared = 1, .fan = 1}, // g_mean_partial
-  {NF_SAMPLES | NF_GROUPS, 8, .shared = 1, .fan = 1}, // g_dot_u_partial
-  {NF_CHANNELS, 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
-  {NF_CHANNELS, 8, .shared = 1, .fan = 1}, // grad_beta_sum_partial
-  {NF_ALL_AXES, 4, .shared = 0, .fan = 1}, // g_relay
+  {.axes = NF_SAMPLES | NF_GROUPS, .item_bytes = 8, .shared = 1, .fan = 1}, // g_mean_partial
+  {.axes = NF_SAMPLES | NF_GROUPS, .item_bytes = 8, .shared = 1, .fan = 1}, // g_dot_u_partial
+  {.axes = NF_CHANNELS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
+  {.axes = NF_CHANNELS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_beta_sum_partial
+  {.axes = NF_ALL_AXES, .item_bytes = 4, .fan = 1}, // g_relay
 };
 
 static const nf_phase phases[] = {
-  {unet_block_backward_avx2_launch1, .chained = 0},
-  {unet_block_backward_avx2_launch2, .chained = 1},
-  {unet_block_backward_avx2_finish, .finishing = 1},
+  {.run = unet_block_backward_avx2_launch1},
+  {.run = unet_block_backward_avx2_launch2, .chained = 1},
+  {.run = unet_block_backward_avx2_finish, .finishing = 1},
 };
 
 const nf_module unet_block_backward_avx2 = {
   .abi_version = NF_ABI_VERSION,
-  .features = 1,
+  .features = 0x1,
   .signature = {
     .name = "unet_block",
-    .layout = LAYOUT,
+    .layout = NF_CHANNELS_FIRST,
     .backward = 1,
-    .channels = 0,
     .groups = 32,
     .slot_count = 11,
     .slots = slots,
   },
-  .variant = {
-    .direction = NF_BACKWARD,
-    .channels = 0,
-  },
+  .variant = {.direction = NF_BACKWARD},
   .reads = 0x437,
   .writes = 0x380,
-  .partition = {
-    .whole = 0,
-    .single = NF_SAMPLES | NF_GROUPS,
-    .fixed = 1,
-    .max_chunks = 64,
-    .min_chunk = 32768,
-    .min_lines = 0,
-    .tile = 8192,
-    .flat = 0,
-    .rows_alike = 0,
-    .cost = 40,
-    .stream = 1,
-  },
+  .partition.single = NF_SAMPLES | NF_GROUPS,
+  .partition.fixed = 1,
+  .partition.max_chunks = 64,
+  .partition.min_chunk = 32768,
+  .partition.tile = 8192,
+  .partition.cost = 40,
+  .partition.stream = 1,
   .buffer_count = 5,
   .buffers = buffers,
   .phase_count = 3,

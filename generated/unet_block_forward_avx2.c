@@ -299,45 +299,35 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_SAMPLES | NF_GROUPS, 32, .shared = 1, .fan = 1}, // norm_partial
+  {.axes = NF_SAMPLES | NF_GROUPS, .item_bytes = 32, .shared = 1, .fan = 1}, // norm_partial
 };
 
 static const nf_phase phases[] = {
-  {unet_block_forward_avx2_launch1, .chained = 0},
-  {unet_block_forward_avx2_launch2, .chained = 1},
+  {.run = unet_block_forward_avx2_launch1},
+  {.run = unet_block_forward_avx2_launch2, .chained = 1},
 };
 
 const nf_module unet_block_forward_avx2 = {
   .abi_version = NF_ABI_VERSION,
-  .features = 1,
+  .features = 0x1,
   .signature = {
     .name = "unet_block",
-    .layout = LAYOUT,
+    .layout = NF_CHANNELS_FIRST,
     .backward = 1,
-    .channels = 0,
     .groups = 32,
     .slot_count = 11,
     .slots = slots,
   },
-  .variant = {
-    .direction = NF_FORWARD,
-    .channels = 0,
-  },
+  .variant = {.direction = NF_FORWARD},
   .reads = 0x39,
   .writes = 0x46,
-  .partition = {
-    .whole = 0,
-    .single = NF_SAMPLES | NF_GROUPS,
-    .fixed = 1,
-    .max_chunks = 64,
-    .min_chunk = 32768,
-    .min_lines = 0,
-    .tile = 8192,
-    .flat = 0,
-    .rows_alike = 0,
-    .cost = 35,
-    .stream = 1,
-  },
+  .partition.single = NF_SAMPLES | NF_GROUPS,
+  .partition.fixed = 1,
+  .partition.max_chunks = 64,
+  .partition.min_chunk = 32768,
+  .partition.tile = 8192,
+  .partition.cost = 35,
+  .partition.stream = 1,
   .buffer_count = 1,
   .buffers = buffers,
   .phase_count = 2,

@@ -388,56 +388,47 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {NF_SAMPLES | NF_GROUPS, 32, .shared = 1, .fan = 1}, // norm_partial
-  {NF_CHANNELS, 8, .shared = 0, .fan = 1}, // norm_sums
-  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // norm_sum_lanes
-  {NF_CHANNELS, 8, .shared = 0, .fan = 1}, // norm_squares
-  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // norm_square_lanes
-  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // frame_units
-  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // frame_centres
-  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // unit_table
-  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // scaled_mean_table
-  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // scaled_rstd_table
-  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // gamma_table
-  {NF_CHANNELS, 4, .shared = 0, .fan = 1}, // beta_table
+  {.axes = NF_SAMPLES | NF_GROUPS, .item_bytes = 32, .shared = 1, .fan = 1}, // norm_partial
+  {.axes = NF_CHANNELS, .item_bytes = 8, .fan = 1}, // norm_sums
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // norm_sum_lanes
+  {.axes = NF_CHANNELS, .item_bytes = 8, .fan = 1}, // norm_squares
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // norm_square_lanes
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // frame_units
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // frame_centres
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // unit_table
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // scaled_mean_table
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // scaled_rstd_table
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // gamma_table
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // beta_table
 };
 
 static const nf_phase phases[] = {
-  {vae_block_forward_avx2_launch1, .chained = 0},
-  {vae_block_forward_avx2_launch2, .chained = 1},
+  {.run = vae_block_forward_avx2_launch1},
+  {.run = vae_block_forward_avx2_launch2, .chained = 1},
 };
 
 const nf_module vae_block_forward_avx2 = {
   .abi_version = NF_ABI_VERSION,
-  .features = 1,
+  .features = 0x1,
   .signature = {
     .name = "vae_block",
-    .layout = LAYOUT,
-    .backward = 0,
-    .channels = 0,
+    .layout = NF_CHANNELS_LAST,
     .groups = 32,
     .slot_count = 7,
     .slots = slots,
   },
-  .variant = {
-    .direction = NF_FORWARD,
-    .channels = 0,
-  },
+  .variant = {.direction = NF_FORWARD},
   .reads = 0x39,
   .writes = 0x46,
-  .partition = {
-    .whole = NF_CHANNELS,
-    .single = NF_SAMPLES,
-    .fixed = 1,
-    .max_chunks = 64,
-    .min_chunk = 32768,
-    .min_lines = 32,
-    .tile = 256,
-    .flat = 1,
-    .rows_alike = 0,
-    .cost = 35,
-    .stream = 0,
-  },
+  .partition.whole = NF_CHANNELS,
+  .partition.single = NF_SAMPLES,
+  .partition.fixed = 1,
+  .partition.max_chunks = 64,
+  .partition.min_chunk = 32768,
+  .partition.min_lines = 32,
+  .partition.tile = 256,
+  .partition.flat = 1,
+  .partition.cost = 35,
   .buffer_count = 12,
   .buffers = buffers,
   .phase_count = 2,

@@ -1,7 +1,17 @@
-// The tables of a CUDA module. A CPU module carries its own, in its source.
-#include "emit.h"
+// See describe.h. This is where a program sets the fields of its module.
+#include "describe.h"
+
+const char *nf_module_symbol(const nf_computation *computation) {
+  return nf_format(computation->graph->arena, "%s_%s_%s%s%s", computation->kernel->signature.name,
+                   computation->variant.direction == NF_FORWARD ? "forward" : "backward",
+                   computation->target->name, computation->label ? "_" : "",
+                   computation->label ? computation->label : "");
+}
 
 static nf_phase phase_of(const nf_program *program, const char *symbol, nf_entry entry) {
+  if (!nf_is_cuda(program))
+    return (nf_phase){.finishing = entry.finishing,
+                      .chained = !entry.finishing && entry.launch->chained};
   const char *kernel = nf_format(program->computation.graph->arena, "%s_%s", symbol, entry.name);
   if (entry.finishing)
     return (nf_phase){.finishing = true, .kernel = kernel, .block = {NF_WARP, NF_FOLD_WARPS}};
@@ -23,7 +33,8 @@ const nf_module *nf_describe_module(const nf_program *program) {
 
   nf_module *module = NF_NEW(arena, nf_module, 1);
   *module = (nf_module){.abi_version = NF_ABI_VERSION,
-                        .device = NF_CUDA,
+                        .device = computation->target->device,
+                        .features = computation->target->features,
                         .signature = computation->kernel->signature,
                         .variant = computation->variant,
                         .reads = program->reads,

@@ -14,13 +14,6 @@ const char *nf_explain(const nf_computation *meaning, const nf_program *program)
                    &(nf_subject){program, meaning});
 }
 
-const char *nf_module_symbol(const nf_computation *computation) {
-  return nf_format(computation->graph->arena, "%s_%s_%s%s%s", computation->kernel->signature.name,
-                   computation->variant.direction == NF_FORWARD ? "forward" : "backward",
-                   computation->target->name, computation->label ? "_" : "",
-                   computation->label ? computation->label : "");
-}
-
 const char *nf_expand_includes(nf_arena *arena, const char *source, nf_names *headers) {
   static const char directive[] = "\n#include \"";
   const char *start = strstr(source, directive);

@@ -6,6 +6,7 @@
 #include "generator/graph/dtype.h"
 #include "generator/graph/ops.h"
 #include "print.h"
+#include "tables.h"
 
 typedef struct {
   lua_State *L;
@@ -31,7 +32,6 @@ static void push_slot(model *m, int index) {
   static const char *const roles[] = {"NF_INPUT",           "NF_OUTPUT",         "NF_STATISTIC",
                                       "NF_OUTPUT_GRADIENT", "NF_INPUT_GRADIENT", "NF_SCALAR"};
   const nf_slot *slot = &m->program->computation.slots[index];
-  const nf_slot *declared = &m->program->computation.kernel->signature.slots[index];
   if (!push_shared(m, slot)) return;
   nf_set_integer(m->L, "index", index);
   nf_set_text(m->L, "name", slot->name);
@@ -40,14 +40,9 @@ static void push_slot(model *m, int index) {
   nf_set_text(m->L, "type", nf_dtype_c_type(slot->dtype));
   nf_set_integer(m->L, "bytes", nf_dtype_bytes(slot->dtype));
   nf_set_integer(m->L, "axes", slot->axes);
-  nf_set_text(m->L, "declared_dtype", nf_dtype_name(declared->dtype));
-  nf_set_integer(m->L, "declared_axes", declared->axes);
   nf_set_integer(m->L, "optional", slot->optional);
   nf_set_flag(m->L, "flexible", nf_is_flexible(&m->program->computation, index));
-  nf_set_integer(m->L, "primal", slot->primal);
   nf_set_text(m->L, "value", nf_float_text(m->arena, slot->value));
-  nf_set_text(m->L, "low", nf_float_text(m->arena, slot->low));
-  nf_set_text(m->L, "high", nf_float_text(m->arena, slot->high));
 }
 
 static void push_buffer(model *m, const nf_buffer *buffer) {
@@ -192,12 +187,8 @@ static void push_partition(model *m, const nf_partition *partition) {
   nf_set_integer(m->L, "whole", partition->whole);
   nf_set_integer(m->L, "single", partition->single);
   nf_set_integer(m->L, "fixed", partition->fixed);
-  nf_set_integer(m->L, "max_chunks", partition->max_chunks);
-  nf_set_integer(m->L, "min_chunk", partition->min_chunk);
-  nf_set_integer(m->L, "min_lines", partition->min_lines);
   nf_set_integer(m->L, "tile", partition->tile);
   nf_set_integer(m->L, "flat", partition->flat);
-  nf_set_integer(m->L, "rows_alike", partition->rows_alike);
   nf_set_integer(m->L, "cost", partition->cost);
   nf_set_integer(m->L, "stream", partition->stream);
 }
@@ -228,7 +219,6 @@ static void push_target(model *m, const nf_target *target) {
   nf_set_text(m->L, "name", target->name);
   nf_set_text(m->L, "header", target->header);
   nf_set_integer(m->L, "lanes", target->lanes);
-  nf_set_integer(m->L, "features", target->features);
   NF_SET_LIST(m->L, "flags", flags, lua_pushstring(m->L, target->flags[i]));
 }
 
@@ -251,7 +241,6 @@ static void set_kernel(model *m, const nf_computation *computation) {
   nf_set_text(m->L, "layout",
               signature->layout == NF_CHANNELS_LAST ? "channels_last" : "channels_first");
   nf_set_integer(m->L, "backward", signature->backward);
-  nf_set_integer(m->L, "declared_channels", signature->channels);
   nf_set_integer(m->L, "groups", signature->groups);
   NF_SET_LIST(m->L, "slots", signature->slot_count, push_slot(m, i));
   nf_set_integer(m->L, "full", computation->full);
@@ -276,6 +265,7 @@ void nf_push_model(lua_State *L, const void *subject) {
   lua_newtable(L);
   set_kernel(m, computation);
   nf_set_text(m->L, "symbol", nf_module_symbol(computation));
+  nf_set_text(m->L, "tables", nf_print_tables(program));
   nf_set_text(m->L, "strategy", strategies[program->strategy]);
   nf_set_flag(m->L, "paired", program->paired);
   nf_set_integer(m->L, "reads", (int64_t)program->reads);

@@ -1,6 +1,7 @@
 // See launch.h. A launch allocates nothing and waits for nothing, so a stream may be capturing.
 #include "launch.h"
 
+#include <normforge/fields.h>
 #include <string.h>
 
 #include "error.h"
@@ -112,25 +113,30 @@ static nf_status check_pointers(const nf_planned *plan, const nf_gpu *gpu, const
   return workspace ? nf_gpu_check_pointer(gpu, stream, workspace, NULL, error) : NF_OK;
 }
 
-// The kernels' one argument, as abi.h describes it, at its largest.
+// The kernels' one argument, at its largest.
 typedef struct {
   uint64_t words[sizeof(nf_geometry) / sizeof(uint64_t) + 2 + NF_MAX_SLOTS];
 } packed_argument;
 
 _Static_assert(sizeof(packed_argument) <= 4096, "drivers before CUDA 12.1 take no more");
 
+static inline void put(void *packed, size_t *at, const void *value, size_t size, size_t alignment) {
+  *at += -*at % alignment;
+  memcpy((char *)packed + *at, value, size);
+  *at += size;
+}
+
 static void pack(packed_argument *packed, const nf_planned *plan, const nf_arg *args,
-                 const char *workspace) {
-  const nf_geometry *geometry = &plan->geometry;
-  size_t slots = (size_t)plan->module->signature.slot_count;
-  size_t buffers = plan->module->buffer_count ? (size_t)plan->module->buffer_count : 1;
-  uint64_t base = (uintptr_t)workspace;
-  const uint64_t pointers[] = {base, base ? base + (uint64_t)geometry->shared_bytes : 0};
-  void *end = mempcpy(packed, geometry, offsetof(nf_geometry, offset));
-  end = mempcpy(end, pointers, sizeof pointers);
-  end = mempcpy(end, geometry->offset, buffers * sizeof *geometry->offset);
-  end = mempcpy(end, geometry->stride, slots * sizeof *geometry->stride);
-  memcpy(end, args, slots * sizeof *args);
+                 char *workspace) {
+  const nf_work *work = &(nf_work){&plan->geometry, args, workspace,
+                                   workspace ? workspace + plan->geometry.shared_bytes : NULL};
+  const int SLOTS = plan->module->signature.slot_count;
+  const int BUFFERS = plan->module->buffer_count ? plan->module->buffer_count : 1;
+  size_t at = 0;
+#define PUT(type, name, extents, value)                                                            \
+  put(packed, &at, value, sizeof(type extents), _Alignof(type));
+  NF_CUDA_ARGUMENT(PUT)
+#undef PUT
 }
 
 static int launch_stages(const nf_planned *plan, const nf_gpu_module *loaded,

@@ -1,9 +1,10 @@
 // See pack_format.h. The names of tables, columns and words here are format 1, and are kept for
-// good. The ranges are what the planner can divide by and multiply without harm.
+// good. normforge/fields.h has the columns of a CUDA module's own tables.
 #include "pack_format.h"
 
 #include <elf.h>
 #include <math.h>
+#include <normforge/fields.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,12 +28,10 @@ static const char *const role_words[] = {"input",          "output", "statistic"
 _Static_assert(sizeof(nf_dtype) == sizeof(int32_t), "enums are read and written as int32_t");
 
 // ROW is the struct of the table being defined.
+#define KIND_OF(field)                                                                             \
+  _Generic(((ROW *)0)->field, const char *: NF_COLUMN_TEXT, float: NF_COLUMN_FLOAT, int64_t: NF_COLUMN_INT64, uint64_t: NF_COLUMN_INT64, default: NF_COLUMN_INT32)
 #define INTEGER(name, field, low, high)                                                            \
-  {                                                                                                \
-    name, offsetof(ROW, field),                                                                    \
-        sizeof(((ROW *)0)->field) == sizeof(int64_t) ? NF_COLUMN_INT64 : NF_COLUMN_INT32, low,     \
-        high                                                                                       \
-  }
+  { name, offsetof(ROW, field), KIND_OF(field), low, high }
 #define FLAG(name, field) INTEGER(name, field, 0, 1)
 #define AXES(name, field) INTEGER(name, field, 0, NF_ALL_AXES)
 #define MASK(name, field) INTEGER(name, field, INT64_MIN, INT64_MAX)
@@ -43,7 +42,7 @@ _Static_assert(sizeof(nf_dtype) == sizeof(int32_t), "enums are read and written 
 #define WORD(name, field, list)                                                                    \
   { name, offsetof(ROW, field), NF_COLUMN_WORD, .words = (list) }
 
-enum { MAX_BLOCK = 1024, MAX_COUNT = 1 << 24 };
+enum { MAX_COUNT = 1 << 24 };
 
 #define ROW nf_packed_kernel
 static const nf_column kernel_columns[] = {
@@ -55,7 +54,7 @@ static const nf_column kernel_columns[] = {
     INTEGER("group_count", signature.groups, 1, INT64_MAX),
     INTEGER("module_count", module_count, 1, MAX_COUNT),
     INTEGER("abi_version", abi_version, 1, INT32_MAX),
-    TEXT("meaning", meaning),
+    {"meaning", offsetof(ROW, meaning), NF_COLUMN_TEXT, .fallback = "''"},
     {0},
 };
 #undef ROW
@@ -100,51 +99,23 @@ static const nf_column module_columns[] = {
 };
 #undef ROW
 
+#define COLUMN(member, name, kind, low, high, since, fallback)                                     \
+  {name, offsetof(ROW, member), KIND_OF(member), low, high, NULL, (since) > 1 ? #fallback : NULL},
+
 #define ROW nf_module
-static const nf_column launch_columns[] = {
-    MASK("reads", reads),
-    MASK("writes", writes),
-    AXES("whole", partition.whole),
-    AXES("single", partition.single),
-    FLAG("fixed", partition.fixed),
-    INTEGER("max_chunks", partition.max_chunks, 0, INT32_MAX),
-    INTEGER("min_chunk", partition.min_chunk, 0, INT64_MAX),
-    INTEGER("min_lines", partition.min_lines, 0, INT32_MAX),
-    INTEGER("tile", partition.tile, 1, INT32_MAX),
-    FLAG("flat", partition.flat),
-    FLAG("rows_alike", partition.rows_alike),
-    INTEGER("cost", partition.cost, 0, INT32_MAX),
-    INTEGER("stream", partition.stream, 0, 2),
-    INTEGER("block_x", partition.block[0], 1, MAX_BLOCK),
-    INTEGER("block_y", partition.block[1], 1, MAX_BLOCK),
-    {0},
-};
+static const nf_column launch_columns[] = {NF_MODULE_FIELDS(COLUMN){0}};
 #undef ROW
 
 #define ROW nf_buffer_shape
-static const nf_column buffer_columns[] = {
-    AXES("axes", axes),
-    INTEGER("item_bytes", item_bytes, 1, MAX_COUNT),
-    FLAG("shared", shared),
-    INTEGER("fan", fan, 1, MAX_COUNT),
-    {0},
-};
+static const nf_column buffer_columns[] = {NF_BUFFER_FIELDS(COLUMN){0}};
 #undef ROW
 
 #define ROW nf_phase
-static const nf_column phase_columns[] = {
-    TEXT("function", kernel),
-    FLAG("finishing", finishing),
-    FLAG("chained", chained),
-    INTEGER("block_x", block[0], 1, MAX_BLOCK),
-    INTEGER("block_y", block[1], 1, MAX_BLOCK),
-    INTEGER("shared_bytes", shared_bytes, 0, MAX_COUNT),
-    {0},
-};
+static const nf_column phase_columns[] = {NF_PHASE_FIELDS(COLUMN){0}};
 #undef ROW
 
 const nf_table nf_pack_tables[NF_TABLE_COUNT] = {
-    {"kernel", NULL, sizeof(nf_packed_kernel), kernel_columns, "'' AS meaning"},
+    {"kernel", NULL, sizeof(nf_packed_kernel), kernel_columns},
     {"slot", "kernel", sizeof(nf_slot), slot_columns},
     {"module", "kernel", sizeof(nf_packed_module), module_columns},
     {"launch", "module", sizeof(nf_module), launch_columns},

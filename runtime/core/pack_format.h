@@ -54,13 +54,13 @@ typedef struct {
   nf_column_kind kind;
   int64_t low, high;
   const char *const *words;
+  const char *fallback; // as SQL, if an earlier release's pack lacks the column; otherwise null
 } nf_column;
 
 typedef struct {
   const char *name, *owner;
   size_t row_size;
   const nf_column *columns; // ends with a null name
-  const char *defaults;     // of the columns that an earlier release's pack lacks, as SQL; or null
 } nf_table;
 
 typedef enum {

@@ -94,18 +94,20 @@ static nf_status read_table(reader *r, nf_table_index which, nf_error *error) {
   if (!list) return NF_NO_MEMORY(error);
   list->next = r->file->rows;
   r->file->rows = list;
-  char columns[NF_COLUMN_LIST_SIZE], range[80] = "ORDER BY", text[2 * NF_COLUMN_LIST_SIZE];
+  char columns[NF_COLUMN_LIST_SIZE], range[80] = "ORDER BY", text[4 * NF_COLUMN_LIST_SIZE];
   nf_list_columns(table, columns);
   if (r->first_module)
     snprintf(range, sizeof range,
              which == NF_MODULE_TABLE ? "WHERE id BETWEEN %d AND %d ORDER BY"
                                       : "WHERE module BETWEEN %d AND %d ORDER BY module,",
              r->first_module, r->last_module);
-  // The join supplies a column only if the table lacks it.
-  char join[80] = "";
-  if (table->defaults)
-    snprintf(join, sizeof join, "NATURAL LEFT JOIN (SELECT %s)", table->defaults);
-  snprintf(text, sizeof text, "SELECT id, %s FROM %s %s %s id", columns, table->name, join, range);
+  nf_error join = {""}; // supplies a column only if the table lacks it
+  for (const nf_column *column = table->columns; column->name; column++)
+    if (column->fallback)
+      nf_extend(&join, "%s%s AS %s", *join.message ? ", " : "NATURAL LEFT JOIN (SELECT ",
+                column->fallback, column->name);
+  snprintf(text, sizeof text, "SELECT id, %s FROM %s %s%s %s id", columns, table->name,
+           join.message, *join.message ? ")" : "", range);
   sqlite3_stmt *query;
   int result = sqlite3_prepare_v2(r->file->database, text, -1, &query, NULL);
   if (result) return nf_pack_failure(r->file, result, error);

@@ -7,10 +7,11 @@
 #include "forks.h"
 #include "image.h"
 #include "pack_set.h"
+#include "pack_upgrade.h"
 #include "resident.h"
 
 typedef struct {
-  _Atomic(const nf_module *) module; // within `image`, or an allocated nf_gpu_module
+  _Atomic(const nf_module *) module; // allocated: an nf_gpu_module, or the tables of `image`
   atomic_bool failed;                // it did not load, and is tried again only as a last resort
   nf_image image;
 } module_state;
@@ -67,7 +68,7 @@ void nf_pack_unload(nf_pack *pack) {
   for (device *each = pack->devices, *next; each; each = next) {
     next = each->next;
     for (int i = 0; i < pack->module_count; i++) {
-      if (each->machine.device == NF_CUDA) free((void *)each->modules[i].module);
+      free((void *)each->modules[i].module);
       nf_image_close(&each->modules[i].image);
     }
     free(each);
@@ -101,12 +102,12 @@ static nf_status load_on_cpu(const candidate *c, const nf_packed_code *code, nf_
   nf_status status = nf_image_load(&c->state->image, code->binary, code->size, error);
   if (status) return status;
   const nf_module *module = nf_image_symbol(&c->state->image, c->stored->symbol);
-  if (module && is_as_indexed(module, c)) {
-    c->state->module = module;
-    return NF_OK;
-  }
-  nf_image_close(&c->state->image);
-  return NF_REPORT(error, NF_ERROR_SYSTEM, "the code is not what the index describes");
+  if (!module || !is_as_indexed(module, c))
+    status = NF_REPORT(error, NF_ERROR_SYSTEM, "the code is not what the index describes");
+  else if (!(c->state->module = nf_upgrade_module(module)))
+    status = NF_NO_MEMORY(error);
+  if (status) nf_image_close(&c->state->image);
+  return status;
 }
 
 static nf_status load_on_gpu(const candidate *c, const nf_packed_code *code, const device *on,

@@ -219,14 +219,10 @@ nf_status nf_request_for(const nf_kernel *kernel, const nf_problem *problem, nf_
   return read_problem(kernel, problem, (const nf_tensor_use *[NF_MAX_SLOTS]){0}, request, error);
 }
 
-// Packs hold modules of every version that was ever released. A release that raises the version
-// must go on running those: give the planner the old tables in the new layout, call the old code
-// with the arguments that it expects, and accept its version here. tests/frozen has such a pack.
-_Static_assert(NF_ABI_VERSION == 1, "modules of the earlier versions must still run");
-
+// A module of an earlier version comes from a pack, which has given it the later fields.
 static nf_status check_module(const nf_module *module, const char *name, nf_device device,
                               nf_error *error) {
-  if (module->abi_version != NF_ABI_VERSION || module->features & ~nf_host_features())
+  if (module->abi_version > NF_ABI_VERSION || module->features & ~nf_host_features())
     return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
                      "kernel '%s' was built for another processor or release", name);
   if (module->device != device)

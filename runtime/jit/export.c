@@ -99,9 +99,15 @@ static void ship_next_kernel(nf_arena *arena, void *data) {
     nf_shipment shipment = nf_ship(arena, &order);
     for (const nf_shipped *each = shipment.items; each < shipment.items + shipment.count; each++) {
       nf_packed_module module = {
-          NF_ABI_VERSION,        "",          each->target->name, each->schedule,
-          each->symbol,          each->offer, .checksum = "",     .ptx_checksum = "",
-          .tables = each->tables};
+          NF_ABI_VERSION,
+          "",
+          each->target->name,
+          each->schedule,
+          each->symbol,
+          each->offer,
+          .checksum = "",
+          .ptx_checksum = "",
+          .tables = each->target->device == NF_CUDA ? nf_describe_module(each->program) : NULL};
       if (!module.offer.tuning.model) module.offer.tuning.model = "";
       NF_APPEND(arena, e->jobs, ((job){{chosen->spec, kernel, module}, each}));
     }

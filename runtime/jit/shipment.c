@@ -33,7 +33,7 @@ static void add(shipper *s, nf_program *program, nf_tuning tuning, const char *l
       nf_schedule_text(s->arena, &program->schedule),
       nf_module_symbol(&program->computation),
       nf_emit(program),
-      target->device == NF_CUDA ? nf_describe_module(program) : NULL};
+      program};
   NF_APPEND(s->arena, s->modules, module);
 }
 

@@ -12,10 +12,10 @@
 typedef struct {
   const nf_target *target;
   nf_offer offer;
-  const char *schedule;    // its text
-  const char *symbol;      // of a CPU's nf_module. No two modules of a kernel have the same
-  const char *source;      // includes embedded headers by name: see nf_expand_includes
-  const nf_module *tables; // of a CUDA module, whose source has only its kernels
+  const char *schedule;      // its text
+  const char *symbol;        // of a CPU's nf_module. No two modules of a kernel have the same
+  const char *source;        // includes embedded headers by name: see nf_expand_includes
+  const nf_program *program; // for the tables of a CUDA module, whose source has only its kernels
 } nf_shipped;
 
 typedef NF_LIST(nf_shipped) nf_shipment;

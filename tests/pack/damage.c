@@ -89,7 +89,7 @@ Test(damage, tables_are_validated_even_under_a_good_seal) {
       {"UPDATE module SET device = 'cuda', processor = 'cuda', architecture = 80", "does not fit"},
       {"DELETE FROM module", "has 0 of its 1 modules"},
       {"UPDATE kernel SET module_count = 9000000", "more modules"},
-      {"UPDATE module SET abi_version = 2", "does not fit"},
+      {"UPDATE module SET abi_version = abi_version + 1", "does not fit"},
       {"DELETE FROM kernel", "no kernels"},
       {"DROP TABLE phase", "no such table"},
       {"ALTER TABLE slot RENAME TO old; CREATE VIEW slot AS SELECT * FROM old", "view"},

@@ -147,6 +147,8 @@ def _declaration(clang, cursor, source):
 def c_abi(root):
     clang = Clang()
     for header in sorted(root.glob("runtime/include/normforge/*.h")):
+        if header.name == "fields.h":  # lists of what abi.h declares
+            continue
         for cursor in clang.children(clang.parse(header)):
             source = clang.source(cursor, header)
             for fact in _declaration(clang, cursor, source) if source else ():

@@ -68,10 +68,19 @@ def readers(root, programs):
     }
 
 
+def has_grown(promise, found):
+    """A module's tables may gain fields at the end, with a higher ABI version: see fields.h."""
+    form = r"(abi.h \w+ (?:NF_ABI_VERSION|nf_(?:module|geometry|phase|buffer_shape))): (\d+)"
+    old = re.match(form, promise)
+    now = filter(None, (re.match(form, line) for line in found))
+    return old and any(new[1] == old[1] and int(new[2]) > int(old[2]) for new in now)
+
+
 def compare(snapshot, found, *, record=False):
     """Prints the differences, and gives the promises that are broken."""
     promised, found = set(snapshot.read_text().splitlines()), set(found)
     broken, added = sorted(promised - found), sorted(found - promised)
+    broken = [promise for promise in broken if not has_grown(promise, found)]
     if record:
         snapshot.write_text("".join(f"{line}\n" for line in sorted(promised | found)))
     elif added:

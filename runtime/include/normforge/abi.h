@@ -1,6 +1,6 @@
 // The contract between generated code and the runtime that calls it, and all that the generator and
-// the core share. Stored modules are compiled against these layouts and those of types.h, so a
-// change to one needs a new NF_ABI_VERSION. It is not for programs.
+// the core share. Stored modules are compiled against these layouts and those of types.h, so no
+// field may move: fields.h says how to add one. It is not for programs.
 #ifndef NORMFORGE_ABI_H
 #define NORMFORGE_ABI_H
 
@@ -79,9 +79,7 @@ static inline int nf_is_relay(const nf_buffer_shape *buffer) {
 // Where a problem's tensors fit: in the cores' own caches, in the one that they share, or neither.
 enum { NF_IN_CORE, NF_IN_CACHE, NF_IN_MEMORY };
 
-// All that a plan decides. A CUDA kernel takes one argument, which packs into 8-byte words: this
-// struct up to `offset`; the two workspace pointers of nf_work; and then `offset`, `stride` and
-// the nf_args, each cut to the module's own count (one offset if it has no buffers).
+// All that a plan decides. A CUDA kernel gets it as NF_CUDA_ARGUMENT in fields.h lays it out.
 typedef struct {
   int64_t extent[NF_AXIS_COUNT];
   int64_t cuts[NF_AXIS_COUNT]; // chunks along each axis

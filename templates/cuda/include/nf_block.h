@@ -4,6 +4,7 @@
 #define NF_BLOCK_H
 
 #include "nf_vectors.h"
+#include "normforge/fields.h"
 
 // ---- What normforge/abi.h says of a kernel's argument. NVRTC cannot compile that header.
 
@@ -27,12 +28,8 @@ union nf_arg {
 
 // One struct serves as both.
 typedef struct nf_work {
-  int64_t extent[NF_AXIS_COUNT], cuts[NF_AXIS_COUNT], step[NF_AXIS_COUNT];
-  int64_t chunks, shared_bytes, private_bytes;
-  uint64_t indirect, absent, accumulate, cpu_only;
-  char *shared, *scratch;
-  int64_t offset[BUFFERS], stride[SLOTS][NF_AXIS_COUNT];
-  nf_arg args[SLOTS];
+#define NF_MEMBER_OF_ARGUMENT(type, name, extents, value) type name extents;
+  NF_CUDA_ARGUMENT(NF_MEMBER_OF_ARGUMENT)
 } nf_geometry;
 
 NF_INLINE int64_t nf_product(const int64_t (&counts)[NF_AXIS_COUNT], nf_axes axes) {
