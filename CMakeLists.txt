@@ -46,10 +46,11 @@ if(NF_WHEEL)
   include(cmake/carry.cmake)
 endif()
 
-# A library of the C files under one folder.
-function(nf_add_library name folder)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${folder}/*.c")
-  add_library(${name} STATIC ${sources} ${ARGN})
+# A library of the C files under some folders.
+function(nf_add_library name)
+  list(TRANSFORM ARGN APPEND "/*.c" OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+  add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}/runtime/include")
 endfunction()
 
@@ -63,9 +64,9 @@ function(nf_embed table files fingerprinted)
     VERBATIM)
 endfunction()
 
-# What only `normforge build` needs goes into the program, and stays out of the fingerprint.
-file(GLOB library_files CONFIGURE_DEPENDS templates/library/*.in runtime/core/*.[ch]
-     runtime/include/normforge/*.h)
+# What only `normforge build` needs is embedded apart, and stays out of the fingerprint.
+file(GLOB library_files CONFIGURE_DEPENDS templates/library/*.in runtime/os/*.[ch]
+     runtime/cuda/*.[ch] runtime/core/*.[ch] runtime/include/normforge/*.h)
 nf_embed(nf_library_files "${library_files}" "")
 
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS generator/*.lua templates/*.in templates/*.h)
@@ -73,25 +74,27 @@ list(REMOVE_ITEM embedded ${library_files})
 foreach(header abi.h fields.h types.h)
   list(APPEND embedded "${PROJECT_SOURCE_DIR}/runtime/include/normforge/${header}")
 endforeach()
-file(GLOB_RECURSE fingerprinted CONFIGURE_DEPENDS generator/*.c generator/*.h)
+file(GLOB_RECURSE fingerprinted CONFIGURE_DEPENDS generator/*.c generator/*.h runtime/select/selector.c)
 nf_embed(nf_embedded_files "${embedded}" "${fingerprinted}")
 
-nf_add_library(normforge_generator generator nf_embedded_files.c)
+nf_add_library(normforge_generator generator)
+target_sources(normforge_generator PRIVATE nf_embedded_files.c)
 target_link_libraries(normforge_generator PRIVATE normforge_core PkgConfig::LUA m ${CMAKE_DL_LIBS})
 
-nf_add_library(normforge_core runtime/core)
+nf_add_library(normforge_core runtime/os runtime/cuda runtime/core runtime/pack)
 target_link_libraries(normforge_core PRIVATE PkgConfig::SQLITE PkgConfig::XXHASH Threads::Threads ${CMAKE_DL_LIBS})
 
-nf_add_library(normforge_jit runtime/jit)
+nf_add_library(normforge_jit runtime/compile runtime/tune runtime/jit runtime/aot runtime/select)
+target_sources(normforge_jit PRIVATE nf_library_files.c)
 target_link_libraries(normforge_jit PUBLIC normforge_core normforge_generator
-                      PRIVATE PkgConfig::SQLITE PkgConfig::XXHASH Threads::Threads m)
+                      PRIVATE PkgConfig::LUA PkgConfig::XXHASH Threads::Threads m)
 
 nf_add_library(normforge_openmp runtime/openmp)
 target_link_libraries(normforge_openmp PUBLIC OpenMP::OpenMP_C PRIVATE Threads::Threads)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
-add_executable(normforge ${cli_sources} nf_library_files.c)
-target_link_libraries(normforge PRIVATE normforge_jit normforge_openmp PkgConfig::LUA m)
+add_executable(normforge ${cli_sources})
+target_link_libraries(normforge PRIVATE normforge_jit normforge_openmp m)
 
 if(NF_PYTHON OR NF_WHEEL)
   add_subdirectory(python)

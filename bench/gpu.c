@@ -8,8 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/core/error.h"
-#include "runtime/jit/timing.h"
+#include "runtime/os/error.h"
+#include "runtime/tune/timing.h"
+#include "runtime/tune/verify.h"
 #include "workload.h"
 
 #define SECONDS 0.3
@@ -76,7 +77,7 @@ static nf_status measure(const workload *w, nf_kernel *kernel, double least_elem
   nf_status status = nf_trial_open(&trial, kernel, &options, error);
   for (nf_direction direction = NF_FORWARD; !status && direction <= w->last; direction++) {
     nf_timing timing;
-    if ((status = nf_trial_time(trial, direction, NULL, 0, SECONDS, &timing, error))) break;
+    if ((status = nf_trial_time(trial, direction, SECONDS, &timing, error))) break;
     print_start(w, &shape);
     printf("%-8s %9.2f us %6.0f GB/s   copy %9.2f us   %3.0f%% of the copy's speed\n",
            direction == NF_FORWARD ? "forward" : "backward", timing.seconds * 1e6,

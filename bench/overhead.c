@@ -2,8 +2,8 @@
 #include <stdio.h>
 
 #include "must.h"
-#include "runtime/core/plan.h"
-#include "runtime/jit/timing.h"
+#include "runtime/core/planned.h"
+#include "runtime/tune/timing.h"
 
 static void through_the_api(void *trial) { nf_trial_run(trial, NF_FORWARD, NULL); }
 

@@ -7,13 +7,13 @@
 #include <unistd.h>
 
 #include "must.h"
-#include "runtime/core/files.h"
-#include "runtime/core/pack_file.h"
-#include "runtime/jit/export.h"
-#include "runtime/jit/nvrtc.h"
-#include "runtime/jit/pack_writer.h"
-#include "runtime/jit/process.h"
-#include "runtime/jit/timing.h"
+#include "runtime/aot/export.h"
+#include "runtime/cuda/nvrtc.h"
+#include "runtime/os/files.h"
+#include "runtime/os/process.h"
+#include "runtime/pack/file.h"
+#include "runtime/pack/writer.h"
+#include "runtime/tune/timing.h"
 
 enum { KERNELS = 100, REPEATS = 21, WIDTH = 768, PLANS = 10000, MAX_TARGETS = 5 };
 

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "must.h"
-#include "runtime/jit/timing.h"
+#include "runtime/tune/timing.h"
 
 #define COUNT(array) (int)(sizeof(array) / sizeof *(array))
 #define RACE_SECONDS 0.06

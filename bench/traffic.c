@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "must.h"
-#include "runtime/core/plan.h"
+#include "runtime/core/planned.h"
 #include "tests/support/census.h"
 #include "workload.h"
 

@@ -11,8 +11,8 @@
 #include <string.h>
 
 #include "must.h"
-#include "runtime/core/files.h"
-#include "runtime/jit/timing.h"
+#include "runtime/os/files.h"
+#include "runtime/tune/timing.h"
 #include "workload.h"
 
 #define BUDGET 20.0

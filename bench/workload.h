@@ -2,7 +2,7 @@
 #ifndef NF_BENCH_WORKLOAD_H
 #define NF_BENCH_WORKLOAD_H
 
-#include "runtime/jit/trial.h"
+#include "runtime/tune/trial.h"
 
 #define WORKLOADS "bench/workloads.txt"
 

@@ -3,11 +3,11 @@
 #include <stdio.h>
 
 #include "cli.h"
-#include "runtime/jit/timing.h"
+#include "runtime/tune/timing.h"
 
 enum { BAR_WIDTH = 20 };
 
-static void print_row(const selection *chosen, const char *shape, const char *target,
+static void print_row(const chosen_kernel *chosen, const char *shape, const char *target,
                       nf_direction direction, nf_timing timing, bool first) {
   if (first) {
     printf("%-26s %-16s %-6s %-8s %11s %7s  share of the copy limit", "kernel", "shape", "target",
@@ -18,7 +18,7 @@ static void print_row(const selection *chosen, const char *shape, const char *ta
   }
   double share = timing.copy_seconds / timing.seconds;
   printf("%-26s %-16s %-6s %-8s %11.*f %7.1f  ", chosen->definition->signature.name, shape, target,
-         direction_name(direction), timing.seconds < 1e-5 ? 2 : timing.seconds < 1e-3,
+         nf_direction_words[direction], timing.seconds < 1e-5 ? 2 : timing.seconds < 1e-3,
          timing.seconds * 1e6, timing.bytes / timing.seconds * 1e-9);
   for (int cell = 0; cell < BAR_WIDTH; cell++)
     fputs(cell < lround(share * BAR_WIDTH) ? "█" : "░", stdout);
@@ -26,23 +26,23 @@ static void print_row(const selection *chosen, const char *shape, const char *ta
 }
 
 // Names are identifiers, so nothing needs escaping.
-static void print_object(const selection *chosen, const char *shape, const char *target,
+static void print_object(const chosen_kernel *chosen, const char *shape, const char *target,
                          nf_direction direction, nf_timing timing, bool first) {
   printf("%s\n  {\"kernel\": \"%s\", \"shape\": \"%s\", \"target\": \"%s\", \"pass\": \"%s\", "
          "\"threads\": %d, "
          "\"bytes\": %.0f, \"seconds\": %.6g, \"copy_seconds\": %.6g}",
          first ? "[" : ",", chosen->definition->signature.name, shape, target,
-         direction_name(direction), chosen->given->threads, timing.bytes, timing.seconds,
+         nf_direction_words[direction], chosen->given->threads, timing.bytes, timing.seconds,
          timing.copy_seconds);
 }
 
-static int bench_trial(const selection *chosen, nf_trial *trial, const char *shape) {
+static int bench_trial(const chosen_kernel *chosen, nf_trial *trial, const char *shape) {
   int *rows = chosen->data;
   for (int direction = NF_FORWARD; direction <= chosen->definition->signature.backward;
        direction++) {
     nf_timing timing;
     nf_error error;
-    if (nf_trial_time(trial, direction, NULL, 0, chosen->given->seconds, &timing, &error))
+    if (nf_trial_time(trial, direction, chosen->given->seconds, &timing, &error))
       return fail("%s at %s: %s", chosen->definition->signature.name, shape, error.message);
     (chosen->given->json ? print_object : print_row)(
         chosen, shape, target_of(chosen, trial, direction), direction, timing, (*rows)++ == 0);
@@ -51,7 +51,9 @@ static int bench_trial(const selection *chosen, nf_trial *trial, const char *sha
   return SUCCEEDED;
 }
 
-static int bench_kernel(const selection *chosen) { return for_each_trial(chosen, 0, bench_trial); }
+static int bench_kernel(const chosen_kernel *chosen) {
+  return for_each_trial(chosen, 0, bench_trial);
+}
 
 int command_bench(const options *given) {
   int rows = 0, result = for_each_kernel(given, bench_kernel, &rows);

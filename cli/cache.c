@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "cli.h"
-#include "runtime/jit/records.h"
+#include "runtime/compile/records.h"
 
 int command_cache(const options *given) {
   nf_cache cache;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "cli.h"
+#include "runtime/tune/verify.h"
 
 // Enough that both the plain and the centred sums of a norm are tried.
 #define DRIFT 3.0
@@ -16,7 +17,7 @@ static void print_fault(const nf_trial *trial, const nf_verdict *verdict, const 
          verdict->wanted.value, verdict->wanted.bound);
 }
 
-static int check_trial(const selection *chosen, nf_trial *trial, const char *shape) {
+static int check_trial(const chosen_kernel *chosen, nf_trial *trial, const char *shape) {
   const nf_signature *kernel = &chosen->definition->signature;
   int result = SUCCEEDED;
   for (int direction = NF_FORWARD; direction <= kernel->backward; direction++) {
@@ -29,7 +30,7 @@ static int check_trial(const selection *chosen, nf_trial *trial, const char *sha
     bool wrong = false;
     for (int i = 0; i < count; i++) wrong |= verdicts[i].wrong > 0;
     printf("%-4s %-26s %-16s %-6s %-8s", wrong ? "FAIL" : "ok", kernel->name, shape,
-           target_of(chosen, trial, direction), direction_name(direction));
+           target_of(chosen, trial, direction), nf_direction_words[direction]);
     for (int i = 0; i < count; i++)
       printf("  %s %.0e", kernel->slots[verdicts[i].slot].name, verdicts[i].error);
     putchar('\n');
@@ -47,7 +48,7 @@ static int check_trial(const selection *chosen, nf_trial *trial, const char *sha
   return result;
 }
 
-static int check_kernel(const selection *chosen) {
+static int check_kernel(const chosen_kernel *chosen) {
   return for_each_trial(chosen, DRIFT, check_trial);
 }
 

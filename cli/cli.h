@@ -2,8 +2,11 @@
 #ifndef NF_CLI_CLI_H
 #define NF_CLI_CLI_H
 
-#include "depfile.h"
-#include "runtime/jit/trial.h"
+#include "runtime/aot/depfile.h"
+#include "runtime/aot/manifest.h"
+#include "runtime/jit/jit.h"
+#include "runtime/pack/format.h"
+#include "runtime/tune/trial.h"
 
 // Exit statuses
 enum { SUCCEEDED, FAILED, MISUSED };
@@ -15,7 +18,7 @@ typedef struct {
   char **files;        // the operands after that one
   int file_count;
   const char *output, *schedule, *pack, *name, *depfile;
-  depfile_syntax depfile_syntax;
+  nf_depfile_syntax depfile_syntax;
   const char *kernels[MAX_REPEATS], *targets[MAX_REPEATS];
   nf_shape shapes[MAX_REPEATS];
   int kernel_count, target_count, shape_count;
@@ -46,28 +49,29 @@ typedef struct {
   const char *target;
   void *data;
   nf_pack *pack; // of --pack, or null
-} selection;
+} chosen_kernel;
 
 // The target of the code that a trial runs, which a pack chooses for itself.
-const char *target_of(const selection *chosen, const nf_trial *trial, nf_direction direction);
+const char *target_of(const chosen_kernel *chosen, const nf_trial *trial, nf_direction direction);
 
 // Calls `visit` for each chosen kernel on each chosen target, even after one has failed.
-int for_each_kernel(const options *given, int (*visit)(const selection *chosen), void *data);
+int for_each_kernel(const options *given, int (*visit)(const chosen_kernel *chosen), void *data);
 
 // Calls `visit` with each shape: the command line's, the spec's, or one made up.
-typedef int shape_visitor(const selection *chosen, const nf_trial_options *size, const char *shape,
-                          void *data);
-int for_each_shape(const selection *chosen, shape_visitor *visit, void *data);
+typedef int shape_visitor(const chosen_kernel *chosen, const nf_trial_options *size,
+                          const char *shape, void *data);
+int for_each_shape(const chosen_kernel *chosen, shape_visitor *visit, void *data);
 
 // The same, with a trial of that shape.
-int for_each_trial(const selection *chosen, double drift,
-                   int (*visit)(const selection *chosen, nf_trial *trial, const char *shape));
+int for_each_trial(const chosen_kernel *chosen, double drift,
+                   int (*visit)(const chosen_kernel *chosen, nf_trial *trial, const char *shape));
 
 // Calls `visit` with the program of each direction, at the width of the spec or of --shape.
-typedef void program_visitor(const selection *chosen, const nf_computation *meaning,
+typedef void program_visitor(const chosen_kernel *chosen, const nf_computation *meaning,
                              const nf_program *program);
-int for_each_program(const selection *chosen, nf_arena *arena, program_visitor *visit);
+int for_each_program(const chosen_kernel *chosen, nf_arena *arena, program_visitor *visit);
 
-const char *direction_name(nf_direction direction);
+// What a pack or a library of these specs is to hold.
+nf_export_options contents_of(const options *given, char **specs, int spec_count);
 
 #endif

@@ -3,22 +3,22 @@
 
 #include "cli.h"
 #include "generator/spec/import_c.h"
-#include "runtime/core/host.h"
-#include "runtime/jit/cuda_builder.h"
-#include "runtime/jit/nvrtc.h"
+#include "runtime/compile/cuda_builder.h"
+#include "runtime/cuda/nvrtc.h"
+#include "runtime/os/error.h"
+#include "runtime/os/host.h"
 
 static void print_finding(bool good, const char *what, const char *text) {
   printf("%-8s %-10s %s\n", good ? "ok" : "missing", what, text);
 }
 
 static void describe_processor(void) {
-  char name[128], text[512];
-  nf_host_name(name, sizeof name);
-  int used = snprintf(text, sizeof text, "%s; %d threads; targets:", name, nf_available_threads());
+  nf_error text;
+  nf_host_name(text.message, sizeof text.message);
+  nf_extend(&text, "; %d threads; targets:", nf_available_threads());
   for (const nf_target *target = nf_targets; target->name; target++)
-    if (!(target->features & ~nf_host_features()))
-      used += snprintf(text + used, sizeof text - (size_t)used, " %s", target->name);
-  print_finding(true, "processor", text);
+    if (!(target->features & ~nf_host_features())) nf_extend(&text, " %s", target->name);
+  print_finding(true, "processor", text.message);
 }
 
 static nf_status try_a_kernel(nf_device device, nf_error *error) {

@@ -9,14 +9,14 @@ typedef struct {
   nf_names texts;
 } explanation;
 
-static void explain_program(const selection *chosen, const nf_computation *meaning,
+static void explain_program(const chosen_kernel *chosen, const nf_computation *meaning,
                             const nf_program *program) {
   explanation *all = chosen->data;
   const char *text = nf_explain(meaning, program);
   NF_APPEND(all->arena, all->texts, text);
 }
 
-static int explain_kernel(const selection *chosen) {
+static int explain_kernel(const chosen_kernel *chosen) {
   return for_each_program(chosen, ((explanation *)chosen->data)->arena, explain_program);
 }
 

@@ -4,27 +4,27 @@
 #include "cli.h"
 #include "generator/embedded.h"
 #include "generator/print/emit.h"
-#include "output.h"
+#include "runtime/aot/output.h"
 
 typedef struct {
-  output out;
+  nf_output out;
   const char *folder;
   nf_names headers;
   int sources;
 } generation;
 
-static void add_program(const selection *chosen, const nf_computation *meaning,
+static void add_program(const chosen_kernel *chosen, const nf_computation *meaning,
                         const nf_program *program) {
   generation *g = chosen->data;
   const char *source = nf_emit(program);
-  add_text(
+  nf_add_text(
       &g->out, g->folder,
       nf_format(g->out.arena, "%s.%s", nf_module_symbol(meaning), nf_is_cuda(program) ? "cu" : "c"),
       source);
   nf_expand_includes(g->out.arena, source, &g->headers);
 }
 
-static int add_kernel(const selection *chosen) {
+static int add_kernel(const chosen_kernel *chosen) {
   return for_each_program(chosen, ((generation *)chosen->data)->out.arena, add_program);
 }
 
@@ -33,8 +33,8 @@ static void write_files(nf_arena *arena, void *data) {
   generation *g = data;
   g->sources = g->out.files.count;
   for (int i = 0; i < g->headers.count; i++)
-    add_text(&g->out, g->folder, g->headers.items[i], nf_embedded(g->headers.items[i])->text);
-  write_output(&g->out);
+    nf_add_text(&g->out, g->folder, g->headers.items[i], nf_embedded(g->headers.items[i])->text);
+  nf_write_output(&g->out);
 }
 
 int command_gen(const options *given) {
@@ -42,10 +42,8 @@ int command_gen(const options *given) {
   if (given->shape_count > 1) return fail("gen takes one --shape, for its width"), MISUSED;
   generation g = {{nf_arena_new()}, given->output};
   int result = for_each_kernel(given, add_kernel, &g);
-  if (result == SUCCEEDED && !nf_protect(g.out.arena, write_files, &g)) {
+  if (result == SUCCEEDED && !nf_protect_output(&g.out, write_files, &g))
     result = fail("%s", nf_failure(g.out.arena));
-    discard_output(&g.out);
-  }
   for (int i = 0; result == SUCCEEDED && i < g.sources; i++) puts(g.out.files.items[i].path);
   nf_arena_free(g.out.arena);
   return result;

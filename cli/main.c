@@ -154,7 +154,8 @@ static const char *read_option(options *given, int letter, const char *value) {
   case 'p': given->pack = value; return *value ? NULL : "needs a file";
   case 'D': given->depfile = value; return *value ? NULL : "needs a file";
   case 'Y':
-    given->depfile_syntax = strcmp(value, "ninja") == 0 ? DEPFILE_FOR_NINJA : DEPFILE_FOR_MAKE;
+    given->depfile_syntax =
+        strcmp(value, "ninja") == 0 ? NF_DEPFILE_FOR_NINJA : NF_DEPFILE_FOR_MAKE;
     return given->depfile_syntax || strcmp(value, "make") == 0 ? NULL : "needs make or ninja";
   case 'N': given->name = value; return NULL;
   case 'C': given->sources = true; return NULL;

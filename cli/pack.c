@@ -4,14 +4,15 @@
 #include <string.h>
 
 #include "cli.h"
-#include "runtime/core/pack_set.h"
-#include "runtime/jit/export.h"
+#include "runtime/aot/export.h"
+#include "runtime/pack/set.h"
+#include "runtime/pack/writer.h"
 
 static const char *plural(int count) { return count == 1 ? "" : "s"; }
 
 static void print_summary(const nf_pack_file *file) {
   int tuned = 0;
-  for (int i = 0; i < file->module_count; i++) tuned += file->modules[i].offer.tuning.rows != 0;
+  for (int i = 0; i < file->module_count; i++) tuned += file->modules[i].key.tuning.rows != 0;
   printf("%s: format %d, %d kernel%s, %d module%s (%d tuned), %.1f MB\n", file->path,
          NF_PACK_FORMAT, file->kernel_count, plural(file->kernel_count), file->module_count,
          plural(file->module_count), tuned, (double)file->size / 1e6);
@@ -25,10 +26,10 @@ static void print_flags(const nf_signature *kernel, const char *label, uint64_t 
 }
 
 static void print_module(const nf_signature *kernel, const nf_packed_module *module) {
-  const nf_variant *variant = &module->offer.variant;
-  const nf_tuning *tuning = &module->offer.tuning;
+  const nf_variant *variant = &module->key.variant;
+  const nf_tuning *tuning = &module->key.tuning;
   printf("  %-11s %-7s %-8s %6.0f kB  ", module->target, module->processor,
-         direction_name(variant->direction), (double)module->size / 1e3);
+         nf_direction_words[variant->direction], (double)module->size / 1e3);
   if (variant->channels)
     printf("%" PRId64 " channels", variant->channels);
   else
@@ -62,11 +63,11 @@ static void print_member(const char *before, const char *name, const char *text)
 }
 
 static void print_module_object(const nf_packed_module *module) {
-  const nf_variant *variant = &module->offer.variant;
-  const nf_tuning *tuning = &module->offer.tuning;
+  const nf_variant *variant = &module->key.variant;
+  const nf_tuning *tuning = &module->key.tuning;
   print_member("\n    {", "target", module->target);
   print_member(", ", "processor", module->processor);
-  print_member(", ", "pass", direction_name(variant->direction));
+  print_member(", ", "pass", nf_direction_words[variant->direction]);
   print_member(", ", "schedule", module->schedule);
   printf(", \"channels\": %" PRId64 ", \"general\": %s, \"bytes\": %" PRId64 ", \"tuned\": ",
          variant->channels, variant->flexible || !variant->channels ? "true" : "false",
@@ -117,16 +118,6 @@ static int show(const options *given) {
 
 // ---- verify
 
-static nf_status check_bytes(const nf_pack_file *file, nf_error *error) {
-  nf_status status = nf_pack_file_check(file, error);
-  for (int i = 0; !status && i < file->module_count; i++) {
-    nf_packed_code code;
-    status = nf_pack_file_code(file, &file->modules[i], &code, error);
-    nf_packed_code_free(&code);
-  }
-  return status;
-}
-
 static bool same_target(const nf_packed_module *a, const nf_packed_module *b) {
   return strcmp(a->target, b->target) == 0 && strcmp(a->processor, b->processor) == 0;
 }
@@ -154,7 +145,8 @@ static int verify(const options *given) {
   nf_error error;
   if (nf_pack_open_whole(&pack, given->files[0], &error)) return fail("%s", error.message);
   const nf_pack_file *file = pack->files;
-  int damaged = check_bytes(file, &error) ? fail("%s", error.message) : SUCCEEDED, result = damaged;
+  int damaged = nf_pack_file_check(file, &error) ? fail("%s", error.message) : SUCCEEDED,
+      result = damaged;
   if (!damaged) print_summary(file);
   for (int i = 0; !damaged && i < file->module_count; i++) {
     int first = 0;
@@ -182,15 +174,8 @@ static void warn(void *unused, const char *message) {
 }
 
 static int export(const options *given) {
-  nf_export_options order = {(const char *const *)given->files,
-                             given->kernels,
-                             given->targets,
-                             given->shapes,
-                             given->file_count,
-                             given->kernel_count,
-                             given->target_count,
-                             given->shape_count,
-                             {.warn = warn}};
+  nf_export_options order = contents_of(given, given->files, given->file_count);
+  order.jit.warn = warn;
   nf_error error;
   return report_written(given, nf_export_pack(given->output, &order, &error), &error);
 }

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "cli.h"
-#include "runtime/core/interruption.h"
-#include "runtime/jit/process.h"
+#include "runtime/os/interruption.h"
+#include "runtime/os/process.h"
 
 enum { BAR_WIDTH = 20 };
 
@@ -28,7 +28,7 @@ static bool was_signalled(void *unused) {
 }
 
 typedef struct {
-  const selection *chosen;
+  const chosen_kernel *chosen;
   const char *shape;
   nf_direction direction;
   double start;
@@ -53,7 +53,7 @@ static bool show_progress(void *data, double spent) {
     for (int cell = 0; cell < BAR_WIDTH; cell++)
       fputs(cell < lround(share * BAR_WIDTH) ? "█" : "░", stderr);
     fprintf(stderr, " %3d%%  %.24s %.16s %s", j->drawn, j->chosen->definition->signature.name,
-            j->shape, direction_name(j->direction));
+            j->shape, nf_direction_words[j->direction]);
   }
   return true;
 }
@@ -74,7 +74,7 @@ static void print_row(FILE *to, const job *j, const nf_tune_result *result, bool
     fprintf(to, "%-26s %-16s %-6s %-8s %12s %11s %8s %5s  schedule\n", "kernel", "shape", "target",
             "pass", "default (us)", "tuned (us)", "speed-up", "timed");
   fprintf(to, "%-26s %-16s %-6s %-8s ", j->chosen->definition->signature.name, j->shape,
-          j->chosen->target, direction_name(j->direction));
+          j->chosen->target, nf_direction_words[j->direction]);
   int digits = result->seconds < 1e-5 ? 2 : result->seconds < 1e-3;
   if (result->seconds > 0)
     fprintf(to, "%12.*f %11.*f %7.2fx", digits, result->default_seconds * 1e6, digits,
@@ -92,15 +92,15 @@ static void print_object(FILE *to, const job *j, const nf_problem *problem,
           "\"threads\": %d, \"default_seconds\": %.6g, \"seconds\": %.6g, \"noise\": %.3g, "
           "\"schedule\": \"%s\", \"timed\": %d, \"spilled\": %d, \"wrong\": %d, \"recorded\": %s}",
           first ? "[" : ",", j->chosen->definition->signature.name, j->shape, j->chosen->target,
-          direction_name(j->direction), problem->threads, result->default_seconds, result->seconds,
-          result->noise, result->schedule, result->timed, result->spilled, result->wrong,
-          result->recorded ? "true" : "false");
+          nf_direction_words[j->direction], problem->threads, result->default_seconds,
+          result->seconds, result->noise, result->schedule, result->timed, result->spilled,
+          result->wrong, result->recorded ? "true" : "false");
 }
 
 // ---- Tuning
 
 static int tune_direction(job *j, nf_problem problem, double seconds) {
-  const selection *chosen = j->chosen;
+  const chosen_kernel *chosen = j->chosen;
   const char *name = chosen->definition->signature.name;
   const nf_tune_options setup = {seconds, nf_openmp_parallel_for, NULL, show_progress, j};
   nf_tune_result result;
@@ -125,7 +125,7 @@ static int tune_direction(job *j, nf_problem problem, double seconds) {
   return SUCCEEDED;
 }
 
-static int tune_shape(const selection *chosen, const nf_trial_options *size, const char *shape,
+static int tune_shape(const chosen_kernel *chosen, const nf_trial_options *size, const char *shape,
                       void *data) {
   (void)data;
   const nf_problem problem = {.samples = size->samples,
@@ -143,7 +143,9 @@ static int tune_shape(const selection *chosen, const nf_trial_options *size, con
   return tune_direction(&j, problem, fmax(j.start + budget - nf_monotonic_seconds(), 1e-6));
 }
 
-static int tune_kernel(const selection *chosen) { return for_each_shape(chosen, tune_shape, NULL); }
+static int tune_kernel(const chosen_kernel *chosen) {
+  return for_each_shape(chosen, tune_shape, NULL);
+}
 
 // A second signal ends the program at once. One that was ignored, as in the background, stays so.
 static void catch_signal(int number) {

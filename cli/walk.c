@@ -6,8 +6,8 @@
 
 #include "cli.h"
 #include "generator/graph/specialise.h"
-#include "runtime/core/pack_set.h"
-#include "runtime/core/plan.h"
+#include "runtime/core/planned.h"
+#include "runtime/pack/set.h"
 
 int fail(const char *format, ...) {
   fflush(stdout);
@@ -19,13 +19,15 @@ int fail(const char *format, ...) {
   return FAILED;
 }
 
-const char *direction_name(nf_direction direction) {
-  return direction == NF_FORWARD ? "forward" : "backward";
-}
-
-const char *target_of(const selection *chosen, const nf_trial *trial, nf_direction direction) {
+const char *target_of(const chosen_kernel *chosen, const nf_trial *trial, nf_direction direction) {
   if (!chosen->pack) return chosen->target;
   return nf_pack_origin(chosen->pack, nf_planned_of(&trial->plans[direction])->module)->target;
+}
+
+nf_export_options contents_of(const options *given, char **specs, int spec_count) {
+  return (nf_export_options){
+      (const char *const *)specs, given->kernels,      given->targets,    given->shapes, spec_count,
+      given->kernel_count,        given->target_count, given->shape_count};
 }
 
 static void warn(void *warned, const char *message) {
@@ -33,7 +35,7 @@ static void warn(void *warned, const char *message) {
   *(bool *)warned = true;
 }
 
-static int visit_kernels(selection *chosen, int (*visit)(const selection *chosen)) {
+static int visit_kernels(chosen_kernel *chosen, int (*visit)(const chosen_kernel *chosen)) {
   const options *given = chosen->given;
   nf_kernel *named[MAX_REPEATS] = {0};
   nf_error error;
@@ -51,7 +53,7 @@ static int visit_kernels(selection *chosen, int (*visit)(const selection *chosen
   return result;
 }
 
-int for_each_kernel(const options *given, int (*visit)(const selection *chosen), void *data) {
+int for_each_kernel(const options *given, int (*visit)(const chosen_kernel *chosen), void *data) {
   if (given->pack && given->schedule)
     return fail("--schedule cannot change the code of a --pack"), MISUSED;
   nf_pack *pack = NULL;
@@ -72,11 +74,11 @@ int for_each_kernel(const options *given, int (*visit)(const selection *chosen),
     }
   }
   for (int i = 0; i < opened; i++) {
-    selection chosen = {.given = given,
-                        .spec = specs[i],
-                        .target = nf_spec_target(specs[i])->name,
-                        .data = data,
-                        .pack = pack};
+    chosen_kernel chosen = {.given = given,
+                            .spec = specs[i],
+                            .target = nf_spec_target(specs[i])->name,
+                            .data = data,
+                            .pack = pack};
     if (opened == given->target_count) result |= visit_kernels(&chosen, visit);
     nf_spec_close(specs[i]);
   }
@@ -94,7 +96,7 @@ static nf_shape made_up_shape(const nf_signature *kernel) {
   return (nf_shape){3, {2, positions, channels}};
 }
 
-int for_each_shape(const selection *chosen, shape_visitor *visit, void *data) {
+int for_each_shape(const chosen_kernel *chosen, shape_visitor *visit, void *data) {
   const nf_definition *definition = chosen->definition;
   const nf_shape made_up = made_up_shape(&definition->signature), *shapes = &made_up;
   int count = 1, result = SUCCEEDED;
@@ -103,26 +105,25 @@ int for_each_shape(const selection *chosen, shape_visitor *visit, void *data) {
     shapes = chosen->given->shapes, count = chosen->given->shape_count;
 
   for (const nf_shape *shape = shapes; shape < shapes + count; shape++) {
-    char text[NF_MAX_RANK * 21];
-    for (int i = 0, used = 0; i < shape->rank; i++)
-      used += snprintf(text + used, sizeof text - (size_t)used, "%s%" PRId64, i ? "x" : "",
-                       shape->extent[i]);
+    nf_error text = {""};
+    for (int i = 0; i < shape->rank; i++)
+      nf_extend(&text, "%s%" PRId64, i ? "x" : "", shape->extent[i]);
     nf_trial_options setup = {.threads = chosen->given->threads,
                               .parallel_for = nf_openmp_parallel_for,
                               .seed = 1,
                               .device = nf_spec_target(chosen->spec)->device};
     nf_trial_set_shape(&setup, definition->signature.layout, shape);
-    result |= visit(chosen, &setup, text, data);
+    result |= visit(chosen, &setup, text.message, data);
   }
   return result;
 }
 
 typedef struct {
   double drift;
-  int (*visit)(const selection *chosen, nf_trial *trial, const char *shape);
+  int (*visit)(const chosen_kernel *chosen, nf_trial *trial, const char *shape);
 } trial_walk;
 
-static int visit_trial(const selection *chosen, const nf_trial_options *size, const char *shape,
+static int visit_trial(const chosen_kernel *chosen, const nf_trial_options *size, const char *shape,
                        void *data) {
   const trial_walk *walk = data;
   nf_trial_options setup = *size;
@@ -136,21 +137,21 @@ static int visit_trial(const selection *chosen, const nf_trial_options *size, co
   return result;
 }
 
-int for_each_trial(const selection *chosen, double drift,
-                   int (*visit)(const selection *chosen, nf_trial *trial, const char *shape)) {
+int for_each_trial(const chosen_kernel *chosen, double drift,
+                   int (*visit)(const chosen_kernel *chosen, nf_trial *trial, const char *shape)) {
   return for_each_shape(chosen, visit_trial, &(trial_walk){drift, visit});
 }
 
 // ---- Programs
 
 typedef struct {
-  const selection *chosen;
+  const chosen_kernel *chosen;
   program_visitor *visit;
 } program_walk;
 
 static void visit_programs(nf_arena *arena, void *data) {
   const program_walk *walk = data;
-  const selection *chosen = walk->chosen;
+  const chosen_kernel *chosen = walk->chosen;
   const nf_signature *kernel = &chosen->definition->signature;
   nf_trial_options shape = {.channels = kernel->channels};
   if (chosen->given->shape_count)
@@ -168,7 +169,7 @@ static void visit_programs(nf_arena *arena, void *data) {
   }
 }
 
-int for_each_program(const selection *chosen, nf_arena *arena, program_visitor *visit) {
+int for_each_program(const chosen_kernel *chosen, nf_arena *arena, program_visitor *visit) {
   if (!arena) return fail("out of memory");
   return nf_protect(arena, visit_programs, &(program_walk){chosen, visit})
              ? SUCCEEDED

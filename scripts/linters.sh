@@ -16,9 +16,19 @@ run_clang_format() {
 
 step_clang_format() { run_clang_format --dry-run --Werror; }
 
+# The Lua of a template, line for line. An output line becomes a use of what it substitutes.
+template_lua() {
+  perl -pe 's/^\s*%// or $_ = "emit(" . join(", ", map { "(" . substr($_, 1, -1) . ")" } /\$(\{(?:[^{}]|(?1))*\})/g) . ")\n"' "$1"
+}
+
 step_luacheck() {
   need lua-check
-  sources '*.lua' | xargs -0 luacheck --quiet --no-color
+  local template status=0
+  sources '*.lua' | xargs -0 luacheck --quiet --no-color || status=1
+  for template in templates/{library,select}/*.in; do
+    template_lua "$template" | luacheck --formatter plain --filename "$template" - || status=1
+  done
+  return $status
 }
 
 # The parts of ./dev share their variables, so they are checked through it.

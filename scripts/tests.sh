@@ -68,7 +68,7 @@ step_quick() {
   configure_strictly gcc gcc
   cmake --build build-gcc -j "$JOBS" --target normforge normforge_python promised_spec_language \
     test_{primitives_scalar,core,jit,kernels,property}
-  run_suites gcc -R '^(primitives_scalar|core|jit|promises_check|generated)$'
+  run_suites gcc -R '^(primitives_scalar|core|jit|promises_check|stages|generated)$'
   run_some gcc kernels 'cases/@(large_mean|group_norm_gradient|rounding_point)_*'
   NORMFORGE_TEST_COUNT=4 run_some gcc property '*/drawn_kernels_*'
   PYTHONPATH=$PWD/python run_pytest -q -m quick

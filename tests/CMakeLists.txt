@@ -86,6 +86,7 @@ include(faults/tests.cmake)
 include(pack/tests.cmake OPTIONAL)
 include(library/tests.cmake OPTIONAL)
 include(promises/tests.cmake)
+include(stages/tests.cmake)
 
 add_test(NAME generated COMMAND "${CMAKE_COMMAND}" "-DPROGRAM=${tests_program}" -DSCRATCH=regenerated
          -P "${PROJECT_SOURCE_DIR}/cmake/generated.cmake")

@@ -5,7 +5,7 @@
 #include <emmintrin.h>
 #endif
 
-#include "runtime/jit/timing.h"
+#include "runtime/tune/timing.h"
 
 enum { LINE = 64, PAGE = 4096 };
 

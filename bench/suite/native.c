@@ -4,7 +4,7 @@
 #include <normforge/openmp.h>
 #include <stdlib.h>
 
-#include "runtime/core/error.h"
+#include "runtime/os/error.h"
 
 typedef struct {
   const char *name;

@@ -1,4 +1,4 @@
-// Runs a template on a model, and the means of building one. lua/template.lua is the engine.
+// Runs a template on a model, and the means of building one. template.lua is the engine.
 #ifndef NF_GENERATOR_PRINT_TEMPLATE_H
 #define NF_GENERATOR_PRINT_TEMPLATE_H
 

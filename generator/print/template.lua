@@ -1,11 +1,11 @@
 -- The template engine. A line that starts with % is Lua. Any other line is output, with each
 -- ${expression} replaced by its value. Templates share one environment, which holds `program` and:
 --
---   include(...)    runs other templates, usually ones that define functions
+--   include(...)    runs other templates, and gives what the last of them returns
 --   emit(line)      writes a line
 --   capture(f)      calls f and returns the lines that it wrote, in place of writing them
 --
--- C is laid out afterwards, so a template function need not know how deep it is called.
+-- A module's C is laid out afterwards, so a template function need not know how deep it is called.
 local lay_out = require "layout"
 
 local function compile(name, environment)
@@ -27,7 +27,9 @@ return function(name, program)
   local environment = setmetatable({ program = program }, { __index = global })
   function environment.emit(line) lines[#lines + 1] = line end
   function environment.include(...)
-    for _, other in ipairs { ... } do compile(other, environment)() end
+    local result
+    for _, other in ipairs { ... } do result = compile(other, environment)() end
+    return result
   end
   function environment.capture(f)
     local outer = lines
@@ -37,5 +39,5 @@ return function(name, program)
     return outer
   end
   environment.include(name)
-  return table.concat(name:find "%.cu?%.in$" and lay_out(lines) or lines, "\n") .. "\n"
+  return table.concat(name:find "^module%." and lay_out(lines) or lines, "\n") .. "\n"
 end

@@ -8,7 +8,7 @@
 #include <normforge/jit.h>
 
 #include "dlpack.h"
-#include "runtime/core/interruption.h"
+#include "runtime/os/interruption.h"
 
 typedef struct {
   PyObject *kernel_type, *plan_type, *host_type, *launcher_type, *keywords_type, *guard_type;

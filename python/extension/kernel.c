@@ -8,9 +8,9 @@
 #include "generator/graph/specialise.h"
 #include "generator/spec/derive.h"
 #include "generator/spec/saved.h"
-#include "runtime/core/pack_format.h"
-#include "runtime/jit/attempt.h"
+#include "runtime/compile/attempt.h"
 #include "runtime/jit/jit.h"
+#include "runtime/pack/format.h"
 
 static void close_spec(PyObject *capsule) { nf_spec_close(PyCapsule_GetPointer(capsule, NULL)); }
 

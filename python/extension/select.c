@@ -1,6 +1,6 @@
 // Selection. Planning one is a few sums, so each call plans afresh.
 #include "extension.h"
-#include "runtime/jit/selector.h"
+#include "runtime/select/selector.h"
 
 static const char capsule_name[] = "normforge.selector";
 

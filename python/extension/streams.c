@@ -1,7 +1,7 @@
 // CUDA streams, for libraries that reach the extension only through DLPack. Python holds a stream
 // as the integer of its handle.
 #include "extension.h"
-#include "runtime/core/gpu.h"
+#include "runtime/cuda/gpu.h"
 
 PyObject *nf_py_current_stream(PyObject *module, PyObject *arguments) {
   (void)module;

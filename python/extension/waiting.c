@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "extension.h"
-#include "runtime/jit/process.h"
+#include "runtime/os/process.h"
 
 // Taking the interpreter's lock from a busy thread costs 5 ms, and the tuner asks at every sample.
 #define SECONDS_BETWEEN_CHECKS 0.05

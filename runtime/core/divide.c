@@ -1,8 +1,8 @@
 // Divides a problem into chunks, tasks and stages, and lays out the workspace. Where chunks leave
 // partial sums, the cuts come from the shape alone; threads only decide who takes which chunk.
-#include "error.h"
-#include "host.h"
-#include "plan.h"
+#include "planned.h"
+#include "runtime/os/error.h"
+#include "runtime/os/host.h"
 
 // A task should last several times as long as it takes to wake a thread.
 enum { USUAL_GRAIN = 15, COST_PER_MICROSECOND = 100000 };

@@ -5,10 +5,8 @@
 #include <string.h>
 
 #include "dltensor.h"
-#include "error.h"
-#include "plan.h"
-
-#define BAD(...) NF_REPORT(error, NF_ERROR_ARGUMENT, __VA_ARGS__)
+#include "planned.h"
+#include "runtime/os/error.h"
 
 static const struct {
   const char *name;
@@ -61,17 +59,19 @@ static nf_status check_elements(const nf_planned *plan, int slot, const nf_dl_te
 
   int64_t elements = nf_product(extent, wanted->axes);
   if (count != (uint64_t)elements)
-    return BAD("'%s' must have %" PRId64 " elements, not %" PRIu64, wanted->name, elements, count);
+    return NF_REFUSE(error, "'%s' must have %" PRId64 " elements, not %" PRIu64, wanted->name,
+                     elements, count);
   if (!elements) return NF_OK;
   int64_t channels = nf_product(extent, wanted->axes & NF_CHANNELS);
   int64_t inside =
       kernel->layout == NF_CHANNELS_FIRST ? nf_product(extent, wanted->axes & NF_POSITIONS) : 1;
   if (wanted->role != NF_STATISTIC &&
       !(ends_with(tensor, inside) && ends_with(tensor, inside * channels)))
-    return BAD("the shape of '%s' must have its %" PRId64 " channels %s", wanted->name, channels,
-               inside == 1 ? "last" : "before its positions");
+    return NF_REFUSE(error, "the shape of '%s' must have its %" PRId64 " channels %s", wanted->name,
+                     channels, inside == 1 ? "last" : "before its positions");
   if (memcmp(&ours, &theirs, sizeof ours) != 0)
-    return BAD("'%s' has other strides than the plan: give them in an nf_tensor_use", wanted->name);
+    return NF_REFUSE(error, "'%s' has other strides than the plan: give them in an nf_tensor_use",
+                     wanted->name);
   return NF_OK;
 }
 
@@ -86,24 +86,25 @@ nf_status nf_arg_from_dlpack(const nf_plan *plan, nf_arg *args, int slot, const 
                              nf_error *error) {
   const nf_planned *planned = nf_planned_of(plan);
   if (!planned || !planned->module || !args || !tensor)
-    return BAD("it takes a plan from nf_plan_init, arguments and a DLTensor");
+    return NF_REFUSE(error, "it takes a plan from nf_plan_init, arguments and a DLTensor");
   const nf_signature *kernel = &planned->module->signature;
   if (slot < 0 || slot >= kernel->slot_count)
-    return BAD("kernel '%s' has no slot %d", kernel->name, slot);
+    return NF_REFUSE(error, "kernel '%s' has no slot %d", kernel->name, slot);
   const char *name = kernel->slots[slot].name;
   if (!(planned->tensors >> slot & 1))
-    return kernel->slots[slot].role == NF_SCALAR ? BAD("'%s' is passed by value", name) : NF_OK;
+    return kernel->slots[slot].role == NF_SCALAR ? NF_REFUSE(error, "'%s' is passed by value", name)
+                                                 : NF_OK;
 
   nf_dl_tensor given;
   memcpy(&given, tensor, sizeof given);
   nf_dtype dtype = planned->geometry.accumulate >> slot & 1 ? NF_F32 : kernel->slots[slot].dtype;
   if (given.code != dl_dtypes[dtype].code || given.bits != 8 * nf_dtype_bytes(dtype) ||
       given.lanes != 1)
-    return BAD("'%s' must be %s, not DLPack's type %d of %d bits", name, dl_dtypes[dtype].name,
-               given.code, given.bits * given.lanes);
+    return NF_REFUSE(error, "'%s' must be %s, not DLPack's type %d of %d bits", name,
+                     dl_dtypes[dtype].name, given.code, given.bits * given.lanes);
   if (!is_on_device(&given, planned->module->device))
-    return BAD("'%s' must be on %s, not on DLPack's device type %d", name,
-               planned->module->device == NF_CPU ? "the CPU" : "a GPU", given.device_type);
+    return NF_REFUSE(error, "'%s' must be on %s, not on DLPack's device type %d", name,
+                     planned->module->device == NF_CPU ? "the CPU" : "a GPU", given.device_type);
   nf_status status = check_elements(planned, slot, &given, error);
   if (!status) args[slot].out = nf_dl_data(&given);
   return status;

@@ -4,8 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "error.h"
-#include "lock.h"
+#include "planned.h"
+#include "runtime/os/error.h"
+#include "runtime/os/lock.h"
 
 // ---- The machine
 
@@ -21,7 +22,7 @@ static nf_status recall_machine(nf_machine *machine, const nf_request *request, 
   int gpu = request->variant.device_index;
   bool on_gpu = request->variant.device == NF_CUDA;
   if (on_gpu && (gpu < 0 || gpu >= NF_LIBRARY_GPUS))
-    return NF_REPORT(error, NF_ERROR_ARGUMENT,
+    return NF_REFUSE(error,
                      "a library serves GPUs 0 to %d, not %d: check device_index, or renumber them "
                      "with CUDA_VISIBLE_DEVICES",
                      NF_LIBRARY_GPUS - 1, gpu);
@@ -49,12 +50,12 @@ static const nf_library_module *best_module(const nf_library_kernel *kernel,
   const nf_library_module *best = NULL;
   int64_t highest = 0;
   for (const nf_library_module *each = kernel->modules; each->module; each++) {
-    int64_t merit = nf_merit_of(&each->offer, request, machine);
-    if (merit <= highest ||
+    int64_t score = nf_score_of(&each->key, request, machine);
+    if (score <= highest ||
         (may_skip && each->code && each->code->loads[machine->gpu.index].state == LOAD_REFUSED))
       continue;
     best = each;
-    highest = merit;
+    highest = score;
   }
   return best;
 }
@@ -80,16 +81,15 @@ static nf_status load_once(const nf_library_module *chosen, const nf_gpu *gpu,
 // The modules of one target are adjacent.
 static nf_status report_targets(const nf_library_kernel *kernel, const char *lacking,
                                 const char *remedy, nf_error *error) {
-  char held[256] = "";
+  nf_error held = {""};
   for (const nf_library_module *each = kernel->modules; each->module; each++)
     if (each == kernel->modules || strcmp(each->target, each[-1].target) != 0)
-      snprintf(held + strlen(held), sizeof held - strlen(held), "%s%s", *held ? ", " : "",
-               each->target);
+      nf_extend(&held, *held.message ? ", %s" : "%s", each->target);
   return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
                    "kernel '%s' was built for %s, and has no code for %s: build its library with "
                    "--target %s",
-                   kernel->base.signature->name, *held ? held : "another processor family", lacking,
-                   remedy);
+                   kernel->base.signature->name,
+                   *held.message ? held.message : "another processor family", lacking, remedy);
 }
 
 static nf_status report_no_module(const nf_library_kernel *kernel, const nf_machine *machine,
@@ -155,7 +155,7 @@ nf_status nf_library_call(nf_library_kernel *kernel, nf_problem problem, const n
                           const nf_execution *execution, nf_error *error) {
   const nf_signature *signature = kernel->base.signature;
   if (execution && execution->stream)
-    return NF_REPORT(error, NF_ERROR_ARGUMENT,
+    return NF_REFUSE(error,
                      "the typed functions run on the CPU, but the execution has a stream: for a "
                      "GPU, plan kernel '%s' with nf_plan_init",
                      signature->name);
@@ -184,12 +184,12 @@ static nf_status find_only(nf_kernel *base, const nf_request *request, const nf_
                            nf_error *error) {
   const nf_library_module *only = ((const single_module *)base)->only;
   nf_request alike = *request;
-  alike.variant.absent = only->offer.variant.absent;
+  alike.variant.absent = only->key.variant.absent;
   nf_machine machine;
   nf_status status = recall_machine(&machine, request, error);
   if (status) return status;
   *module = only->module;
-  return nf_merit_of(&only->offer, &alike, &machine) ? NF_OK : NF_ERROR_NOT_FOUND;
+  return nf_score_of(&only->key, &alike, &machine) ? NF_OK : NF_ERROR_NOT_FOUND;
 }
 
 size_t nf_library_workspace(const nf_library_kernel *kernel, nf_problem problem) {

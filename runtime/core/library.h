@@ -5,8 +5,8 @@
 
 #include <stdatomic.h>
 
-#include "choose.h"
-#include "launch.h"
+#include "module_key.h"
+#include "runtime/cuda/gpu.h"
 
 enum { NF_LIBRARY_GPUS = 32 };
 
@@ -25,7 +25,7 @@ typedef struct {
 typedef struct {
   const nf_module *module; // null ends a list
   const char *target;
-  nf_offer offer;
+  nf_module_key key;
   const nf_library_code *code; // with NF_CUDA
 } nf_library_module;
 

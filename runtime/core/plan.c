@@ -1,16 +1,12 @@
 // Checks a problem against a kernel, gets the module for it, and works out the strides.
-#include "plan.h"
-
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "error.h"
-#include "host.h"
 #include "kernel.h"
-
-#define BAD(...) NF_REPORT(error, NF_ERROR_ARGUMENT, __VA_ARGS__)
+#include "planned.h"
+#include "runtime/os/error.h"
+#include "runtime/os/host.h"
 
 static const char *const axis_names[] = {"sample", "position", "group", "channel"};
 
@@ -19,38 +15,41 @@ static nf_status check_extents(const nf_signature *kernel, const nf_problem *pro
   const int64_t extents[] = {problem->samples, problem->positions, problem->channels};
   double elements = 1;
   for (int i = 0; i < 3; i++) {
-    if (extents[i] < 0) return BAD("samples, positions and channels may not be negative");
+    if (extents[i] < 0)
+      return NF_REFUSE(error, "samples, positions and channels may not be negative");
     elements *= extents[i] ? (double)extents[i] : 1;
   }
   if (!problem->channels) elements *= (double)kernel->groups; // which are an extent even so
-  if (elements > 0x1p56) return BAD("the problem has more elements than memory can hold");
-  if (problem->threads < 0) return BAD("threads may not be negative");
-  if (problem->grain < 0) return BAD("grain may not be negative");
+  if (elements > 0x1p56)
+    return NF_REFUSE(error, "the problem has more elements than memory can hold");
+  if (problem->threads < 0) return NF_REFUSE(error, "threads may not be negative");
+  if (problem->grain < 0) return NF_REFUSE(error, "grain may not be negative");
   if (problem->device != NF_CPU && problem->device != NF_CUDA)
-    return BAD("device must be NF_CPU or NF_CUDA");
+    return NF_REFUSE(error, "device must be NF_CPU or NF_CUDA");
   if (problem->device == NF_CPU && problem->device_index)
-    return BAD("device_index is %d, but device is NF_CPU", problem->device_index);
+    return NF_REFUSE(error, "device_index is %d, but device is NF_CPU", problem->device_index);
   if (kernel->channels && problem->channels != kernel->channels)
-    return BAD("kernel '%s' has %" PRId64 " channels, but the problem has %" PRId64, kernel->name,
-               kernel->channels, problem->channels);
+    return NF_REFUSE(error, "kernel '%s' has %" PRId64 " channels, but the problem has %" PRId64,
+                     kernel->name, kernel->channels, problem->channels);
   if (problem->channels % kernel->groups)
-    return BAD("the %" PRId64 " groups of kernel '%s' do not divide %" PRId64 " channels",
-               kernel->groups, kernel->name, problem->channels);
+    return NF_REFUSE(error,
+                     "the %" PRId64 " groups of kernel '%s' do not divide %" PRId64 " channels",
+                     kernel->groups, kernel->name, problem->channels);
   if (problem->direction != NF_FORWARD && problem->direction != NF_BACKWARD)
-    return BAD("direction must be NF_FORWARD or NF_BACKWARD");
+    return NF_REFUSE(error, "direction must be NF_FORWARD or NF_BACKWARD");
   if (problem->direction == NF_BACKWARD && !kernel->backward)
-    return BAD("kernel '%s' has no backward pass; set backward = true in its spec", kernel->name);
+    return NF_REFUSE(error, "kernel '%s' has no backward pass; set backward = true in its spec",
+                     kernel->name);
   return NF_OK;
 }
 
 static nf_status no_such_tensor(const nf_signature *kernel, const char *name, nf_error *error) {
-  char known[sizeof error->message] = "";
+  nf_describe(error, "kernel '%s' has no tensor '%s'; it has ", kernel->name,
+              name ? name : "(null)");
   for (int slot = 0; slot < kernel->slot_count; slot++)
     if (kernel->slots[slot].role != NF_SCALAR)
-      snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", slot ? ", " : "",
-               kernel->slots[slot].name);
-  return BAD("kernel '%s' has no tensor '%s'; it has %s", kernel->name, name ? name : "(null)",
-             known);
+      nf_extend(error, slot ? ", %s" : "%s", kernel->slots[slot].name);
+  return NF_ERROR_ARGUMENT;
 }
 
 // Dropout's seed and offset.
@@ -64,7 +63,7 @@ static nf_status read_uses(const nf_kernel *kernel, const nf_problem *problem,
   *variant = (nf_variant){problem->direction, problem->channels,    0, 0,
                           problem->device,    problem->device_index};
   if (problem->tensor_count && !problem->tensors)
-    return BAD("tensors is null, but tensor_count is not 0");
+    return NF_REFUSE(error, "tensors is null, but tensor_count is not 0");
   for (size_t i = 0; i < problem->tensor_count; i++) {
     const nf_tensor_use *use = &problem->tensors[i];
     if (NF_CHECK_RESERVED(use, nf_tensor_use, error)) return NF_ERROR_ARGUMENT;
@@ -73,18 +72,21 @@ static nf_status read_uses(const nf_kernel *kernel, const nf_problem *problem,
                       !is_counter(&kernel->signature->slots[index])))
       return no_such_tensor(kernel->signature, use->name, error);
     const nf_slot *slot = &kernel->signature->slots[index];
-    if (uses[index]) return BAD("the problem lists '%s' twice", use->name);
+    if (uses[index]) return NF_REFUSE(error, "the problem lists '%s' twice", use->name);
     uses[index] = use;
     if (is_counter(slot) && use->flags & ~(unsigned)NF_INDIRECT)
-      return BAD("'%s' may have NF_INDIRECT, and no other flag", use->name);
+      return NF_REFUSE(error, "'%s' may have NF_INDIRECT, and no other flag", use->name);
     if (is_counter(slot)) continue;
     if (use->flags > NF_ACCUMULATE)
-      return BAD("'%s' may have NF_ABSENT or NF_ACCUMULATE, and no other flag", use->name);
+      return NF_REFUSE(error, "'%s' may have NF_ABSENT or NF_ACCUMULATE, and no other flag",
+                       use->name);
     if (use->flags & NF_ABSENT && !slot->optional)
-      return BAD("'%s' cannot be absent%s", use->name,
-                 slot->role == NF_STATISTIC ? "; forward skips it if its pointer is null" : "");
+      return NF_REFUSE(error, "'%s' cannot be absent%s", use->name,
+                       slot->role == NF_STATISTIC ? "; forward skips it if its pointer is null"
+                                                  : "");
     if (use->flags & NF_ACCUMULATE && slot->role != NF_INPUT_GRADIENT)
-      return BAD("'%s' cannot accumulate: it is not the gradient of an input", use->name);
+      return NF_REFUSE(error, "'%s' cannot accumulate: it is not the gradient of an input",
+                       use->name);
     if (slot->primal >= 0 && problem->direction == NF_FORWARD) continue; // no reason to compile
     variant->absent |= (uint64_t)(use->flags == NF_ABSENT) << index;
     variant->accumulate |= (uint64_t)(use->flags == NF_ACCUMULATE) << index;
@@ -145,22 +147,25 @@ static nf_status check_strides(const nf_planned *plan, int slot, nf_error *error
   if (nf_product(extent, axes) == 0) return NF_OK;
   if (plan->module->partition.flat && (axes & NF_CHANNELS) == NF_CHANNELS &&
       stride[NF_GROUP] != extent[NF_MEMBER] && (stride[NF_MEMBER] == 1 || extent[NF_MEMBER] == 1))
-    return BAD("the groups of '%s' must be adjacent for a norm over positions in channels_last",
-               name);
+    return NF_REFUSE(
+        error, "the groups of '%s' must be adjacent for a norm over positions in channels_last",
+        name);
   for (int axis = 0; axis < NF_AXIS_COUNT; axis++) {
     if (extent[axis] == 1 || !(axes >> axis & 1)) {
       axes &= ~(1U << axis);
     } else if (stride[axis] > (INT64_MAX >> 5) / extent[axis] ||
                stride[axis] < (INT64_MIN >> 5) / extent[axis]) {
-      return BAD("the %s stride of '%s' reaches outside any address space", axis_names[axis], name);
+      return NF_REFUSE(error, "the %s stride of '%s' reaches outside any address space",
+                       axis_names[axis], name);
     }
   }
   nf_axis inner = nf_axis_at(kernel->layout, NF_AXIS_COUNT - 1);
   if (axes >> inner & 1 && stride[inner] != 1)
-    return BAD("the %s stride of '%s' is %" PRId64 ", but this layout needs 1", axis_names[inner],
-               name, stride[inner]);
+    return NF_REFUSE(error, "the %s stride of '%s' is %" PRId64 ", but this layout needs 1",
+                     axis_names[inner], name, stride[inner]);
   if (plan->module->writes >> slot & 1 && !is_one_to_one(extent, stride, axes))
-    return BAD("the strides of '%s' make its elements overlap, and it is written", name);
+    return NF_REFUSE(error, "the strides of '%s' make its elements overlap, and it is written",
+                     name);
   return NF_OK;
 }
 
@@ -234,7 +239,7 @@ static nf_status check_module(const nf_module *module, const char *name, nf_devi
 nf_status nf_plan_init(nf_plan *plan, nf_kernel *kernel, const nf_problem *problem,
                        nf_error *error) {
   if (!plan || !kernel || !problem)
-    return BAD("the plan, the kernel and the problem may not be null");
+    return NF_REFUSE(error, "the plan, the kernel and the problem may not be null");
   const nf_tensor_use *uses[NF_MAX_SLOTS] = {0};
   int64_t groups = kernel->signature->groups;
   nf_planned made = {.geometry.extent = {problem->samples, problem->positions, groups,

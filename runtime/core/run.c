@@ -1,10 +1,10 @@
 // The call itself. All that can be decided ahead is in the plan.
+#include <normforge/fields.h>
 #include <string.h>
 
-#include "error.h"
-#include "launch.h"
-
-#define BAD(...) NF_REPORT(error, NF_ERROR_ARGUMENT, __VA_ARGS__)
+#include "planned.h"
+#include "runtime/cuda/gpu.h"
+#include "runtime/os/error.h"
 
 typedef struct {
   const nf_planned *plan;
@@ -18,24 +18,25 @@ static inline nf_status prepare(call *c, const nf_plan *public_plan, const nf_ar
                                 const nf_execution *execution, nf_error *error) {
   const nf_planned *plan = nf_planned_of(public_plan);
   if (!plan || !plan->module || !args)
-    return BAD("a run needs a plan from nf_plan_init, and arguments");
+    return NF_REFUSE(error, "a run needs a plan from nf_plan_init, and arguments");
   if (NF_CHECK_RESERVED(execution, nf_execution, error)) return NF_ERROR_ARGUMENT;
   const nf_slot *slots = plan->module->signature.slots;
   for (uint64_t rest = plan->tensors; rest; rest &= rest - 1) {
     int slot = __builtin_ctzll(rest);
     if (!args[slot].in && plan->required >> slot & 1)
-      return BAD("'%s' is null%s", slots[slot].name,
-                 slots[slot].optional ? ", but the plan does not have it as NF_ABSENT" : "");
+      return NF_REFUSE(error, "'%s' is null%s", slots[slot].name,
+                       slots[slot].optional ? ", but the plan does not have it as NF_ABSENT" : "");
     int bytes = plan->element_bytes[slot];
     if ((uintptr_t)args[slot].in & (uintptr_t)(bytes - 1))
-      return BAD("'%s' is not aligned to its elements of %d bytes", slots[slot].name, bytes);
+      return NF_REFUSE(error, "'%s' is not aligned to its elements of %d bytes", slots[slot].name,
+                       bytes);
   }
   c->plan = plan, c->stage = plan->stages, c->args = args, c->workspace = NULL;
   for (uint64_t rest = plan->ranged; rest; rest &= rest - 1) {
     int slot = __builtin_ctzll(rest);
     if (!(args[slot].f32 >= slots[slot].low && args[slot].f32 <= slots[slot].high))
-      return BAD("'%s' must be from %g to %g, not %g", slots[slot].name, slots[slot].low,
-                 slots[slot].high, args[slot].f32);
+      return NF_REFUSE(error, "'%s' must be from %g to %g, not %g", slots[slot].name,
+                       slots[slot].low, slots[slot].high, args[slot].f32);
     float value = nf_scalar_as_run(&slots[slot], args[slot].f32);
     if (value == args[slot].f32) continue;
     if (c->args == args)
@@ -45,11 +46,87 @@ static inline nf_status prepare(call *c, const nf_plan *public_plan, const nf_ar
   if (!plan->workspace_bytes) return NF_OK;
   size_t given = execution && execution->workspace ? execution->workspace_bytes : 0;
   if (given < plan->workspace_bytes)
-    return BAD("the plan needs %zu bytes of workspace, but has %zu", plan->workspace_bytes, given);
+    return NF_REFUSE(error, "the plan needs %zu bytes of workspace, but has %zu",
+                     plan->workspace_bytes, given);
   c->workspace =
       (char *)execution->workspace + -(uintptr_t)execution->workspace % NF_WORKSPACE_ALIGNMENT;
   return NF_OK;
 }
+
+// ---- CUDA. A launch allocates nothing and waits for nothing, so a stream may be capturing.
+
+static nf_status check_pointers(const nf_planned *plan, const nf_gpu *gpu, const nf_arg *args,
+                                const char *workspace, nf_cu_stream stream, nf_error *error) {
+  for (uint64_t rest = plan->tensors; rest; rest &= rest - 1) {
+    int index = __builtin_ctzll(rest);
+    const nf_slot *slot = &plan->module->signature.slots[index];
+    if (!args[index].in || !nf_product(plan->geometry.extent, slot->axes)) continue;
+    nf_status status = nf_gpu_check_pointer(gpu, stream, args[index].in, slot->name, error);
+    if (status) return status;
+  }
+  return workspace ? nf_gpu_check_pointer(gpu, stream, workspace, NULL, error) : NF_OK;
+}
+
+// The kernels' one argument, at its largest.
+typedef struct {
+  uint64_t words[sizeof(nf_geometry) / sizeof(uint64_t) + 2 + NF_MAX_SLOTS];
+} cuda_argument;
+
+_Static_assert(sizeof(cuda_argument) <= 4096, "drivers before CUDA 12.1 take no more");
+
+static inline void put(void *argument, size_t *at, const void *value, size_t size,
+                       size_t alignment) {
+  *at += -*at % alignment;
+  memcpy((char *)argument + *at, value, size);
+  *at += size;
+}
+
+static void lay_out_argument(cuda_argument *argument, const nf_planned *plan, const nf_arg *args,
+                             char *workspace) {
+  const nf_work *work = &(nf_work){&plan->geometry, args, workspace,
+                                   workspace ? workspace + plan->geometry.shared_bytes : NULL};
+  const int SLOTS = plan->module->signature.slot_count;
+  const int BUFFERS = plan->module->buffer_count ? plan->module->buffer_count : 1;
+  size_t at = 0;
+#define PUT(type, name, extents, value)                                                            \
+  put(argument, &at, value, sizeof(type extents), _Alignof(type));
+  NF_CUDA_ARGUMENT(PUT)
+#undef PUT
+}
+
+static int launch_stages(const nf_planned *plan, const nf_gpu_module *loaded,
+                         cuda_argument *argument, nf_cu_stream stream) {
+  int result = NF_CU_SUCCESS;
+  for (int i = 0; !result && i < plan->stage_count; i++) {
+    const nf_stage *stage = &plan->stages[i];
+    const nf_phase *phase = &loaded->module.phases[stage->first_phase];
+    if (!stage->tasks) continue;
+    result = loaded->gpu.driver->LaunchKernel(
+        loaded->functions[stage->first_phase], (unsigned)stage->tasks, 1, 1,
+        (unsigned)phase->block[0], (unsigned)phase->block[1], 1, (unsigned)phase->shared_bytes,
+        stream, (void *[]){argument}, NULL);
+  }
+  return result;
+}
+
+nf_status nf_gpu_launch(const nf_planned *plan, const nf_arg *args, char *workspace, void *stream,
+                        nf_error *error) {
+  const nf_gpu_module *loaded = (const nf_gpu_module *)plan->module;
+  const nf_gpu *gpu = &loaded->gpu;
+  bool pushed;
+  nf_status status = nf_gpu_enter(gpu, &pushed, error);
+  if (!status) status = check_pointers(plan, gpu, args, workspace, stream, error);
+  if (!status) {
+    cuda_argument argument;
+    lay_out_argument(&argument, plan, args, workspace);
+    status = nf_gpu_status(gpu, launch_stages(plan, loaded, &argument, stream),
+                           "launching a kernel", error);
+  }
+  nf_gpu_leave(gpu, pushed);
+  return status;
+}
+
+// ---- The CPU
 
 static int64_t share(const nf_stage *stage, int task) {
   int64_t spare = stage->items % stage->tasks;
@@ -71,6 +148,8 @@ static inline void run_task(void *data, int task) {
     for (int phase = 0; phase < stage->phase_count; phase++) phases[phase].run(&work);
   }
 }
+
+// ----
 
 nf_status nf_run(const nf_plan *plan, const nf_arg *args, const nf_execution *execution,
                  nf_error *error) {
@@ -94,10 +173,12 @@ nf_status nf_run_phase(const nf_plan *plan, const nf_arg *args, const nf_executi
   nf_status status = prepare(&c, plan, args, execution, error);
   if (status) return status;
   if (c.plan->module->device == NF_CUDA)
-    return BAD("nf_run_phase shares work among CPU threads; run a plan for a GPU with nf_run");
+    return NF_REFUSE(
+        error, "nf_run_phase shares work among CPU threads; run a plan for a GPU with nf_run");
   if (phase < 0 || phase >= c.plan->stage_count)
-    return BAD("there is no phase %d: the plan has %d", phase, c.plan->stage_count);
-  if (index < 0 || index >= count) return BAD("there is no thread %d among %d", index, count);
+    return NF_REFUSE(error, "there is no phase %d: the plan has %d", phase, c.plan->stage_count);
+  if (index < 0 || index >= count)
+    return NF_REFUSE(error, "there is no thread %d among %d", index, count);
   c.stage += phase;
   for (int64_t task = index; task < c.stage->tasks; task += count) run_task(&c, (int)task);
   return NF_OK;

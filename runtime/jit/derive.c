@@ -2,10 +2,10 @@
 #include <normforge/derive.h>
 #include <string.h>
 
-#include "attempt.h"
 #include "find.h"
 #include "generator/spec/derive.h"
-#include "runtime/core/interruption.h"
+#include "runtime/compile/attempt.h"
+#include "runtime/os/interruption.h"
 
 typedef struct {
   nf_jit_kernel *from, *result;
@@ -28,25 +28,25 @@ static nf_settings changed_settings(nf_arena *arena, const nf_definition *kernel
 
 static void find_or_derive(nf_arena *arena, void *data) {
   derivation *d = data;
-  nf_settings settings = changed_settings(arena, d->from->definition, d->changes);
+  nf_settings settings = changed_settings(arena, d->from->source.definition, d->changes);
   for (d->result = d->from->original; d->result; d->result = d->result->next_variant)
-    if (memcmp(&d->result->definition->settings, &settings, sizeof settings) == 0) return;
-  const nf_definition *definition = nf_derive(arena, d->from->definition->traced, &settings);
+    if (memcmp(&d->result->source.definition->settings, &settings, sizeof settings) == 0) return;
+  const nf_definition *definition = nf_derive(arena, d->from->source.definition->traced, &settings);
   d->result = NF_NEW(arena, nf_jit_kernel, 1);
-  *d->result = (nf_jit_kernel){
-      {&definition->signature, nf_jit_find}, d->from->spec, definition, d->from->original,
-      d->from->original->next_variant,       arena};
+  *d->result = (nf_jit_kernel){d->from->source, d->from->spec, d->from->original,
+                               d->from->original->next_variant, arena};
+  d->result->source.definition = definition;
+  d->result->source.base.signature = &definition->signature;
 }
 
 nf_status nf_kernel_derive(nf_kernel **derived, nf_kernel *kernel, const nf_kernel_changes *changes,
                            nf_error *error) {
   if (!derived || !kernel || !changes)
-    return NF_REPORT(error, NF_ERROR_ARGUMENT,
-                     "the kernel, the changes and the place for the result may not be null");
+    return NF_REFUSE(error, "the kernel, the changes and the place for the result may not be null");
   *derived = NULL;
   if (NF_CHECK_RESERVED(changes, nf_kernel_changes, error)) return NF_ERROR_ARGUMENT;
   if (kernel->find != nf_jit_find)
-    return NF_REPORT(error, NF_ERROR_ARGUMENT,
+    return NF_REFUSE(error,
                      "'%s' comes from a pack or a library; only a spec's kernel has variants",
                      kernel->signature->name);
   derivation d = {(nf_jit_kernel *)kernel, NULL, changes};
@@ -57,6 +57,6 @@ nf_status nf_kernel_derive(nf_kernel **derived, nf_kernel *kernel, const nf_kern
   if (is_new) d.from->original->next_variant = d.result;
   nf_lock_release(&d.from->spec->building);
   if (!is_new) nf_arena_free(arena);
-  if (!status) *derived = &d.result->base;
+  if (!status) *derived = &d.result->source.base;
   return status;
 }

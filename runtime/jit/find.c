@@ -6,11 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "attempt.h"
-#include "packed.h"
-#include "runtime/core/host.h"
-#include "runtime/core/interruption.h"
-#include "tuner.h"
+#include "from_pack.h"
+#include "runtime/compile/attempt.h"
+#include "runtime/os/interruption.h"
+#include "runtime/tune/tuner.h"
 
 typedef struct nf_answer {
   struct nf_answer *next;
@@ -50,22 +49,6 @@ static nf_status module_for(nf_jit_kernel *kernel, nf_built *draft, const nf_mod
 }
 
 // ---- Tuned modules
-
-bool nf_record_for(nf_arena *arena, const nf_cache *cache, const nf_built *draft,
-                   const nf_request *request, nf_record *record) {
-  const nf_definition *kernel = draft->computation->kernel;
-  char model[sizeof draft->on_gpu.gpu.name];
-  if (request->variant.device == NF_CPU)
-    nf_host_name(model, sizeof model);
-  else
-    memcpy(model, draft->on_gpu.gpu.name, sizeof model);
-  *record =
-      (nf_record){draft->computation->target->name,
-                  request->variant,
-                  {nf_bucket_of(request->rows), request->threads, nf_format(arena, "%s", model)},
-                  ""};
-  return nf_read_usable_record(arena, cache, kernel, record);
-}
 
 typedef struct {
   const nf_cache *cache;
@@ -108,8 +91,8 @@ static void tune_on_first_call(nf_jit_kernel *kernel, nf_answer *answer,
       request->variant.device == NF_CUDA && !spec->is_capturing
           ? NF_REPORT(&trouble, NF_ERROR_ARGUMENT,
                       "tuning a GPU plan on first call needs nf_jit_options.is_capturing")
-          : nf_run_tuner(kernel, request, &spec->builder, &spec->tuning, NULL, &(nf_tune_result){0},
-                         &trouble);
+          : nf_run_tuner(&kernel->source, request, &spec->builder, &spec->tuning, NULL,
+                         &(nf_tune_result){0}, &trouble);
   if (status) nf_builder_warn(&spec->builder, &trouble, "the kernel is not tuned");
 }
 
@@ -126,7 +109,7 @@ static bool find_tuned(nf_jit_kernel *kernel, nf_answer *answer, const nf_reques
   if (!schedule || !*schedule) return false;
   nf_built *draft;
   nf_error trouble;
-  if (!nf_module_draft(&draft, kernel, request->variant, schedule, &trouble) &&
+  if (!nf_module_draft(&draft, &kernel->source, request->variant, schedule, &trouble) &&
       !module_for(kernel, draft, &answer->module, &trouble))
     return true;
   nf_builder_warn(&spec->builder, &trouble, "the default schedule replaces the tuned one");
@@ -140,8 +123,7 @@ static nf_status find_packed(const nf_jit_kernel *kernel, const nf_request *requ
                              nf_packed_grade grade, const nf_module **module, nf_error *error) {
   const nf_spec *spec = kernel->spec;
   if (!spec->packs || *spec->schedule) return NF_ERROR_NOT_FOUND;
-  nf_packed_source source = {spec->packs, kernel->definition, spec->target, spec->any_device};
-  return nf_packed_module_for(&source, request, grade, module, error);
+  return nf_packed_module_for(spec->packs, &kernel->source, request, grade, module, error);
 }
 
 // Damage to a pack is never passed over.
@@ -182,7 +164,7 @@ static nf_status choose_module(nf_jit_kernel *kernel, nf_answer *answer, const n
   if (settles(status)) return status;
   nf_built *usual = NULL;
   nf_status drafted =
-      nf_module_draft(&usual, kernel, request->variant, kernel->spec->schedule, error);
+      nf_module_draft(&usual, &kernel->source, request->variant, kernel->spec->schedule, error);
   if (!drafted && find_tuned(kernel, answer, request, usual)) {
     nf_module_release(usual);
     return NF_OK;

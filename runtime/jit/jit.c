@@ -2,23 +2,19 @@
 #include "jit.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "attempt.h"
 #include "find.h"
 #include "generator/spec/saved.h"
 #include "generator/spec/spec.h"
-#include "runtime/core/files.h"
-#include "runtime/core/interruption.h"
-#include "runtime/core/pack_set.h"
-#include "targets.h"
+#include "runtime/compile/attempt.h"
+#include "runtime/compile/targets.h"
+#include "runtime/os/files.h"
+#include "runtime/os/interruption.h"
+#include "runtime/pack/set.h"
 
-const nf_definition *nf_definition_of(const nf_kernel *kernel) {
-  return ((const nf_jit_kernel *)kernel)->definition;
-}
 const nf_target *nf_spec_target(const nf_spec *spec) { return spec->target; }
 const nf_builder *nf_spec_builder(const nf_spec *spec) { return &spec->builder; }
 
@@ -79,14 +75,16 @@ static void read_kernels(nf_arena *arena, void *data) {
   spec->kernels = NF_NEW(arena, nf_jit_kernel, count);
   for (const nf_definition *each = first; each; each = each->next) {
     nf_jit_kernel *kernel = &spec->kernels[spec->kernel_count++];
-    *kernel = (nf_jit_kernel){{&each->signature, nf_jit_find}, spec, each, kernel};
+    *kernel = (nf_jit_kernel){
+        {{&each->signature, nf_jit_find}, each, spec->target, spec->any_device, spec->name},
+        spec,
+        kernel};
   }
 }
 
 static nf_status open_spec(nf_spec **result, opening o, const nf_jit_options *options,
                            nf_error *error) {
-  if (!result || !o.name)
-    return NF_REPORT(error, NF_ERROR_ARGUMENT, "a spec needs a name and a place for its handle");
+  if (!result || !o.name) return NF_REFUSE(error, "a spec needs a name and a place for its handle");
   *result = NULL;
   nf_spec *spec = calloc(1, sizeof *spec);
   if (!spec) return NF_NO_MEMORY(error);
@@ -144,30 +142,37 @@ void nf_spec_close(nf_spec *spec) {
 }
 
 nf_kernel *nf_spec_kernel_at(nf_spec *spec, int index) {
-  return spec && index >= 0 && index < spec->kernel_count ? &spec->kernels[index].base : NULL;
+  return spec && index >= 0 && index < spec->kernel_count ? &spec->kernels[index].source.base
+                                                          : NULL;
 }
 
 nf_status nf_spec_kernel(nf_spec *spec, const char *name, nf_kernel **kernel, nf_error *error) {
   if (!spec || !kernel)
-    return NF_REPORT(error, NF_ERROR_ARGUMENT,
-                     "the spec and the place for the kernel may not be null");
-  char known[sizeof error->message] = "";
+    return NF_REFUSE(error, "the spec and the place for the kernel may not be null");
+  nf_error known = {""};
   for (int i = 0; (*kernel = nf_spec_kernel_at(spec, i)); i++) {
     const char *has = (*kernel)->signature->name;
     if (name ? strcmp(name, has) == 0 : spec->kernel_count == 1) return NF_OK;
-    snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", i ? ", " : "", has);
+    nf_extend(&known, i ? ", %s" : "%s", has);
   }
   if (!name)
-    return NF_REPORT(error, NF_ERROR_ARGUMENT, "%s has several kernels; name one of %s", spec->name,
-                     known);
+    return NF_REFUSE(error, "%s has several kernels; name one of %s", spec->name, known.message);
   return NF_REPORT(error, NF_ERROR_NOT_FOUND, "%s has no kernel '%s'; it has %s", spec->name, name,
-                   known);
+                   known.message);
 }
 
 int64_t nf_spec_take_compiles(nf_spec *spec) {
-  if (!nf_lock_take_unless(&spec->building, nf_interrupted)) return 0;
-  int64_t compiles = spec->builder.compiles;
-  spec->builder.compiles = 0;
-  nf_lock_release(&spec->building);
-  return compiles;
+  return nf_take_compiles(&spec->builder, &spec->building);
+}
+
+nf_program *nf_spec_lower(const nf_spec *spec, nf_computation *computation) {
+  computation->target = spec->target;
+  if (spec->target->device == NF_CUDA && !spec->target->architecture) {
+    nf_arena *arena = computation->graph->arena;
+    nf_gpu gpu;
+    int architecture = nf_first_gpu_architecture(arena, &gpu);
+    computation->target = nf_target_on_gpu(arena, architecture, &gpu);
+  }
+  nf_schedule schedule = nf_schedule_with(computation, spec->schedule);
+  return nf_lower(computation, &schedule);
 }

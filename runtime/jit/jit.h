@@ -5,13 +5,7 @@
 #include <normforge/jit.h>
 #include <normforge/pack.h>
 
-#include "builder.h"
-#include "generator/graph/computation.h"
-#include "generator/lower/program.h"
-#include "generator/target.h"
-
-// Of a kernel that came from an nf_spec.
-const nf_definition *nf_definition_of(const nf_kernel *kernel);
+#include "runtime/tune/tuner.h"
 
 // For "native", the CPU's. For "cuda", a target of that name, whose architecture is 0.
 const nf_target *nf_spec_target(const nf_spec *spec);
@@ -32,5 +26,9 @@ nf_status nf_spec_parse_kernel(nf_spec **spec, const char *text, const char *nam
 // The program that the spec's options give for a computation, whose target it sets. "cuda" is
 // taken as GPU 0.
 nf_program *nf_spec_lower(const nf_spec *spec, nf_computation *computation);
+
+// nf_tune, with a clock. Null is the real one.
+nf_status nf_tune_by(const nf_clock *clock, nf_kernel *kernel, const nf_problem *problem,
+                     const nf_tune_options *options, nf_tune_result *result, nf_error *error);
 
 #endif

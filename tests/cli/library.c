@@ -6,7 +6,7 @@
 
 #include "generator/spec/import_c.h"
 #include "program.h"
-#include "runtime/jit/trial.h"
+#include "runtime/tune/trial.h"
 #include "tests/support/gpu.h"
 
 TestSuite(library, .init = enter_folder, .fini = leave_folder);

@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "runtime/core/files.h"
+#include "runtime/os/files.h"
 
 enum { MAX_OUTPUT = 1 << 16 };
 

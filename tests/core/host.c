@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "generator/target.h"
-#include "runtime/core/files.h"
-#include "runtime/core/host.h"
-#include "runtime/core/quota.h"
+#include "runtime/os/files.h"
+#include "runtime/os/host.h"
+#include "runtime/os/quota.h"
 
 #ifdef __x86_64__
 // The first line of /proc/cpuinfo that starts with `key`, ending in a space.

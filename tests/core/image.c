@@ -14,8 +14,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "runtime/core/files.h"
-#include "runtime/core/image.h"
+#include "runtime/os/files.h"
+#include "runtime/os/image.h"
 
 static char folder[] = "/tmp/normforge-test-XXXXXX";
 static char *object;

@@ -7,8 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "runtime/core/plan.h"
-#include "runtime/jit/trial.h"
+#include "runtime/core/planned.h"
+#include "runtime/tune/trial.h"
 
 enum { MAX_TASKS = 9 };
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "runtime/core/kernel.h"
-#include "runtime/core/plan.h"
+#include "runtime/core/planned.h"
 #include "runtime/jit/jit.h"
 
 static nf_spec *spec;

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/jit/trial.h"
+#include "runtime/tune/trial.h"
+#include "runtime/tune/verify.h"
 
 enum { THREADS = 3 };
 

@@ -4,8 +4,9 @@
 #include <unistd.h>
 
 #include "fixture.h"
-#include "runtime/core/files.h"
-#include "runtime/jit/nvrtc.h"
+#include "runtime/cuda/nvrtc.h"
+#include "runtime/jit/jit.h"
+#include "runtime/os/files.h"
 
 #define SMALL "kernel 'k' { silu() }"
 

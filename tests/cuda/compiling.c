@@ -3,8 +3,9 @@
 #include <stdlib.h>
 
 #include "fixture.h"
-#include "runtime/core/launch.h"
-#include "runtime/jit/cuda_compiler.h"
+#include "runtime/core/planned.h"
+#include "runtime/cuda/cuda_compiler.h"
+#include "runtime/cuda/gpu.h"
 
 // `hungry` has room for 32 registers a thread, and keeps 64 loaded values alive.
 static const char source[] =

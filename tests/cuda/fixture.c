@@ -1,5 +1,6 @@
 // See fixture.h.
 #include "fixture.h"
+#include "runtime/tune/verify.h"
 
 const nf_gpu *gpu;
 const nf_driver *driver;
@@ -56,15 +57,15 @@ void open_tensors(void) {
   nf_trial_close(trial);
   SUCCEEDS(nf_trial_open(&trial, kernel, &shape, &error));
   for (int direction = NF_FORWARD; direction <= nf_kernel_signature(kernel)->backward; direction++)
-    SUCCEEDS(nf_mirror_upload(trial, direction, &error));
-  nf_mirror_call(trial, args, &execution);
+    SUCCEEDS(nf_trial_upload(trial, direction, &error));
+  nf_trial_device_arguments(trial, args, &execution);
 }
 
 void expect_right_values(nf_direction direction) {
   nf_verdict verdicts[NF_MAX_SLOTS];
   int count;
   trial->execution.stream = execution.stream;
-  SUCCEEDS(nf_mirror_download(trial, direction, &error));
+  SUCCEEDS(nf_trial_download(trial, direction, &error));
   SUCCEEDS(nf_trial_verify(trial, direction, verdicts, &count, &error));
   cr_assert(count > 0);
   for (const nf_verdict *v = verdicts; v < verdicts + count; v++)

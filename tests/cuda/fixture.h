@@ -6,7 +6,7 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "runtime/jit/mirror.h"
+#include "runtime/tune/trial.h"
 #include "tests/support/gpu.h"
 
 enum { ROWS = 6, WIDTH = 96, ELEMENTS = ROWS * WIDTH };
@@ -22,7 +22,7 @@ extern nf_spec *spec;
 extern nf_kernel *kernel;
 extern nf_error error;
 
-// What open_tensors makes. `args` and `execution` point to the trial's mirrors.
+// What open_tensors makes. `args` and `execution` point to the trial's device copies.
 extern nf_trial *trial;
 extern nf_arg args[NF_MAX_SLOTS];
 extern nf_execution execution;

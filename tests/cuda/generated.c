@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/core/plan.h"
+#include "runtime/core/planned.h"
 #include "tests/support/census.h"
 #include "tests/support/gpu.h"
 

@@ -3,6 +3,7 @@
 #include <normforge/select.h>
 
 #include "fixture.h"
+#include "runtime/jit/jit.h"
 
 enum { REPLAYS = 3 };
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "fixture.h"
-#include "runtime/jit/timing.h"
+#include "runtime/tune/timing.h"
 
 TestSuite(refusals, .fini = close_all);
 
@@ -78,12 +78,12 @@ Test(refusals, host_pointers) {
   for (int i = 0; i < 4; i++) {
     char words[64];
     snprintf(words, sizeof words, "'%s' is host memory", names[i]);
-    nf_mirror_call(trial, args, &execution);
+    nf_trial_device_arguments(trial, args, &execution);
     args[slot(names[i])].out = host;
     expect_failure(nf_run(&trial->plans[NF_FORWARD], args, &execution, &error), NF_ERROR_ARGUMENT,
                    words);
   }
-  nf_mirror_call(trial, args, &execution);
+  nf_trial_device_arguments(trial, args, &execution);
   execution.workspace = trial->workspace.data;
   expect_failure(nf_run(&trial->plans[NF_BACKWARD], args, &execution, &error), NF_ERROR_ARGUMENT,
                  "the workspace is host memory");
@@ -150,6 +150,6 @@ Test(refusals, timing_the_standin) {
   open_gpu();
   open_spec(NORM);
   open_tensors();
-  expect_failure(nf_trial_time(trial, NF_FORWARD, NULL, 0, 0.01, &(nf_timing){0}, &error),
+  expect_failure(nf_trial_time(trial, NF_FORWARD, 0.01, &(nf_timing){0}, &error),
                  NF_ERROR_UNSUPPORTED, "nothing to time");
 }

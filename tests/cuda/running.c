@@ -3,8 +3,10 @@
 #include <stdlib.h>
 
 #include "fixture.h"
-#include "runtime/jit/gpu_timing.h"
-#include "runtime/jit/nvrtc.h"
+#include "runtime/cuda/nvrtc.h"
+#include "runtime/jit/jit.h"
+#include "runtime/tune/timing.h"
+#include "runtime/tune/verify.h"
 
 TestSuite(running, .fini = close_all);
 

@@ -13,7 +13,7 @@ add_custom_command(
   COMMAND "${CMAKE_COMMAND}" -E make_directory "${emulation}"
   COMMAND "${CMAKE_COMMAND}" -E copy simde.h intrinsics.h simde-cc.sh "${emulation}"
   COMMAND "${CMAKE_COMMAND}" -E touch "${emulation}/simde-cc.sh"
-  # Clang takes this for simde.h. It needs the flags of runtime/jit/compiler.c and simde-cc.sh.
+  # Clang takes this for simde.h. It needs the flags of runtime/compile/compiler.c and simde-cc.sh.
   COMMAND clang -std=c11 -O1 -ffp-contract=off -fno-math-errno -fPIC ${avx2_flags} -w
           -xc-header "${emulation}/simde.h" -o "${emulation}/simde.h.pch"
   DEPENDS "${sources}/simde.h" "${sources}/intrinsics.h" "${sources}/simde-cc.sh"

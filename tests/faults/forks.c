@@ -11,8 +11,8 @@
 
 #include "generator/spec/import_c.h"
 #include "inject.h"
-#include "runtime/core/files.h"
-#include "runtime/jit/nvrtc.h"
+#include "runtime/cuda/nvrtc.h"
+#include "runtime/os/files.h"
 #include "tasks.h"
 
 TestSuite(forks, .init = tasks_enter, .fini = tasks_leave);

@@ -1,10 +1,12 @@
 // The tasks that run on the stand-in for the CUDA driver.
 #include "inject.h"
-#include "runtime/core/error.h"
-#include "runtime/core/files.h"
-#include "runtime/jit/export.h"
-#include "runtime/jit/trial.h"
-#include "runtime/jit/tuner.h"
+#include "runtime/aot/export.h"
+#include "runtime/jit/jit.h"
+#include "runtime/os/error.h"
+#include "runtime/os/files.h"
+#include "runtime/tune/trial.h"
+#include "runtime/tune/tuner.h"
+#include "runtime/tune/verify.h"
 #include "tasks.h"
 #include "tests/support/gpu.h"
 

@@ -156,7 +156,7 @@ static int make_context(nf_cu_context *context, int device) {
                        : real_driver.DevicePrimaryCtxRetain(context, device);
 }
 
-// Each module that loads keeps one block for good: see runtime/core/resident.h.
+// Each module that loads keeps one block for good: see runtime/cuda/resident.h.
 static int load_on_gpu(nf_cu_module *module, const void *code) {
   int result = fails(DEVICE) ? NF_CU_ERROR_OUT_OF_MEMORY : real_driver.ModuleLoadData(module, code);
   modules += !result;

@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-#include "runtime/core/driver.h"
+#include "runtime/cuda/driver.h"
 
 // Kinds of call.
 enum {

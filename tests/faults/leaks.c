@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "inject.h"
-#include "runtime/core/gpu.h"
+#include "runtime/cuda/gpu.h"
 #include "tasks.h"
 
 TestSuite(leaks, .init = tasks_enter, .fini = tasks_leave);

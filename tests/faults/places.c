@@ -12,12 +12,12 @@
 #include <unistd.h>
 
 #include "inject.h"
-#include "runtime/core/files.h"
-#include "runtime/core/plan.h"
-#include "runtime/jit/export.h"
+#include "runtime/aot/export.h"
+#include "runtime/compile/records.h"
+#include "runtime/core/planned.h"
 #include "runtime/jit/jit.h"
-#include "runtime/jit/pack_writer.h"
-#include "runtime/jit/records.h"
+#include "runtime/os/files.h"
+#include "runtime/pack/writer.h"
 #include "tasks.h"
 
 TestSuite(places, .init = tasks_enter, .fini = tasks_leave);

@@ -1,8 +1,9 @@
 // See scaling.h.
 #include "scaling.h"
 
-#include "runtime/core/error.h"
-#include "runtime/jit/tuner.h"
+#include "runtime/jit/jit.h"
+#include "runtime/os/error.h"
+#include "runtime/tune/tuner.h"
 
 enum { MOST_ELEMENTS = SCALING_ROWS * 64 };
 

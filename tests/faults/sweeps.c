@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "inject.h"
-#include "runtime/core/files.h"
+#include "runtime/os/files.h"
 #include "tasks.h"
 
 TestSuite(allocation, .init = tasks_enter, .fini = tasks_leave);

@@ -10,13 +10,14 @@
 
 #include "generator/spec/import_c.h"
 #include "inject.h"
-#include "runtime/core/error.h"
-#include "runtime/core/files.h"
-#include "runtime/core/plan.h"
-#include "runtime/jit/export.h"
-#include "runtime/jit/identity.h"
+#include "runtime/aot/export.h"
+#include "runtime/compile/identity.h"
+#include "runtime/compile/records.h"
+#include "runtime/core/planned.h"
 #include "runtime/jit/jit.h"
-#include "runtime/jit/records.h"
+#include "runtime/os/error.h"
+#include "runtime/os/files.h"
+#include "runtime/pack/writer.h"
 
 static nf_spec *spec;
 static nf_cache cache;

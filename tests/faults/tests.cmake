@@ -1,19 +1,10 @@
 # The linker sends these calls through inject.c.
 set(wrapped malloc calloc aligned_alloc strdup strndup realloc free fdopendir lua_newstate pipe2
     memfd_create mkostemp mkdir mkdirat fsync rename renameat remove unlink unlinkat read pread mkdtemp
-    openat open pwrite close posix_spawn fork mmap munmap dlopen clock_gettime puts)
+    openat open pwrite close posix_spawn fork mmap munmap dlopen clock_gettime)
 list(TRANSFORM wrapped PREPEND "LINKER:--wrap=")
 
-# `normforge build`, to be called as a function.
-set(library_files "${PROJECT_BINARY_DIR}/nf_library_files.c")
-set_source_files_properties("${library_files}" PROPERTIES GENERATED TRUE)
-add_library(test_build_command STATIC ../cli/build.c ../cli/depfile.c ../cli/library_objects.c
-            ../cli/library_sources.c ../cli/output.c "${library_files}")
-add_dependencies(test_build_command normforge)
-target_link_libraries(test_build_command PUBLIC normforge_jit PkgConfig::LUA)
-set_target_properties(test_build_command PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-
-nf_add_suite(faults faults test_build_command test_support PkgConfig::SQLITE Threads::Threads)
+nf_add_suite(faults faults test_support PkgConfig::LUA PkgConfig::SQLITE Threads::Threads)
 target_sources(test_faults PRIVATE jit/fixture.c)
 target_link_options(test_faults PRIVATE ${wrapped})
 target_compile_definitions(test_faults PRIVATE NF_SANITIZED=$<BOOL:${NF_SANITIZE}>)
@@ -34,7 +25,8 @@ endif()
 
 # The libraries again, instrumented. They are not optimised, which makes them quick to build.
 file(GLOB_RECURSE watched CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/generator/*.c"
-     "${PROJECT_SOURCE_DIR}/runtime/core/*.c" "${PROJECT_SOURCE_DIR}/runtime/jit/*.c")
+     "${PROJECT_SOURCE_DIR}/runtime/*.c")
+list(FILTER watched EXCLUDE REGEX "/runtime/(openmp/openmp|aot/library[a-z_]*)\\.c$")
 add_library(test_watched OBJECT ${watched})
 target_include_directories(test_watched PUBLIC "${PROJECT_SOURCE_DIR}/runtime/include")
 target_compile_options(test_watched PUBLIC -fsanitize=thread -O0 -g1)

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "fuzz.h"
-#include "runtime/core/launch.h"
-#include "runtime/core/pack_set.h"
+#include "runtime/cuda/gpu.h"
+#include "runtime/pack/set.h"
 
 // ---- The linker puts these in the place of all that could load code, so none of it ever runs.
 

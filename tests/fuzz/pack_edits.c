@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "fuzz.h"
-#include "runtime/core/pack_format.h"
+#include "runtime/pack/format.h"
 
 enum { MAX_ID = 8, WINDOW = 16, ELF_HEADERS_BYTES = 640 };
 

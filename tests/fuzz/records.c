@@ -10,7 +10,7 @@
 #include "generator/graph/specialise.h"
 #include "generator/print/emit.h"
 #include "generator/spec/spec.h"
-#include "runtime/jit/records.h"
+#include "runtime/compile/records.h"
 
 #define IDENTITY "cc1f2f1574091d1ed8c80c13a78e3bbd" // as in the frozen record
 #define FOLDER "cache/" NF_RECORDS_FOLDER "/" IDENTITY

@@ -5,7 +5,7 @@
 #include "fuzz.h"
 #include "generator/spec/saved.h"
 #include "generator/spec/spec.h"
-#include "runtime/jit/identity.h"
+#include "runtime/compile/identity.h"
 
 typedef struct {
   const char *text;

@@ -8,7 +8,8 @@
 #include "generator/graph/dtype.h"
 #include "generator/graph/ops.h"
 #include "generator/graph/specialise.h"
-#include "runtime/jit/trial.h"
+#include "runtime/tune/trial.h"
+#include "runtime/tune/verify.h"
 
 static nf_spec *spec;
 static nf_trial *trial;

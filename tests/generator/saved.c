@@ -2,7 +2,7 @@
 #include "generator/spec/saved.h"
 
 #include "generator/spec/derive.h"
-#include "runtime/jit/identity.h"
+#include "runtime/compile/identity.h"
 #include "spec_support.h"
 
 typedef struct {

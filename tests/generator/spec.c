@@ -6,7 +6,7 @@
 
 #include "generator/embedded.h"
 #include "generator/graph/dtype.h"
-#include "runtime/core/files.h"
+#include "runtime/os/files.h"
 #include "spec_support.h"
 
 // Each as name:dtype:axes, with the axes as letters.

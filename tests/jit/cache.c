@@ -11,9 +11,9 @@
 #include <unistd.h>
 
 #include "fixture.h"
-#include "runtime/core/files.h"
-#include "runtime/core/host.h"
-#include "runtime/jit/entry.h"
+#include "runtime/compile/entry.h"
+#include "runtime/os/files.h"
+#include "runtime/os/host.h"
 
 TestSuite(jit_cache, .init = fixture_enter, .fini = fixture_leave);
 

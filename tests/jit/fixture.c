@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/core/files.h"
+#include "runtime/os/files.h"
 
 static char home[] = "/tmp/normforge-test-XXXXXX";
 static char mounted[PATH_MAX];

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/types.h>
 
-#include "runtime/jit/builder.h"
+#include "runtime/compile/builder.h"
 
 // Makes the folder and enters it. TMPDIR is its "tmp" and NORMFORGE_CACHE its "cache".
 void fixture_enter(void);

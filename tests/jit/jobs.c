@@ -1,12 +1,12 @@
 // The pool that compiles run on.
-#include "runtime/jit/jobs.h"
+#include "runtime/os/jobs.h"
 
 #include <criterion/criterion.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 
-#include "runtime/core/error.h"
+#include "runtime/os/error.h"
 
 enum { JOBS = 5000 };
 

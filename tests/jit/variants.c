@@ -2,10 +2,10 @@
 #include <normforge/derive.h>
 
 #include "fixture.h"
-#include "runtime/core/plan.h"
-#include "runtime/jit/identity.h"
+#include "runtime/compile/identity.h"
+#include "runtime/core/planned.h"
+#include "runtime/jit/find.h"
 #include "runtime/jit/jit.h"
-#include "runtime/jit/kernels.h"
 
 static nf_spec *specs[8];
 static int spec_count;

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "fixture.h"
-#include "runtime/core/files.h"
+#include "runtime/os/files.h"
 
 static fixture_client client;
 static char own[PATH_MAX];

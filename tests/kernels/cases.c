@@ -1,7 +1,7 @@
 // The cases that other libraries got wrong, with their literal values. Those about dropout are in
 // dropout.c, and those about strides, alignment and forks in memory.c and invariance.c.
 #include "norm_cases.h"
-#include "runtime/core/plan.h"
+#include "runtime/core/planned.h"
 
 // Half a unit in the sixth decimal, to which the values are given, and the bound of rule 2.
 #define SIX_DECIMALS 1.5e-6

@@ -2,7 +2,7 @@
 // change of defaults cannot leave one untested.
 #include "generator/graph/specialise.h"
 #include "norm_cases.h"
-#include "runtime/core/plan.h"
+#include "runtime/core/planned.h"
 #include "runtime/jit/jit.h"
 
 typedef struct {

@@ -3,7 +3,7 @@
 #define TESTS_KERNELS_DEVICE_H
 
 #include "fixture.h"
-#include "runtime/core/gpu.h"
+#include "runtime/cuda/gpu.h"
 
 // `args` points into the host's blocks. Those that the plan writes come back, gaps and all; a write
 // to another, beside a block or beside the workspace fails the test.

@@ -9,9 +9,9 @@
 #include <sys/mman.h>
 
 #include "device.h"
-#include "runtime/core/host.h"
 #include "runtime/core/kernel.h"
 #include "runtime/jit/jit.h"
+#include "runtime/os/host.h"
 #include "tests/support/gpu.h"
 
 enum { MAX_SUBJECTS = 256, MAX_THREADS = 16 };

@@ -5,10 +5,11 @@
 #include <stdlib.h>
 
 #include "generator/spec/spec.h"
-#include "runtime/core/host.h"
+#include "runtime/compile/identity.h"
+#include "runtime/compile/records.h"
 #include "runtime/core/library.h"
-#include "runtime/jit/identity.h"
-#include "runtime/jit/records.h"
+#include "runtime/core/planned.h"
+#include "runtime/os/host.h"
 #include "tests/cli/program.h"
 #include "tests/support/gpu.h"
 
@@ -160,12 +161,12 @@ Test(running, the_best_target_that_the_processor_has_is_chosen) {
                nf_target_named(arena, "native", nf_host_features())->features);
   nf_arena_free(arena);
 
-  // A processor that lacks a feature is stood in for by offers that ask for one that none has.
+  // A processor that lacks a feature is stood in for by keys that ask for one that none has.
   nf_library_kernel copy = *(const nf_library_kernel *)kernel;
   nf_library_module modules[64] = {0};
   for (int i = 0; i < 63 && copy.modules[i].module; i++) {
     modules[i] = copy.modules[i];
-    if (modules[i].offer.features) modules[i].offer.features |= 1U << 30;
+    if (modules[i].key.features) modules[i].key.features |= 1U << 30;
   }
   copy.modules = modules;
   copy.base.find = nf_library_find;

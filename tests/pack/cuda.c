@@ -80,7 +80,8 @@ Test(cuda, tables_and_ptx_are_checked) {
       {"UPDATE phase SET block_x = 0", "phase 1 has a bad block_x"},
       {"UPDATE buffer SET fan = -1", "buffer 1 has a bad fan"},
       {"DELETE FROM launch", "does not fit"},
-      {"INSERT INTO phase SELECT NULL, 4, a.function, 0, 0, 1, 1, 0 FROM phase a, phase b",
+      {"INSERT INTO phase (module, function, finishing, chained, block_x, block_y, shared_bytes) "
+       "SELECT 4, a.function, 0, 0, 1, 1, 0 FROM phase a, phase b",
        "does not fit"},
   };
   nf_pack *pack;

@@ -7,8 +7,8 @@
 #include <sqlite3.h>
 #include <stdio.h>
 
-#include "runtime/core/files.h"
-#include "runtime/jit/pack_writer.h"
+#include "runtime/os/files.h"
+#include "runtime/pack/writer.h"
 
 nf_error error;
 

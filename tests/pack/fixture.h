@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/core/pack_set.h"
-#include "runtime/core/plan.h"
+#include "runtime/core/planned.h"
+#include "runtime/pack/set.h"
 #include "tests/cli/program.h"
 
 // Specs. The first two have one module each, and the same symbol.

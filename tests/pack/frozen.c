@@ -13,9 +13,9 @@ Test(frozen, the_tables_are_read) {
   cr_expect_str_eq(norm->signature.slots[3].name, "gamma");
   cr_expect(norm->signature.slots[3].optional && norm->signature.slots[3].value == 1);
   const nf_packed_module *cuda = &norm->modules[1], *tuned = &twice->modules[3];
-  cr_assert(cuda->offer.architecture == 80 && cuda->tables && cuda->tables->phase_count == 1);
-  cr_expect(tuned->offer.tuning.rows == 16 && tuned->offer.variant.channels == 64);
-  cr_expect_str_eq(tuned->offer.tuning.model, "AMD EPYC");
+  cr_assert(cuda->key.architecture == 80 && cuda->tables && cuda->tables->phase_count == 1);
+  cr_expect(tuned->key.tuning.rows == 16 && tuned->key.variant.channels == 64);
+  cr_expect_str_eq(tuned->key.tuning.model, "AMD EPYC");
   for (int i = 0; i < file.module_count; i++) {
     nf_packed_code code;
     SUCCEEDS(nf_pack_file_code(&file, &file.modules[i], &code, &error));

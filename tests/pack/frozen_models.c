@@ -1,7 +1,7 @@
 // Real kernels that release 0.1.0 exported for avx2 and sm_90. See frozen/models/models.lua.
 #include "fixture.h"
 #include "generator/spec/import_c.h"
-#include "runtime/core/host.h"
+#include "runtime/os/host.h"
 #include "tests/support/gpu.h"
 
 #define MODELS NF_SOURCE_DIR "/tests/frozen/models"

@@ -5,10 +5,10 @@
 #include <sys/wait.h>
 
 #include "fixture.h"
-#include "runtime/core/host.h"
-#include "runtime/jit/identity.h"
+#include "runtime/compile/identity.h"
+#include "runtime/compile/records.h"
 #include "runtime/jit/jit.h"
-#include "runtime/jit/records.h"
+#include "runtime/os/host.h"
 
 TestSuite(using, .init = enter_folder, .fini = leave_folder);
 
@@ -138,10 +138,10 @@ Test(using, general_modules_serve_other_widths_and_flags) {
   export_pack("a", NORM, "");
   nf_pack *pack = open_pack("a.pack");
   cr_expect_eq(loaded_modules(), 0);
-  cr_expect_eq(chosen(pack, 5, 64, 1)->offer.variant.channels, 64);
+  cr_expect_eq(chosen(pack, 5, 64, 1)->key.variant.channels, 64);
   expect_norm(kernel_named(pack, "norm"), 64, true);
   cr_expect_eq(loaded_modules(), 1);
-  cr_expect_eq(chosen(pack, 5, 65, 1)->offer.variant.channels, 0);
+  cr_expect_eq(chosen(pack, 5, 65, 1)->key.variant.channels, 0);
   expect_norm(kernel_named(pack, "norm"), 101, true);
   expect_norm(kernel_named(pack, "norm"), 64, false);
   cr_expect_eq(loaded_modules(), 2);
@@ -153,7 +153,7 @@ Test(using, the_next_best_module_serves_when_the_best_does_not_load) {
   edit_pack("a.pack", "UPDATE module SET symbol = 'gone' WHERE channels = 64", true);
   nf_pack *pack = open_pack("edited.pack");
   for (int round = 0; round < 2; round++)
-    cr_expect_eq(chosen(pack, 5, 64, 1)->offer.variant.channels, 0);
+    cr_expect_eq(chosen(pack, 5, 64, 1)->key.variant.channels, 0);
   expect_norm(kernel_named(pack, "norm"), 64, true);
   nf_pack_close(pack);
   expect_part(expect_exit(1, "$NF pack verify edited.pack").err,
@@ -229,9 +229,9 @@ Test(using, packs_tuned_on_two_machines_become_one) {
   nf_pack *pack = open_pack("both.pack");
   expect_part(chosen(pack, 40, 96, 2)->schedule, "stream=always");
   const nf_packed_module *plain = chosen(pack, 65, 96, 2);
-  cr_expect(plain->offer.variant.channels == 96 && !plain->offer.tuning.rows);
+  cr_expect(plain->key.variant.channels == 96 && !plain->key.tuning.rows);
   cr_expect_eq(chosen(pack, 40, 96, 1), plain);
-  cr_expect_eq(chosen(pack, 40, 97, 2)->offer.variant.channels, 0);
+  cr_expect_eq(chosen(pack, 40, 97, 2)->key.variant.channels, 0);
   nf_pack_close(pack);
 }
 

@@ -32,7 +32,7 @@ EDITS = [
     ("python", f"{PACKAGE}/_kernel.py", "training: bool = True", "training=False", "training"),
     ("python", f"{PACKAGE}/_stats.py", "def stats(", "def stats(new", "stats requires"),
     ("python", f"{PACKAGE}/_stats.py", "def stats(", "def stats(new=0", None),
-    ("environment", "runtime/jit/cache.c", '"NORMFORGE_CACHE"', '"NF"', "NORMFORGE_CACHE"),
+    ("environment", "runtime/compile/cache.c", '"NORMFORGE_CACHE"', '"NF"', "NORMFORGE_CACHE"),
     ("spec_language", SCRIPT, DEFINED, f"{DEFINED} globals.silu = nil", "name silu"),
     ("spec_language", SCRIPT, DEFINED, f"{DEFINED} globals.new = 1", None),
     ("command_line", "bin/normforge", "/--json/--json/", "/--json/--list/", "bench --json"),

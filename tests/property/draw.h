@@ -3,7 +3,7 @@
 #ifndef NF_TESTS_PROPERTY_DRAW_H
 #define NF_TESTS_PROPERTY_DRAW_H
 
-#include "runtime/jit/trial.h"
+#include "runtime/tune/trial.h"
 
 typedef struct {
   uint64_t state;

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "runtime/core/kernel.h"
+#include "runtime/tune/verify.h"
 #include "tests/standin/standin.h"
 
 #define REQUIRE(condition, format, ...)                                                            \
@@ -106,7 +107,7 @@ static void require_no_other_stores(const nf_standin *standin, const nf_trial *t
   for (int slot = 0; slot < NF_MAX_SLOTS; slot++) {
     nf_standin_traffic traffic;
     if (!trial->regions[slot].bytes || nf_plan_writes(&trial->plans[direction], slot)) continue;
-    REQUIRE(standin->traffic(trial->regions[slot].mirror, &traffic) && !traffic.stores.sectors,
+    REQUIRE(standin->traffic(trial->regions[slot].device_copy, &traffic) && !traffic.stores.sectors,
             "%s wrote to %s", direction_names[direction], slots_of(trial)[slot].name);
   }
 }

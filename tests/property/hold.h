@@ -2,7 +2,7 @@
 #ifndef NF_TESTS_PROPERTY_HOLD_H
 #define NF_TESTS_PROPERTY_HOLD_H
 
-#include "runtime/jit/trial.h"
+#include "runtime/tune/trial.h"
 
 // One kernel under two schedules.
 typedef struct {

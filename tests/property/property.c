@@ -15,6 +15,7 @@
 #include "draw.h"
 #include "generator/graph/specialise.h"
 #include "hold.h"
+#include "runtime/jit/jit.h"
 #include "tests/support/gpu.h"
 
 enum { CPU_SEEDS = 28, CUDA_SEEDS = 8, SCHEDULE_BYTES = 256 };

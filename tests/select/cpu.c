@@ -3,7 +3,7 @@
 
 #include "fixture.h"
 #include "generator/target.h"
-#include "runtime/core/host.h"
+#include "runtime/os/host.h"
 
 enum { LONG = 32769 };
 

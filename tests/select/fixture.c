@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "generator/graph/dtype.h"
-#include "runtime/jit/select_plan.h"
+#include "runtime/select/selector.h"
 
 nf_selector *selector;
 const nf_gpu *gpu;

@@ -10,7 +10,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "runtime/core/driver.h"
+#include "runtime/cuda/driver.h"
 
 enum { NF_STANDIN_LOGGED = 8 };
 

@@ -1,8 +1,8 @@
-// Holds runtime/core/driver.h against cuda.h, where the build has found one.
+// Holds runtime/cuda/driver.h against cuda.h, where the build has found one.
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "runtime/core/driver.h"
+#include "runtime/cuda/driver.h"
 
 #ifdef NF_HAVE_CUDA_H
 #include <cuda.h>

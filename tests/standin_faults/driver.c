@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "fixture.h"
-#include "runtime/core/files.h"
+#include "runtime/os/files.h"
 
 static char folder[] = "/tmp/normforge-test-XXXXXX";
 

@@ -7,8 +7,8 @@
 
 #include "generator/graph/specialise.h"
 #include "generator/print/emit.h"
-#include "runtime/core/error.h"
-#include "runtime/core/plan.h"
+#include "runtime/core/planned.h"
+#include "runtime/os/error.h"
 #include "tests/standin/standin.h"
 
 enum { SECTOR_BYTES = 32, WARP = 32, WIDE = 4 /* 2^4 bytes */ };
@@ -50,7 +50,7 @@ nf_status count_resources(const nf_kernel *kernel, nf_variant variant, int archi
 
 static nf_standin_traffic traffic_in(const nf_standin *standin, const nf_region *region) {
   nf_standin_traffic traffic = {0};
-  if (region->bytes) standin->traffic(region->mirror, &traffic);
+  if (region->bytes) standin->traffic(region->device_copy, &traffic);
   return traffic;
 }
 

@@ -3,8 +3,8 @@
 #ifndef TESTS_SUPPORT_CENSUS_H
 #define TESTS_SUPPORT_CENSUS_H
 
-#include "runtime/jit/cuda_compiler.h"
-#include "runtime/jit/trial.h"
+#include "runtime/cuda/cuda_compiler.h"
+#include "runtime/tune/trial.h"
 
 typedef struct {
   int kernel_count;

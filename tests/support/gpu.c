@@ -4,8 +4,8 @@
 #include <criterion/criterion.h>
 #include <stdlib.h>
 
-#include "runtime/core/files.h"
-#include "runtime/jit/nvrtc.h"
+#include "runtime/cuda/nvrtc.h"
+#include "runtime/os/files.h"
 
 static void open_nvrtc(int driver_version) {
   const nf_nvrtc *nvrtc;

@@ -2,7 +2,7 @@
 #ifndef TESTS_SUPPORT_GPU_H
 #define TESTS_SUPPORT_GPU_H
 
-#include "runtime/core/gpu.h"
+#include "runtime/cuda/gpu.h"
 #include "tests/standin/standin.h"
 
 // Opens the real driver if it has a GPU, and otherwise the stand-in, which programs started later

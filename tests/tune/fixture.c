@@ -6,9 +6,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "runtime/core/files.h"
-#include "runtime/core/host.h"
-#include "runtime/jit/identity.h"
+#include "runtime/compile/identity.h"
+#include "runtime/core/planned.h"
+#include "runtime/jit/jit.h"
+#include "runtime/os/files.h"
+#include "runtime/os/host.h"
 
 nf_error error;
 nf_spec *spec;

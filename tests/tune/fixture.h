@@ -6,8 +6,8 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "runtime/jit/records.h"
-#include "runtime/jit/tuner.h"
+#include "runtime/compile/records.h"
+#include "runtime/tune/tuner.h"
 
 #define SUCCEEDS(call) cr_assert_eq(call, NF_OK, "%s", error.message)
 #define expect_part(text, part) cr_expect(strstr(text, part), "no '%s' in: %s", part, text)

@@ -1,5 +1,5 @@
 // The search alone, on a made-up machine: nothing is compiled and no real time passes.
-#include "runtime/jit/search.h"
+#include "runtime/tune/search.h"
 
 #include "fixture.h"
 #include "generator/graph/specialise.h"

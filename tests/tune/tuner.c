@@ -4,8 +4,9 @@
 #include <stdlib.h>
 
 #include "fixture.h"
-#include "runtime/core/plan.h"
-#include "runtime/jit/timing.h"
+#include "runtime/core/planned.h"
+#include "runtime/jit/jit.h"
+#include "runtime/tune/timing.h"
 #include "tests/support/gpu.h"
 
 TestSuite(tuner, .init = enter_folder, .fini = leave_folder);

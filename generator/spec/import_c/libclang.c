@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "generator/spec/import_c.h"
-#include "runtime/core/forks.h"
+#include "runtime/os/forks.h"
 
 enum { OLDEST_RELEASE = 17, NEWEST_RELEASE = 40 };
 

@@ -19,7 +19,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "runtime/core/interruption.h"
+#include "runtime/os/interruption.h"
 #include "syntax.h"
 
 enum {

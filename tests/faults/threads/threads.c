@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "runtime/jit/export.h"
+#include "runtime/aot/export.h"
 #include "runtime/jit/jit.h"
-#include "runtime/jit/selector.h"
+#include "runtime/select/selector.h"
 #include "tests/faults/scaling.h"
 
 enum { THREADS = 8, CHANNELS = 8 };
