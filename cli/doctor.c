@@ -3,7 +3,7 @@
 
 #include "cli.h"
 #include "generator/spec/import_c.h"
-#include "runtime/compile/cuda_builder.h"
+#include "runtime/compile/builder.h"
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/os/error.h"
 #include "runtime/os/host.h"

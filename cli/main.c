@@ -38,47 +38,26 @@ static const command commands[] = {
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
 static const struct {
-  struct option option;
-  const char *usage, *summary;
+  int letter;
+  const char *name, *value, *summary; // one with no value is a switch
 } known[] = {
-    {{"output", required_argument, NULL, 'o'}, "-o, --output PATH", "the folder or file to write"},
-    {{"kernel", required_argument, NULL, 'k'}, "--kernel NAME", "only this kernel (repeatable)"},
-    {{"shape", required_argument, NULL, 's'},
-     "--shape 8192x4096",
-     "in place of the spec's shapes (repeatable)"},
-    {{"target", required_argument, NULL, 't'},
-     "--target NAME",
+    {'o', "output", "PATH", "the folder or file to write"},
+    {'k', "kernel", "NAME", "only this kernel (repeatable)"},
+    {'s', "shape", "8192x4096", "in place of the spec's shapes (repeatable)"},
+    {'t', "target", "NAME",
      "native (the default), avx512_bf16, avx512, avx2, neon, scalar, cuda or sm_XX (repeatable)"},
-    {{"schedule", required_argument, NULL, 'S'},
-     "--schedule TEXT",
-     "changes to the default, such as tile=4,stream=never"},
-    {{"threads", required_argument, NULL, 'n'},
-     "--threads N",
-     "default: all that this process may use"},
-    {{"seconds", required_argument, NULL, 'T'},
-     "--seconds S",
-     "time spent on each measurement (default 0.2)"},
-    {{"budget", required_argument, NULL, 'B'},
-     "--budget SECONDS",
-     "for each kernel and shape (default 20)"},
-    {{"pack", required_argument, NULL, 'p'},
-     "--pack FILE",
-     "run this pack's code, and compile nothing"},
-    {{"name", required_argument, NULL, 'N'},
-     "--name NAME",
-     "of the library and its header (default: the spec's)"},
-    {{"sources", no_argument, NULL, 'C'},
-     "--sources",
-     "write the library's sources, and compile no C"},
-    {{"depfile", required_argument, NULL, 'D'},
-     "--depfile FILE",
-     "list the files that were read, as a Make rule"},
-    {{"depfile-syntax", required_argument, NULL, 'Y'},
-     "--depfile-syntax NAME",
-     "make (the default), or ninja, which is also CMake's"},
-    {{"json", no_argument, NULL, 'j'}, "--json", "print a list of objects in place of the table"},
-    {{"help", no_argument, NULL, 'h'}, "-h, --help", "show this"},
-    {{"version", no_argument, NULL, 'V'}, "--version", "show the version"},
+    {'S', "schedule", "TEXT", "changes to the default, such as tile=4,stream=never"},
+    {'n', "threads", "N", "default: all that this process may use"},
+    {'T', "seconds", "S", "time spent on each measurement (default 0.2)"},
+    {'B', "budget", "SECONDS", "for each kernel and shape (default 20)"},
+    {'p', "pack", "FILE", "run this pack's code, and compile nothing"},
+    {'N', "name", "NAME", "of the library and its header (default: the spec's)"},
+    {'C', "sources", "", "write the library's sources, and compile no C"},
+    {'D', "depfile", "FILE", "list the files that were read, as a Make rule"},
+    {'Y', "depfile-syntax", "NAME", "make (the default), or ninja, which is also CMake's"},
+    {'j', "json", "", "print a list of objects in place of the table"},
+    {'h', "help", "", "show this"},
+    {'V', "version", "", "show the version"},
 };
 enum { OPTION_COUNT = sizeof known / sizeof *known };
 
@@ -86,11 +65,11 @@ static bool takes(const command *chosen, int letter) {
   return !chosen || letter == 'h' || letter == 'V' || strchr(chosen->letters, letter);
 }
 
-// Commands that ship kernels add to the spec's shapes, and know "cpu".
+// Commands that export kernels add to the spec's shapes, and know "cpu".
 static const char *summary_of(const command *chosen, int option) {
   bool builds = chosen && chosen->run == command_build,
        packs = chosen && chosen->run == command_pack;
-  int letter = known[option].option.val;
+  int letter = known[option].letter;
   if (letter == 's' && (builds || packs)) return "also specialise on this width (repeatable)";
   if (letter == 't' && builds)
     return "cpu (the default: all of the compiler's family), native, avx2, sm_XX and so on "
@@ -113,9 +92,16 @@ static int print_help(FILE *to, const command *chosen) {
       fprintf(to, "  %-7s %-17s %s\n", each->name, each->operand, each->summary);
   }
   fputs("\noptions:\n", to);
-  for (int i = 0; i < OPTION_COUNT; i++)
-    if (takes(chosen, known[i].option.val))
-      fprintf(to, "  %-25s %s\n", known[i].usage, summary_of(chosen, i));
+  for (int i = 0; i < OPTION_COUNT; i++) {
+    int letter = known[i].letter;
+    char usage[32];
+    snprintf(usage, sizeof usage, "%s--%s %s",
+             letter == 'o'   ? "-o, "
+             : letter == 'h' ? "-h, "
+                             : "",
+             known[i].name, known[i].value);
+    if (takes(chosen, letter)) fprintf(to, "  %-25s %s\n", usage, summary_of(chosen, i));
+  }
   return to == stdout ? SUCCEEDED : MISUSED;
 }
 
@@ -181,7 +167,9 @@ static const char *read_option(options *given, int letter, const char *value) {
 
 static int run(const command *chosen, int count, char **words) {
   struct option table[OPTION_COUNT + 1] = {0};
-  for (int i = 0; i < OPTION_COUNT; i++) table[i] = known[i].option;
+  for (int i = 0; i < OPTION_COUNT; i++)
+    table[i] = (struct option){known[i].name, *known[i].value ? required_argument : no_argument,
+                               NULL, known[i].letter};
   options given = {.threads = nf_available_threads(), .seconds = 0.2, .budget = 20};
   for (int letter; (letter = getopt_long(count, words, ":o:h", table, NULL)) != -1;) {
     if (letter == 'h') return print_help(stdout, chosen);

@@ -8,7 +8,6 @@
 #include "generator/print/emit.h"
 #include "runtime/compile/attempt.h"
 #include "runtime/compile/builder.h"
-#include "runtime/compile/cuda_builder.h"
 #include "runtime/compile/identity.h"
 #include "runtime/os/files.h"
 #include "runtime/os/jobs.h"

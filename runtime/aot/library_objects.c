@@ -8,8 +8,8 @@
 #include "generator/print/emit.h"
 #include "library_steps.h"
 #include "runtime/compile/compiler.h"
+#include "runtime/os/files.h"
 #include "runtime/os/jobs.h"
-#include "runtime/os/temporary.h"
 
 // A job may not use the arena.
 static void run_jobs(nf_arena *arena, nf_job *job, void *data, int count) {

@@ -113,25 +113,19 @@ static int add_file(lua_State *L) {
   return 0;
 }
 
-static int render(lua_State *L) {
-  nf_library *made = lua_touserdata(L, 1);
+static void push_library(lua_State *L, const void *subject) {
+  const nf_library *made = subject;
   luaL_checkstack(L, 32, NULL);
   lua_register(L, "embedded", embedded);
-  lua_getglobal(L, "require");
-  lua_pushliteral(L, "template");
-  lua_call(L, 1, 1);
-  lua_pushliteral(L, "library.in");
   lua_newtable(L);
   nf_set_text(L, "name", made->name);
   nf_set_text(L, "version", NF_VERSION);
   NF_SET_LIST(L, "kernels", made->manifest.kernels.count,
               push_kernel(L, made->arena, &made->manifest.kernels.items[i]));
-  lua_pushlightuserdata(L, made);
+  lua_pushlightuserdata(L, (void *)made);
   NF_SET(L, "add_file", lua_pushcclosure(L, add_file, 1));
-  lua_call(L, 2, 0);
-  return 0;
 }
 
 void nf_write_library_sources(nf_library *made) {
-  nf_interpret(made->arena, nf_interpreter(made->arena, false), render, made);
+  nf_render(made->arena, "library.in", push_library, made);
 }

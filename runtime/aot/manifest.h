@@ -10,7 +10,7 @@
 #include "runtime/compile/cache.h"
 #include "runtime/compile/targets.h"
 #include "runtime/core/module_key.h"
-#include "runtime/cuda/cuda_compiler.h"
+#include "runtime/cuda/nvrtc.h"
 
 typedef struct {
   const nf_target *target;

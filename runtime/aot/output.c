@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/os/temporary.h"
+#include "runtime/os/files.h"
 
 void nf_add_output(nf_output *out, const char *path, const void *bytes, size_t size,
                    bool executable) {

@@ -6,6 +6,8 @@
 
 #include "cache.h"
 #include "compiler.h"
+#include "runtime/cuda/gpu.h"
+#include "runtime/cuda/nvrtc.h"
 #include "runtime/os/image.h"
 #include "runtime/os/lock.h"
 
@@ -61,5 +63,27 @@ typedef struct {
 // What nf_build does with the C compiler, with any toolchain.
 nf_status nf_build_with(nf_builder *builder, const nf_build_job *job, const nf_toolchain *tools,
                         nf_error *error);
+
+// ---- CUDA
+
+// Describes GPU `index`, and chooses what to compile for it: `forced` if that is not 0, otherwise
+// the newest architecture that both the GPU and NVRTC know.
+nf_status nf_choose_architecture(nf_gpu *gpu, int index, int forced, int *architecture,
+                                 nf_error *error);
+
+typedef struct {
+  int architecture;
+  int driver_version; // which NVRTC should suit; 0 for any
+  nf_status (*take)(void *data, const nf_cuda_code *code, nf_error *error); // copies what it keeps
+  void *data;
+} nf_cuda_order;
+
+// Gives the job's code to `take`, and again after a compile if that refuses the cache's.
+nf_status nf_fetch_cuda(nf_builder *builder, const nf_build_job *job, const nf_cuda_order *order,
+                        nf_error *error);
+
+// As nf_build. `loaded` has its `module` and `gpu`; the job's flags and features are unused.
+nf_status nf_build_cuda(nf_builder *builder, const nf_build_job *job, int architecture,
+                        nf_gpu_module *loaded, nf_error *error);
 
 #endif

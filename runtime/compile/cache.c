@@ -14,7 +14,6 @@
 
 #include "runtime/os/error.h"
 #include "runtime/os/files.h"
-#include "runtime/os/temporary.h"
 
 enum {
   LIMIT_BYTES = 128 << 20,

@@ -11,9 +11,9 @@
 #include <unistd.h>
 
 #include "cache.h"
+#include "runtime/os/files.h"
 #include "runtime/os/interruption.h"
 #include "runtime/os/lock.h"
-#include "runtime/os/temporary.h"
 
 const char *const nf_compiler_flags[] = {
     "-std=c11",

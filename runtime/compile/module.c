@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "attempt.h"
-#include "cuda_builder.h"
+#include "builder.h"
 #include "generator/graph/specialise.h"
 #include "generator/print/emit.h"
 #include "generator/print/recipe.h"

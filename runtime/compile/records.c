@@ -14,12 +14,12 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include "generator/graph/specialise.h"
 #include "identity.h"
 #include "runtime/os/error.h"
 #include "runtime/os/files.h"
+#include "runtime/pack/format.h"
 
 #define OPENING "normforge tuning record 1\n"
 #define CLOSING "\nend\n"
@@ -40,12 +40,11 @@ static bool key_of(record_key *key, const char *identity, const nf_record *recor
       snprintf(key->text, sizeof key->text,
                OPENING "identity %s\ntarget %s\ndirection %s\nchannels %" PRId64 "\nabsent %" PRIx64
                        "\naccumulate %" PRIx64 "\nrows %" PRId64 "\nthreads %d\nmodel %s\n",
-               identity, record->target, variant->direction == NF_FORWARD ? "forward" : "backward",
-               variant->channels, variant->absent, variant->accumulate, record->tuning.rows,
-               record->tuning.threads, record->tuning.model);
-  XXH128_hash_t hash = XXH3_128bits(key->text, strlen(key->text));
-  snprintf(key->name.text, sizeof key->name.text, "%016" PRIx64 "%016" PRIx64 SUFFIX, hash.high64,
-           hash.low64);
+               identity, record->target, nf_direction_words[variant->direction], variant->channels,
+               variant->absent, variant->accumulate, record->tuning.rows, record->tuning.threads,
+               record->tuning.model);
+  nf_pack_checksum(key->text, strlen(key->text), key->name.text);
+  memcpy(key->name.text + HASH_DIGITS, SUFFIX, sizeof SUFFIX);
   return (size_t)length < sizeof key->text;
 }
 

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "cuda_builder.h"
+#include "builder.h"
 #include "runtime/os/error.h"
 #include "runtime/os/host.h"
 

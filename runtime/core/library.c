@@ -85,11 +85,12 @@ static nf_status report_targets(const nf_library_kernel *kernel, const char *lac
   for (const nf_library_module *each = kernel->modules; each->module; each++)
     if (each == kernel->modules || strcmp(each->target, each[-1].target) != 0)
       nf_extend(&held, *held.message ? ", %s" : "%s", each->target);
-  return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
-                   "kernel '%s' was built for %s, and has no code for %s: build its library with "
-                   "--target %s",
-                   kernel->base.signature->name,
-                   *held.message ? held.message : "another processor family", lacking, remedy);
+  return NF_UNSUPPORTED(
+      error,
+      "kernel '%s' was built for %s, and has no code for %s: build its library with "
+      "--target %s",
+      kernel->base.signature->name, *held.message ? held.message : "another processor family",
+      lacking, remedy);
 }
 
 static nf_status report_no_module(const nf_library_kernel *kernel, const nf_machine *machine,

@@ -228,11 +228,9 @@ nf_status nf_request_for(const nf_kernel *kernel, const nf_problem *problem, nf_
 static nf_status check_module(const nf_module *module, const char *name, nf_device device,
                               nf_error *error) {
   if (module->abi_version > NF_ABI_VERSION || module->features & ~nf_host_features())
-    return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
-                     "kernel '%s' was built for another processor or release", name);
+    return NF_UNSUPPORTED(error, "kernel '%s' was built for another processor or release", name);
   if (module->device != device)
-    return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
-                     "kernel '%s' was built for another kind of device", name);
+    return NF_UNSUPPORTED(error, "kernel '%s' was built for another kind of device", name);
   return NF_OK;
 }
 

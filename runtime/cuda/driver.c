@@ -11,8 +11,6 @@
 #include "runtime/os/forks.h"
 #include "runtime/os/lock.h"
 
-#define UNSUPPORTED(error, ...) NF_REPORT(error, NF_ERROR_UNSUPPORTED, __VA_ARGS__)
-
 static const struct {
   const char *name;
   size_t offset;
@@ -43,16 +41,17 @@ static nf_status check_library(nf_driver *driver, const char *file, nf_error *er
   const char *absent = bind_functions(driver);
   if (driver->DriverGetVersion && driver->DriverGetVersion(&driver->version) == NF_CU_SUCCESS &&
       driver->version < NF_OLDEST_DRIVER)
-    return UNSUPPORTED(error,
-                       "the NVIDIA driver supports CUDA %d.%d, and normforge needs %d.0: "
-                       "update the driver",
-                       driver->version / 1000, driver->version % 1000 / 10,
-                       NF_OLDEST_DRIVER / 1000);
+    return NF_UNSUPPORTED(error,
+                          "the NVIDIA driver supports CUDA %d.%d, and normforge needs %d.0: "
+                          "update the driver",
+                          driver->version / 1000, driver->version % 1000 / 10,
+                          NF_OLDEST_DRIVER / 1000);
   if (absent)
-    return UNSUPPORTED(error,
-                       "%s has no %s, so it is not a driver for CUDA %d or later: install NVIDIA's "
-                       "driver, or set NORMFORGE_LIBCUDA to its libcuda.so.1",
-                       file, absent, NF_OLDEST_DRIVER / 1000);
+    return NF_UNSUPPORTED(
+        error,
+        "%s has no %s, so it is not a driver for CUDA %d or later: install NVIDIA's "
+        "driver, or set NORMFORGE_LIBCUDA to its libcuda.so.1",
+        file, absent, NF_OLDEST_DRIVER / 1000);
   return NF_OK;
 }
 
@@ -61,18 +60,19 @@ static nf_status initialise(nf_driver *driver, const char *file, nf_error *error
   if (result == NF_CU_SUCCESS) result = driver->DeviceGetCount(&driver->device_count);
   if (result == NF_CU_SUCCESS && driver->device_count > 0) return NF_OK;
   if (result == NF_CU_SUCCESS || result == NF_CU_ERROR_NO_DEVICE)
-    return UNSUPPORTED(error, "the NVIDIA driver finds no GPU: check nvidia-smi and "
-                              "CUDA_VISIBLE_DEVICES, and start a container with --gpus");
+    return NF_UNSUPPORTED(error, "the NVIDIA driver finds no GPU: check nvidia-smi and "
+                                 "CUDA_VISIBLE_DEVICES, and start a container with --gpus");
   if (result == NF_CU_ERROR_STUB_LIBRARY)
-    return UNSUPPORTED(error,
-                       "%s is the CUDA toolkit's stub, which is only for linking: install NVIDIA's "
-                       "driver, and take the stubs folder out of LD_LIBRARY_PATH",
-                       file);
-  return UNSUPPORTED(error,
-                     "the NVIDIA driver did not start: %s (%s, %d). Check that nvidia-smi works, "
-                     "and that this process was not forked from one that had used CUDA",
-                     look_up(driver->GetErrorString, result), look_up(driver->GetErrorName, result),
-                     result);
+    return NF_UNSUPPORTED(
+        error,
+        "%s is the CUDA toolkit's stub, which is only for linking: install NVIDIA's "
+        "driver, and take the stubs folder out of LD_LIBRARY_PATH",
+        file);
+  return NF_UNSUPPORTED(
+      error,
+      "the NVIDIA driver did not start: %s (%s, %d). Check that nvidia-smi works, "
+      "and that this process was not forked from one that had used CUDA",
+      look_up(driver->GetErrorString, result), look_up(driver->GetErrorName, result), result);
 }
 
 static nf_status load(nf_driver *driver, nf_error *error) {
@@ -80,15 +80,15 @@ static nf_status load(nf_driver *driver, nf_error *error) {
   const char *file = named ? named : "libcuda.so.1";
   *driver = (nf_driver){.library = dlopen(file, RTLD_LAZY | RTLD_LOCAL)};
   if (!driver->library && file == named)
-    return UNSUPPORTED(error,
-                       "NORMFORGE_LIBCUDA names a file that does not load (%s): correct it, or "
-                       "unset it to use the installed driver",
-                       dlerror());
+    return NF_UNSUPPORTED(error,
+                          "NORMFORGE_LIBCUDA names a file that does not load (%s): correct it, or "
+                          "unset it to use the installed driver",
+                          dlerror());
   if (!driver->library)
-    return UNSUPPORTED(error,
-                       "no NVIDIA driver (%s): install one for CUDA %d or later, or set "
-                       "NORMFORGE_LIBCUDA to its libcuda.so.1",
-                       dlerror(), NF_OLDEST_DRIVER / 1000);
+    return NF_UNSUPPORTED(error,
+                          "no NVIDIA driver (%s): install one for CUDA %d or later, or set "
+                          "NORMFORGE_LIBCUDA to its libcuda.so.1",
+                          dlerror(), NF_OLDEST_DRIVER / 1000);
   nf_status status = check_library(driver, file, error);
   return status == NF_OK ? initialise(driver, file, error) : status;
 }

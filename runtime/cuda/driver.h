@@ -13,66 +13,34 @@ enum { NF_OLDEST_DRIVER = 12000 }; // as cuDriverGetVersion counts: 1000 * major
 // X(cuda.h's name without CUDA_, value): what the functions return.
 #define NF_CU_RESULTS(X)                                                                           \
   X(SUCCESS, 0)                                                                                    \
-  X(ERROR_INVALID_VALUE, 1)                                                                        \
   X(ERROR_OUT_OF_MEMORY, 2)                                                                        \
-  X(ERROR_NOT_INITIALIZED, 3)                                                                      \
-  X(ERROR_DEINITIALIZED, 4)                                                                        \
   X(ERROR_STUB_LIBRARY, 34)                                                                        \
   X(ERROR_NO_DEVICE, 100)                                                                          \
   X(ERROR_INVALID_DEVICE, 101)                                                                     \
   X(ERROR_INVALID_IMAGE, 200)                                                                      \
-  X(ERROR_INVALID_CONTEXT, 201)                                                                    \
   X(ERROR_NO_BINARY_FOR_GPU, 209)                                                                  \
-  X(ERROR_INVALID_PTX, 218)                                                                        \
   X(ERROR_UNSUPPORTED_PTX_VERSION, 222)                                                            \
   X(ERROR_INVALID_SOURCE, 300)                                                                     \
   X(ERROR_INVALID_HANDLE, 400)                                                                     \
-  X(ERROR_ILLEGAL_STATE, 401)                                                                      \
-  X(ERROR_NOT_FOUND, 500)                                                                          \
-  X(ERROR_ILLEGAL_ADDRESS, 700)                                                                    \
-  X(ERROR_LAUNCH_OUT_OF_RESOURCES, 701)                                                            \
-  X(ERROR_MISALIGNED_ADDRESS, 716)                                                                 \
-  X(ERROR_LAUNCH_FAILED, 719)                                                                      \
-  X(ERROR_STREAM_CAPTURE_UNSUPPORTED, 900)                                                         \
-  X(ERROR_STREAM_CAPTURE_INVALIDATED, 901)                                                         \
-  X(ERROR_STREAM_CAPTURE_IMPLICIT, 906)                                                            \
-  X(ERROR_CAPTURED_EVENT, 907)                                                                     \
-  X(ERROR_STREAM_CAPTURE_WRONG_THREAD, 908)
+  X(ERROR_STREAM_CAPTURE_UNSUPPORTED, 900)
 
 // X(cuda.h's name without CU_, value)
 #define NF_CU_CONSTANTS(X)                                                                         \
-  X(DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)                                                     \
-  X(DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 8)                                               \
   X(DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                                                     \
   X(DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)                                                            \
-  X(DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 39)                                           \
   X(DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                                                 \
   X(DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                                 \
-  X(DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 81)                                     \
-  X(DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR, 82)                                         \
   X(DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)                                        \
-  X(FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                                                       \
   X(FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, 1)                                                           \
-  X(FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, 3)                                                            \
-  X(FUNC_ATTRIBUTE_NUM_REGS, 4)                                                                    \
   X(FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                                               \
-  X(POINTER_ATTRIBUTE_CONTEXT, 1)                                                                  \
   X(POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                                                              \
-  X(POINTER_ATTRIBUTE_DEVICE_POINTER, 3)                                                           \
   X(POINTER_ATTRIBUTE_IS_MANAGED, 8)                                                               \
   X(POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                                                           \
-  X(POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)                                                        \
-  X(POINTER_ATTRIBUTE_RANGE_SIZE, 12)                                                              \
-  X(MEMORYTYPE_HOST, 1)                                                                            \
   X(MEMORYTYPE_DEVICE, 2)                                                                          \
-  X(STREAM_DEFAULT, 0)                                                                             \
   X(STREAM_NON_BLOCKING, 1)                                                                        \
-  X(STREAM_CAPTURE_MODE_GLOBAL, 0)                                                                 \
   X(STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)                                                           \
   X(STREAM_CAPTURE_MODE_RELAXED, 2)                                                                \
   X(STREAM_CAPTURE_STATUS_NONE, 0)                                                                 \
-  X(STREAM_CAPTURE_STATUS_ACTIVE, 1)                                                               \
-  X(STREAM_CAPTURE_STATUS_INVALIDATED, 2)                                                          \
   X(EVENT_DEFAULT, 0)
 
 #define NF_CU_ENUMERATOR(name, value) NF_CU_##name = (value),

@@ -70,10 +70,11 @@ static nf_status find_function(nf_gpu_module *loaded, nf_cu_module code, int ind
         gpu->driver->FuncGetAttribute(&fixed, NF_CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, *function);
   int needed = fixed + phase->shared_bytes;
   if (!result && needed > gpu->shared_limit)
-    return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
-                     "%s needs %d bytes of shared memory, and GPU %d (%s) has %d: use the target "
-                     "\"cuda\" and the default schedule",
-                     phase->kernel, needed, gpu->index, gpu->name, gpu->shared_limit);
+    return NF_UNSUPPORTED(
+        error,
+        "%s needs %d bytes of shared memory, and GPU %d (%s) has %d: use the target "
+        "\"cuda\" and the default schedule",
+        phase->kernel, needed, gpu->index, gpu->name, gpu->shared_limit);
   if (!result && needed > USUAL_SHARED_LIMIT)
     result = gpu->driver->FuncSetAttribute(
         *function, NF_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, phase->shared_bytes);

@@ -1,5 +1,5 @@
-// Finds NVRTC on first use, and declares the part of its interface that we call. The declarations
-// are our own, so that a build needs no CUDA; a test holds them against NVIDIA's header.
+// Finds NVRTC on first use, and compiles with it. The declarations of its interface are our own, so
+// that a build needs no CUDA; a test holds them against NVIDIA's header.
 #ifndef NF_CUDA_NVRTC_H
 #define NF_CUDA_NVRTC_H
 
@@ -45,5 +45,42 @@ nf_status nf_nvrtc_open(const nf_nvrtc **nvrtc, int driver_version, nf_error *er
 
 // The newest architecture that it knows, up to `limit`; 0 if there is none.
 int nf_nvrtc_newest(const nf_nvrtc *nvrtc, int limit);
+
+// ---- From CUDA source to a CUBIN and its PTX, which needs no driver
+
+// What ptxas reports of one kernel. Sizes are in bytes, for each thread.
+typedef struct {
+  char name[192];
+  int registers;
+  int spill_stores, spill_loads;
+  int local_bytes; // its stack frame
+} nf_kernel_usage;
+
+typedef struct {
+  // The PTX, zeros up to a multiple of 16, then the CUBIN: what the cache holds. Free it.
+  char *bytes;
+  size_t size;
+  const char *ptx;
+  const void *cubin;
+  size_t cubin_size;
+  int kernel_count; // 0 after nf_cuda_code_view
+  nf_kernel_usage kernels[NF_MAX_PHASES];
+} nf_cuda_code;
+
+typedef struct {
+  char architecture[40];
+  const char *items[8]; // ends with null
+  int count;
+} nf_cuda_options;
+
+// What a compile is given. `items` points into `options`.
+void nf_cuda_options_init(nf_cuda_options *options, const nf_nvrtc *nvrtc, int architecture);
+
+// `architecture` is 90 for sm_90. On failure there is nothing to free.
+nf_status nf_cuda_compile(const char *source, int architecture, nf_cuda_code *code,
+                          nf_error *error);
+
+// Finds the parts of earlier `bytes`, without copying them. False if they are not there.
+bool nf_cuda_code_view(nf_cuda_code *code, const void *bytes, size_t size);
 
 #endif

@@ -14,6 +14,7 @@ __attribute__((format(printf, 2, 3))) void nf_extend(nf_error *text, const char 
 // For `return NF_REPORT(error, status, "...", ...)`. A macro, so that analysers see the status.
 #define NF_REPORT(error, status, ...) (nf_describe(error, __VA_ARGS__), (nf_status)(status))
 #define NF_REFUSE(error, ...) NF_REPORT(error, NF_ERROR_ARGUMENT, __VA_ARGS__)
+#define NF_UNSUPPORTED(error, ...) NF_REPORT(error, NF_ERROR_UNSUPPORTED, __VA_ARGS__)
 #define NF_NO_MEMORY(error) NF_REPORT(error, NF_ERROR_MEMORY, "out of memory")
 
 // A program that left a struct's `reserved` field unset would break once a release gave that a

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <sys/types.h>
 
 // Fails, leaving an empty path, rather than cut it short.
 __attribute__((format(printf, 2, 3))) bool nf_format_path(char path[PATH_MAX], const char *format,
@@ -53,5 +54,20 @@ bool nf_close_written(int file, bool written);
 
 // Removes a folder and all in it, following no links.
 void nf_remove_tree(const char *path);
+
+// ---- Temporaries outside the cache. A killed process leaves its own, and a later one removes them
+
+// A temporary this old has lost its writer. A process id would not tell: the folder may be shared
+// among machines and containers.
+enum { NF_ABANDONED_SECONDS = 3600 };
+
+// A private folder under `root`, whose abandoned temporaries it removes first.
+bool nf_make_temporary_folder(char path[PATH_MAX], const char *root);
+
+// Opens a new file for writing, in the folder of `target`. The umask applies to `mode`.
+int nf_create_beside(char path[PATH_MAX], const char *target, mode_t mode);
+
+// Removes this user's abandoned temporaries from the folder of `target`.
+void nf_tidy_beside(const char *target);
 
 #endif

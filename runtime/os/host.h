@@ -18,4 +18,8 @@ void nf_host_name(char *text, size_t size);
 // after one call.
 int64_t nf_host_cache_bytes(int level);
 
+// The tightest quota of this process's cgroups (v1 or v2) and their ancestors, in whole processors
+// and at least 1; INT_MAX without one. `root` goes before every path: "" for the real system.
+int nf_quota_threads(const char *root);
+
 #endif

@@ -213,8 +213,8 @@ nf_status nf_pack_read_modules(nf_pack_file *file, const nf_packed_kernel *kerne
 static nf_status link_kernel(reader *r, nf_packed_kernel *kernel, int id, nf_error *error) {
   nf_pack_file *file = r->file;
   if (kernel->abi_version > NF_ABI_VERSION)
-    return NF_REPORT(
-        error, NF_ERROR_UNSUPPORTED,
+    return NF_UNSUPPORTED(
+        error,
         "%s is a newer pack: its modules have ABI version %d, and normforge " NF_VERSION
         " loads up to %d. Upgrade normforge, or export it again with this release",
         file->path, kernel->abi_version, NF_ABI_VERSION);

@@ -263,13 +263,13 @@ nf_status nf_pack_try(const nf_pack_entry *entry, const nf_packed_module *module
   const nf_module_key *key = &module->key;
   device *on;
   if (!is_for(module, key->variant.device))
-    return NF_REPORT(error, NF_ERROR_UNSUPPORTED, "this processor is %s", nf_host_processor);
+    return NF_UNSUPPORTED(error, "this processor is %s", nf_host_processor);
   nf_status status = device_for(entry->pack, &(nf_request){key->variant}, &on, error);
   if (status) return status;
   if (key->features & ~on->machine.features)
-    return NF_REPORT(error, NF_ERROR_UNSUPPORTED, "this processor lacks the instructions");
+    return NF_UNSUPPORTED(error, "this processor lacks the instructions");
   if (key->architecture > on->machine.gpu.architecture)
-    return NF_REPORT(error, NF_ERROR_UNSUPPORTED, "GPU 0 is sm_%d", on->machine.gpu.architecture);
+    return NF_UNSUPPORTED(error, "GPU 0 is sm_%d", on->machine.gpu.architecture);
   module_state *state = &on->modules[entry->first_module + (module - entry->stored->modules)];
   return load(&(candidate){entry, module, state}, on, &(bool){false}, error);
 }

@@ -82,11 +82,11 @@ static nf_status check_header(const nf_pack_file *file, const unsigned char *sta
                      file->path);
   uint64_t format = big_endian(start + USER_VERSION_AT, 4);
   if (format > NF_PACK_FORMAT)
-    return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
-                     "%s is a newer pack: it has format version %" PRIu64
-                     ", and normforge " NF_VERSION
-                     " reads up to %d. Upgrade normforge, or export it again with this release",
-                     file->path, format, NF_PACK_FORMAT);
+    return NF_UNSUPPORTED(
+        error,
+        "%s is a newer pack: it has format version %" PRIu64 ", and normforge " NF_VERSION
+        " reads up to %d. Upgrade normforge, or export it again with this release",
+        file->path, format, NF_PACK_FORMAT);
   if (file->size < NF_SEAL_END) return NF_DAMAGED(file, "it is truncated to %zu bytes", file->size);
   const nf_seal *seal = (const nf_seal *)(start + NF_SEAL_START);
   uint64_t size = big_endian(seal->file_size, 8), index_size = big_endian(seal->index_size, 8);

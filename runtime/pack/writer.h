@@ -1,4 +1,4 @@
-// Makes a pack file of some modules. What export and merge have in common.
+// Writing a pack file: of some modules, or of other packs.
 #ifndef NF_PACK_WRITER_H
 #define NF_PACK_WRITER_H
 

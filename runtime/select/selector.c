@@ -10,7 +10,7 @@
 #include "generator/print/emit.h"
 #include "generator/print/template.h"
 #include "runtime/compile/attempt.h"
-#include "runtime/compile/cuda_builder.h"
+#include "runtime/compile/builder.h"
 #include "runtime/compile/targets.h"
 #include "runtime/os/interruption.h"
 #include "runtime/os/lock.h"

@@ -215,9 +215,9 @@ static void run_plan(void *data) {
 
 nf_status nf_gpu_check_timeable(const nf_gpu *gpu, nf_error *error) {
   if (!gpu->simulated) return NF_OK;
-  return NF_REPORT(error, NF_ERROR_UNSUPPORTED,
-                   "the driver is a stand-in that interprets kernels, so there is nothing to time: "
-                   "unset NORMFORGE_LIBCUDA on a machine with a GPU");
+  return NF_UNSUPPORTED(
+      error, "the driver is a stand-in that interprets kernels, so there is nothing to time: "
+             "unset NORMFORGE_LIBCUDA on a machine with a GPU");
 }
 
 nf_status nf_trial_time(nf_trial *trial, nf_direction direction, double seconds, nf_timing *timing,

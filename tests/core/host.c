@@ -10,7 +10,6 @@
 #include "generator/target.h"
 #include "runtime/os/files.h"
 #include "runtime/os/host.h"
-#include "runtime/os/quota.h"
 
 #ifdef __x86_64__
 // The first line of /proc/cpuinfo that starts with `key`, ending in a space.

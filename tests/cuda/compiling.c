@@ -4,8 +4,8 @@
 
 #include "fixture.h"
 #include "runtime/core/planned.h"
-#include "runtime/cuda/cuda_compiler.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/cuda/nvrtc.h"
 
 // `hungry` has room for 32 registers a thread, and keeps 64 loaded values alive.
 static const char source[] =

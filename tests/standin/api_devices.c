@@ -80,6 +80,7 @@ int cuGetErrorName(nf_cu_enum result, const char **name) {
 #define CASE(constant, value)                                                                      \
   case value: *name = "CUDA_" #constant; return NF_CU_SUCCESS;
     NF_CU_RESULTS(CASE)
+    NF_STANDIN_RESULTS(CASE)
 #undef CASE
   default: *name = NULL; return NF_CU_ERROR_INVALID_VALUE;
   }

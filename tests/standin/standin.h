@@ -10,7 +10,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "runtime/cuda/driver.h"
+#include "constants.h"
 
 enum { NF_STANDIN_LOGGED = 8 };
 

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "runtime/cuda/driver.h"
+#include "constants.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define PRINTF(position) __attribute__((format(printf, position, (position) + 1)))

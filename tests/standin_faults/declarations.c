@@ -2,7 +2,7 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "runtime/cuda/driver.h"
+#include "tests/standin/constants.h"
 
 #ifdef NF_HAVE_CUDA_H
 #include <cuda.h>
@@ -15,6 +15,8 @@ Test(declarations, constants) {
 #define CONSTANT(name, value) cr_expect_eq(CU_##name, NF_CU_##name, "CU_" #name);
   NF_CU_RESULTS(RESULT)
   NF_CU_CONSTANTS(CONSTANT)
+  NF_STANDIN_RESULTS(RESULT)
+  NF_STANDIN_CONSTANTS(CONSTANT)
 }
 
 // An enumeration with no negative value is compatible with unsigned, and is passed as an int is.

@@ -3,7 +3,7 @@
 #ifndef TESTS_SUPPORT_CENSUS_H
 #define TESTS_SUPPORT_CENSUS_H
 
-#include "runtime/cuda/cuda_compiler.h"
+#include "runtime/cuda/nvrtc.h"
 #include "runtime/tune/trial.h"
 
 typedef struct {
