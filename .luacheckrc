@@ -21,5 +21,6 @@ stds.spec = {
   ]],
 }
 
-files["generator/lua"] = { read_globals = { "embedded" } }
+files["generator"] = { read_globals = { "embedded" } }
+files["templates"] = { read_globals = words "capture embedded emit include program" }
 for _, folder in ipairs { "bench", "examples", "python", "specs", "tests" } do files[folder] = { std = "spec" } end

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "generator/import_c.h"
+#include "generator/spec/import_c.h"
 #include "program.h"
-#include "runtime/jit/trial.h"
+#include "runtime/tune/trial.h"
 #include "tests/support/gpu.h"
 
 TestSuite(library, .init = enter_folder, .fini = leave_folder);

@@ -3,8 +3,9 @@
 #include <xxhash.h>
 
 #include "fuzz.h"
-#include "generator/saved.h"
-#include "runtime/jit/identity.h"
+#include "generator/spec/saved.h"
+#include "generator/spec/spec.h"
+#include "runtime/compile/identity.h"
 
 typedef struct {
   const char *text;

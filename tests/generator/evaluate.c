@@ -4,10 +4,12 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "generator/dtype.h"
-#include "generator/estimate.h"
-#include "generator/ops.h"
-#include "runtime/jit/trial.h"
+#include "generator/evaluate/estimate.h"
+#include "generator/graph/dtype.h"
+#include "generator/graph/ops.h"
+#include "generator/graph/specialise.h"
+#include "runtime/tune/trial.h"
+#include "runtime/tune/verify.h"
 
 static nf_spec *spec;
 static nf_trial *trial;

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "generator/dtype.h"
 #include "generator/embedded.h"
-#include "runtime/core/files.h"
+#include "generator/graph/dtype.h"
+#include "runtime/os/files.h"
 #include "spec_support.h"
 
 // Each as name:dtype:axes, with the axes as letters.

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "generator/dtype.h"
-#include "runtime/jit/select_plan.h"
+#include "generator/graph/dtype.h"
+#include "runtime/select/selector.h"
 
 nf_selector *selector;
 const nf_gpu *gpu;

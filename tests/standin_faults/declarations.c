@@ -1,8 +1,8 @@
-// Holds runtime/core/driver.h against cuda.h, where the build has found one.
+// Holds runtime/cuda/driver.h against cuda.h, where the build has found one.
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "runtime/core/driver.h"
+#include "tests/standin/constants.h"
 
 #ifdef NF_HAVE_CUDA_H
 #include <cuda.h>
@@ -15,6 +15,8 @@ Test(declarations, constants) {
 #define CONSTANT(name, value) cr_expect_eq(CU_##name, NF_CU_##name, "CU_" #name);
   NF_CU_RESULTS(RESULT)
   NF_CU_CONSTANTS(CONSTANT)
+  NF_STANDIN_RESULTS(RESULT)
+  NF_STANDIN_CONSTANTS(CONSTANT)
 }
 
 // An enumeration with no negative value is compatible with unsigned, and is passed as an int is.

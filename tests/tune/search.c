@@ -1,7 +1,8 @@
 // The search alone, on a made-up machine: nothing is compiled and no real time passes.
-#include "runtime/jit/search.h"
+#include "runtime/tune/search.h"
 
 #include "fixture.h"
+#include "generator/graph/specialise.h"
 
 TestSuite(search, .init = enter_folder, .fini = leave_folder);
 
