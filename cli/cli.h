@@ -24,7 +24,7 @@ typedef struct {
   int kernel_count, target_count, shape_count;
   int threads;
   double seconds, budget;
-  bool json, sources;
+  bool json, sources, ir;
   bool default_target; // no --target was given, so `targets` holds "native"
 } options;
 

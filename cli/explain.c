@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "cli.h"
-#include "generator/print/emit.h"
+#include "generator/print/explain.h"
 
 typedef struct {
   nf_arena *arena;
@@ -13,6 +13,7 @@ static void explain_program(const chosen_kernel *chosen, const nf_computation *m
                             const nf_program *program) {
   explanation *all = chosen->data;
   const char *text = nf_explain(meaning, program);
+  if (chosen->given->ir) text = nf_format(all->arena, "%s%s", text, nf_explain_loops(program));
   NF_APPEND(all->arena, all->texts, text);
 }
 

@@ -20,7 +20,7 @@ typedef struct {
 
 static const command commands[] = {
     {"gen", "SPEC", "write the source into the folder given by -o", "okstS", command_gen},
-    {"explain", "SPEC", "show the graph, passes, schedule and bytes moved per element", "kstS",
+    {"explain", "SPEC", "show the graph, passes, schedule and bytes moved per element", "kstSI",
      command_explain},
     {"check", "SPEC", "run against the f64 evaluator, gradients too", "kstSnp", command_check},
     {"bench", "SPEC", "time beside a plain copy of the same bytes", "kstSnjTp", command_bench},
@@ -55,6 +55,7 @@ static const struct {
     {'C', "sources", "", "write the library's sources, and compile no C"},
     {'D', "depfile", "FILE", "list the files that were read, as a Make rule"},
     {'Y', "depfile-syntax", "NAME", "make (the default), or ninja, which is also CMake's"},
+    {'I', "ir", "", "also show the loops that become the source"},
     {'j', "json", "", "print a list of objects in place of the table"},
     {'h', "help", "", "show this"},
     {'V', "version", "", "show the version"},
@@ -145,6 +146,7 @@ static const char *read_option(options *given, int letter, const char *value) {
     return given->depfile_syntax || strcmp(value, "make") == 0 ? NULL : "needs make or ninja";
   case 'N': given->name = value; return NULL;
   case 'C': given->sources = true; return NULL;
+  case 'I': given->ir = true; return NULL;
   case 'S': given->schedule = value; return NULL;
   case 'j': given->json = true; return NULL;
   case 'k': given->kernels[(*repeats)++] = value; return NULL;

@@ -10,7 +10,8 @@
     int count;                                                                                     \
   }
 
-// Makes room for one more item in a list whose capacity is its count rounded up to a power of two.
+// Makes room for one more item. A list has room for at least its count rounded up to a power of
+// two.
 void *nf_grow(nf_arena *arena, void *items, int count, size_t item_size);
 
 // NOLINTBEGIN(bugprone-sizeof-expression): the items may be pointers
@@ -18,6 +19,13 @@ void *nf_grow(nf_arena *arena, void *items, int count, size_t item_size);
   ((list).items = nf_grow(arena, (list).items, (list).count, sizeof *(list).items),                \
    (list).items[(list).count] = (item), (list).count++)
 // NOLINTEND(bugprone-sizeof-expression)
+
+// A loop in which `item` points to each item in turn.
+// NOLINTBEGIN(bugprone-macro-parentheses): `item` is being declared
+#define NF_EACH(item, list)                                                                        \
+  for (__typeof__(*(list).items) *item = (list).items; item && item < (list).items + (list).count; \
+       item++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 typedef NF_LIST(const char *) nf_names;
 

@@ -114,7 +114,9 @@ static const nf_buffer *find_home(filler *f, const nf_node *node) {
   if (repeats) {
     *home = tabulate(builder, node, node->axes);
   } else if (builder->computed_in[node->id]) {
-    *home = buffer_for(builder, node, "kept", NF_ITEM_FLOAT, node->axes);
+    nf_buffer *buffer = buffer_for(builder, node, "kept", NF_ITEM_FLOAT, node->axes);
+    buffer->kept = true;
+    *home = buffer;
     keep(builder, builder->computed_in[node->id], node, *home);
   } else if (is_worth_relaying(builder, node)) {
     builder->relays++;

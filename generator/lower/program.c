@@ -29,6 +29,7 @@ static double private_items(const nf_program *program, nf_axes axes) {
 nf_buffer *nf_new_relay(nf_program *program, const char *owner) {
   nf_buffer *buffer = nf_new_buffer(program, NULL, owner, "relay", NF_ITEM_FLOAT, NF_ALL_AXES, 1);
   buffer->shape.shared = false;
+  buffer->kept = true;
   return buffer;
 }
 
@@ -48,14 +49,15 @@ nf_buffer *nf_new_buffer(nf_program *program, nf_launch *launch, const char *own
   if (launch && items > 0 &&
       items * item_bytes[item] <=
           (nf_is_cuda(program) ? MAX_CHIP_BYTES - launch->chip_bytes : MAX_STACK_BYTES)) {
-    buffer->index = -1;
-    buffer->near_items = (int64_t)items;
+    buffer->space = nf_is_cuda(program) ? NF_SHARED_MEMORY : NF_PRIVATE;
+    buffer->items = (int64_t)items;
     buffer->chip_offset = launch->chip_bytes;
     launch->chip_bytes += ((int)items * item_bytes[item] + CHIP_ALIGNMENT - 1) & -CHIP_ALIGNMENT;
     return buffer;
   }
   if (program->workspace.count == NF_MAX_BUFFERS)
     nf_fail(arena, "the kernel is too large: it needs more than %d buffers", NF_MAX_BUFFERS);
+  buffer->space = NF_WORKSPACE;
   buffer->index = NF_APPEND(arena, program->workspace, buffer);
   return buffer;
 }

@@ -9,7 +9,7 @@
 #ifndef NF_GENERATOR_LOWER_PROGRAM_H
 #define NF_GENERATOR_LOWER_PROGRAM_H
 
-#include "generator/list.h"
+#include "generator/ir/statement.h"
 #include "schedule.h"
 
 typedef NF_LIST(const nf_node *) nf_nodes;
@@ -20,12 +20,12 @@ typedef struct {
   const char *name;
   nf_item item;
   nf_buffer_shape shape;
-  int index;          // among the workspace's buffers; -1 if it is on the stack or in shared memory
-  int64_t near_items; // then: its size
-  int chip_offset;    // and, in shared memory, its place
+  nf_space space;
+  bool kept;       // it takes a value of every element from one pass or launch to a later one
+  int index;       // in the workspace: among its buffers
+  int64_t items;   // on the stack: its size
+  int chip_offset; // in shared memory: its place
 } nf_buffer;
-
-typedef enum { NF_SUMS, NF_PEAKS, NF_MOMENTS } nf_reduction_kind;
 
 typedef struct {
   const char *name;
@@ -50,13 +50,13 @@ typedef struct {
 
 // The parts of a CPU pass's vector loop: its long chains of arithmetic, and what is before and
 // after.
-typedef enum { NF_HEAD, NF_CHAINS, NF_TAIL, NF_LOOPS } nf_loop;
+typedef enum { NF_HEAD, NF_CHAINS, NF_TAIL, NF_LOOPS } nf_loop_part;
 
 // A value in a pass: read from a buffer if it has one, otherwise computed or loaded from a tensor.
 typedef struct {
   const nf_node *node;
   const nf_buffer *buffer;
-  nf_loop loop;         // in a pass with a batch: the loop that has it
+  nf_loop_part loop;    // in a pass with a batch: the loop that has it
   unsigned later_loops; // a bit for each other loop that uses it
 } nf_value;
 

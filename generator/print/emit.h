@@ -1,4 +1,4 @@
-// The last stage: a program, through the templates, to text.
+// The last stage: a program's functions, printed in the frame of a module.
 #ifndef NF_GENERATOR_PRINT_EMIT_H
 #define NF_GENERATOR_PRINT_EMIT_H
 
@@ -7,10 +7,10 @@
 
 // C that defines one nf_module. It includes embedded headers by their names, in quotes.
 // For CUDA it has the kernels alone, and nf_describe_module gives their nf_module.
-const char *nf_emit(const nf_program *program);
+const char *nf_emit_code(const nf_program *program);
 
-// The graph of `meaning` and the passes of the program lowered from it, for people.
-const char *nf_explain(const nf_computation *meaning, const nf_program *program);
+// The same, after a comment that says what it was made from.
+const char *nf_emit(const nf_program *program);
 
 // The source with its embedded headers written in. Adds their names to `headers`.
 const char *nf_expand_includes(nf_arena *arena, const char *source, nf_names *headers);

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "describe.h"
-#include "print.h"
 
 // ---- Values. Each of these gives null for zero.
 

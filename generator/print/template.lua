@@ -4,9 +4,6 @@
 --   include(...)    runs other templates, and gives what the last of them returns
 --   emit(line)      writes a line
 --   capture(f)      calls f and returns the lines that it wrote, in place of writing them
---
--- A module's C is laid out afterwards, so a template function need not know how deep it is called.
-local lay_out = require "layout"
 
 local function compile(name, environment)
   local code = {}
@@ -39,5 +36,5 @@ return function(name, program)
     return outer
   end
   environment.include(name)
-  return table.concat(name:find "^module%." and lay_out(lines) or lines, "\n") .. "\n"
+  return table.concat(lines, "\n") .. "\n"
 end

@@ -4,7 +4,7 @@
 
 #include "generator/embedded.h"
 #include "generator/graph/dtype.h"
-#include "generator/print/print.h"
+#include "generator/ir/expression.h"
 #include "generator/print/tables.h"
 #include "generator/print/template.h"
 #include "library_steps.h"

@@ -72,7 +72,7 @@ nf_status nf_module_draft(nf_built **result, const nf_source_kernel *kernel, nf_
 static void write_source(nf_arena *arena, void *data) {
   nf_built *draft = data;
   if (!draft->program) draft->program = nf_lower(draft->computation, &draft->schedule);
-  draft->source = nf_expand_includes(arena, nf_emit(draft->program), &(nf_names){0});
+  draft->source = nf_expand_includes(arena, nf_emit_code(draft->program), &(nf_names){0});
 }
 
 static nf_status expand(void *data, const char **source, nf_error *error) {
@@ -83,12 +83,11 @@ static nf_status expand(void *data, const char **source, nf_error *error) {
   return status;
 }
 
-// The opening comment names the schedule, and CUDA source leaves out the partition.
+// CUDA source leaves out the partition.
 nf_status nf_module_fingerprint(nf_built *draft, nf_cache_key *fingerprint, nf_error *error) {
   const char *source = "";
   nf_status status = expand(draft, &source, error);
   if (status) return status;
-  while (strncmp(source, "//", 2) == 0 && strchr(source, '\n')) source = strchr(source, '\n') + 1;
   *fingerprint = (nf_cache_key){0};
   nf_cache_key_add(fingerprint, source, strlen(source));
   nf_cache_key_add(fingerprint, &draft->program->partition, sizeof draft->program->partition);
@@ -102,8 +101,8 @@ static void compare_with_export(nf_arena *arena, void *data) {
   if (named->shared_bytes == used->shared_bytes) return;
   nf_computation *exported = nf_specialise(arena, draft->computation->kernel, draft->variant);
   exported->target = named;
-  const char *source = nf_emit(nf_lower(exported, &draft->schedule));
-  if (strcmp(source, nf_emit(draft->program)) != 0) nf_fail(arena, "the code differs");
+  const char *source = nf_emit_code(nf_lower(exported, &draft->schedule));
+  if (strcmp(source, nf_emit_code(draft->program)) != 0) nf_fail(arena, "the code differs");
 }
 
 nf_status nf_module_check_exportable(nf_built *draft, nf_error *error) {

@@ -4,6 +4,7 @@
 #include "fuzz.h"
 #include "generator/graph/specialise.h"
 #include "generator/print/emit.h"
+#include "generator/print/explain.h"
 
 // ---- An arena is a few large blocks, so AddressSanitizer must be shown where each object ends.
 

@@ -60,8 +60,8 @@ static bool is_long(nf_value value) {
 }
 
 // Puts each part of the loop in the loop that `places` has for it, and adds up the parts' costs.
-static void place_parts(const nf_program *program, nf_pass *pass, const nf_loop places[NF_LOOPS],
-                        int costs[NF_LOOPS]) {
+static void place_parts(const nf_program *program, nf_pass *pass,
+                        const nf_loop_part places[NF_LOOPS], int costs[NF_LOOPS]) {
   const nf_graph *graph = program->computation.graph;
   unsigned *users = NF_NEW(graph->arena, unsigned, graph->count); // by node: a bit for each part
   nf_nodes results = nf_results_of(graph->arena, pass);
@@ -71,13 +71,13 @@ static void place_parts(const nf_program *program, nf_pass *pass, const nf_loop 
     const nf_node *node = value->node;
     if (!(node->axes & nf_run_axes(program))) continue;
     bool feeds_chain = users[node->id] & ~(1U << NF_TAIL);
-    nf_loop part = users[node->id] & 1U << NF_HEAD ? NF_HEAD
-                   : is_long(*value)               ? NF_CHAINS
-                   : feeds_chain                   ? NF_HEAD
-                                                   : NF_TAIL;
+    nf_loop_part part = users[node->id] & 1U << NF_HEAD ? NF_HEAD
+                        : is_long(*value)               ? NF_CHAINS
+                        : feeds_chain                   ? NF_HEAD
+                                                        : NF_TAIL;
     value->loop = places[part];
     value->later_loops = 0;
-    for (nf_loop user = part; user < NF_LOOPS; user++)
+    for (nf_loop_part user = part; user < NF_LOOPS; user++)
       if (users[node->id] >> user & 1 && places[user] != value->loop)
         value->later_loops |= 1U << places[user];
     if (node->axes & nf_vector_axis(program)) costs[part] += nf_cost_in_loop(program, *value);
@@ -87,7 +87,7 @@ static void place_parts(const nf_program *program, nf_pass *pass, const nf_loop 
 }
 
 static void cut_loop(const nf_program *program, nf_pass *pass) {
-  nf_loop places[] = {NF_TAIL, NF_TAIL, NF_TAIL};
+  nf_loop_part places[] = {NF_TAIL, NF_TAIL, NF_TAIL};
   int costs[NF_LOOPS] = {0};
   place_parts(program, pass, places, costs);
   if (!costs[NF_CHAINS]) return;

@@ -116,7 +116,7 @@ static const nf_buffer *carry_one(carrier *c, const nf_node *node) {
   *buffer = (nf_buffer){.name = nf_unique_name(c->arena, &c->program->names, name),
                         .item = drawn ? NF_ITEM_DRAW : NF_ITEM_FLOAT,
                         .shape = {node->axes, drawn ? 2 : 4, .fan = 1},
-                        .index = -1};
+                        .kept = true};
   NF_APPEND(c->arena, c->launch->carried, buffer);
   NF_APPEND(c->arena, c->first[node->id]->keeps, ((nf_value){node, buffer}));
   return buffer;

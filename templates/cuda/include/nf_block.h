@@ -129,13 +129,6 @@ NF_INLINE float nf_warp_peak(float peak) {
   return peak;
 }
 
-// Lays the block's lanes out in shared memory, a line for each y. All of the block must call this.
-NF_INLINE void nf_stage(float *staging, const vec (&lanes)[WIDTH], int thread) {
-  __syncthreads();
-  ((nf_pack<float> *)staging)[thread] = nf_pack_f32(lanes);
-  __syncthreads();
-}
-
 // ---- Philox, numbered as nf_common.h says
 
 NF_INLINE uint4 nf_philox(uint64_t block, uint64_t offset, uint64_t seed) {
