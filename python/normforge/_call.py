@@ -2,12 +2,10 @@
 
 import functools
 import math
-import operator
-from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from ._definition import INPUT_GRADIENT, SCALAR, STATISTIC, Definition, Slot, Traced
+from ._definition import INPUT_GRADIENT, SCALAR, STATISTIC, Definition, Slot, Variant
 from ._frame import Frame, Shape, lies_channels_last
 
 if TYPE_CHECKING:
@@ -25,7 +23,6 @@ NAMES = {
 SHORT_NAMES = {name: short for short, name in NAMES.items()}
 COMPUTED = ("float32", "float16", "bfloat16")
 _STORED = (*COMPUTED, "float8_e4m3fn", "float8_e5m2")
-_FAMILIAR = {"weight": "gamma", "bias": "beta", "epsilon": "eps"}  # as the frameworks say
 
 
 class View(NamedTuple):
@@ -49,67 +46,6 @@ def _spell(packed: int, device_type: int, index: int) -> tuple[str, str]:
 
 def view_of(raw: "RawView | None") -> View | None:
     return None if raw is None else View(*_spell(*raw[0]), raw[1], raw[2])
-
-
-def number(name: str, value: Any) -> float:
-    if isinstance(value, (float, int)):
-        return float(value)
-    if isinstance(value, (str, bytes)) or not hasattr(value, "__float__"):
-        raise TypeError(f"'{name}' must be a number, not {type(value).__name__}")
-    if getattr(value, "ndim", 0) or getattr(value, "requires_grad", False):
-        raise TypeError(f"'{name}' must be a number, which has no dimensions and no gradient")
-    return float(value)
-
-
-def integer(name: str, value: Any) -> int:
-    if not isinstance(value, int) and not hasattr(value, "__index__"):
-        raise TypeError(f"'{name}' must be an int, not {type(value).__name__}")
-    return operator.index(value)
-
-
-class Parameters:
-    """Puts keyword arguments in the order of a kernel's slots. torch.compile can trace it."""
-
-    def __init__(self, definition: Definition) -> None:
-        self.tensors = tuple(slot.name for slot in definition.inputs[1:])
-        # A plan may lack these, but a call that forgot one would lose a whole step.
-        self.expected = tuple(s.name for s in definition.inputs if s.optional and not s.of_norm)
-        self.scalars = tuple((slot.name, slot.value) for slot in definition.scalars)
-        self.probabilities = tuple(definition.probabilities)
-        self.channel_dim, self.output_count = definition.channel_dim, len(definition.outputs)
-        self.names = frozenset(self.tensors).union(name for name, _ in self.scalars)
-        for name in self.names & {"channel_dim", "training"}:
-            raise ValueError(f"'{name}' is an option of every call; give the argument another name")
-
-    def sort(self, given: Mapping[str, Any], training: bool) -> tuple[list[Any], list[float]]:
-        for name in given:
-            if name not in self.names:
-                raise TypeError(self._no_such(name))
-        for name in self.expected:
-            if name not in given:
-                raise TypeError(f"the tensor '{name}' is missing; to do without, pass {name}=None")
-        scalars = [
-            number(name, given[name]) if name in given else default
-            for name, default in self.scalars
-        ]
-        if not training:
-            for index in self.probabilities:
-                scalars[index] = 0.0
-        return [given.get(name) for name in self.tensors], scalars
-
-    def channels_in(self, given: int | None) -> int:
-        return self.channel_dim if given is None else integer("channel_dim", given)
-
-    def _no_such(self, name: str) -> str:
-        if name in ("seed", "offset"):
-            return f"a kernel for PyTorch takes no '{name}'; its masks follow torch.manual_seed"
-        names = [*self.tensors, *(scalar for scalar, _ in self.scalars)]
-        close = get_close_matches(_FAMILIAR.get(name, name), names, 1)
-        return (
-            f"the kernel has no argument '{name}'; "
-            + (f"did you mean '{close[0]}'? It" if close else "it")
-            + f" takes {', '.join(['x', *names])}"
-        )
 
 
 def _check_tensor(slot: Slot, view: View | None, x: View, frame: Frame) -> None:
@@ -156,13 +92,13 @@ def _short_dtype(slot: Slot, view: View) -> str:
 
 class Checked(NamedTuple):
     definition: Definition
-    kernel: Traced
+    variant: Variant
     frame: Frame
     device: str
 
     def result(self, name: str, shape: Shape | None = None) -> View:
         """A new tensor for a slot. A statistic is flat; a gradient is given its input's shape."""
-        slot = self.kernel.slots[name]
+        slot = self.variant.slots[name]
         if slot.role == STATISTIC:
             return View(NAMES[slot.dtype], self.device, (self.frame.count(slot.axes),), (1,))
         shape = self.frame.shape_of(slot.axes) if shape is None else shape
@@ -172,7 +108,7 @@ class Checked(NamedTuple):
 
     def check_other(self, name: str, view: View) -> None:
         """Of a tensor that is no input: a counter, a gradient, or a result that was saved."""
-        slot = self.kernel.slots[name]
+        slot = self.variant.slots[name]
         shape: Shape
         if slot.role == SCALAR:
             dtype, shape, fits = "int64", (), math.prod(view.shape) == 1
@@ -206,7 +142,7 @@ def check(
     for slot, view in zip(definition.inputs, inputs, strict=True):
         _check_tensor(slot, view, x, frame)
         dtypes.append(view and _short_dtype(slot, view))
-    kernel = definition.adapted(dtypes, frame.channels_last, backward)
+    kernel = definition.variant(dtypes, frame.channels_last, backward)
     for slot, dtype in zip(definition.inputs, dtypes, strict=True):
         declared = kernel.slots[slot.name].dtype
         if dtype and dtype != declared:

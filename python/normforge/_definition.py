@@ -1,17 +1,16 @@
-"""A spec's kernel as Python sees it, and its adaptations to the tensors of a call."""
+"""A spec's kernel as Python sees it, and its variants for the tensors of a call."""
 
 import functools
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from . import _core
 from ._errors import SpecError
 from ._frame import ALL_AXES, CHANNEL, POSITION, SAMPLE
-from ._remembered import forget_all
 
 INPUT, OUTPUT, STATISTIC, OUTPUT_GRADIENT, INPUT_GRADIENT, SCALAR = range(6)  # nf_role
 
@@ -48,7 +47,7 @@ class Node(NamedTuple):
     centred: bool
 
 
-class Traced:
+class Variant:
     """A kernel with all its dtypes and its layout settled."""
 
     def __init__(self, native: _core.Kernel) -> None:
@@ -58,18 +57,26 @@ class Traced:
         self.nodes = [Node._make(node) for node in nodes]
         self.optional = [name for name, slot in self.slots.items() if slot.optional]
         self.stores = dict(stores)
-        self.describe_backward = functools.cache(native.describe_backward)
+        self._describe_backward = functools.cache(native.describe_backward)
 
     def having(self, role: int) -> list[Slot]:
         return [slot for slot in self.slots.values() if slot.role == role]
 
+    def describe_backward(self, present: Collection[str]) -> tuple[int, list[tuple[int, int]]]:
+        """The slots that backward reads, as a mask, and (slot, node) for each gradient.
 
-def _read(text: str, path: str, name: str | None = None, saved: bool = False) -> list[Traced]:
+        `present` names the tensors that it gets or makes. This compiles nothing.
+        """
+        absent = [self.slots[name].number for name in self.optional if name not in present]
+        return self._describe_backward(sum([1 << number for number in absent]))
+
+
+def _read(text: str, path: str, name: str | None = None, saved: bool = False) -> list[Variant]:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise SpecError(f"{path}:{line}: a spec is UTF-8 text, with no zero bytes")
     source = text.encode(errors="surrogateescape")
-    return list(map(Traced, _core.read_spec(source, os.fsencode(path), _PACKS, name, saved)))
+    return list(map(Variant, _core.read_spec(source, os.fsencode(path), _PACKS, name, saved)))
 
 
 # The derivatives of these need their arguments at most, never their own result.
@@ -84,11 +91,11 @@ def _is_parameter(slot: Slot) -> bool:
 
 
 class Definition:
-    """What every adaptation of a kernel has in common. Get one from `definition_of`."""
+    """What every variant of a kernel has in common. Get one from `definition_of`."""
 
-    def __init__(self, key: str, base: Traced) -> None:
+    def __init__(self, key: str, base: Variant) -> None:
         self.key, self.name, self._base = key, base.name, base
-        self._adapted: dict[object, Traced] = {}
+        self._variants: dict[object, Variant] = {}
         self.steps, self.channels, self.groups = base.steps, base.channels, base.groups
         self.inputs = base.having(INPUT)
         self.outputs = sorted(base.having(OUTPUT), key=lambda slot: slot.name != "y")
@@ -113,7 +120,7 @@ class Definition:
         gives = ", ".join(slot.name for slot in self.outputs)
         return f"{self.steps}: ({', '.join(['x', '*', *takes] if takes else ['x'])}) -> {gives}"
 
-    def _find_keepable(self, base: Traced) -> list[Slot]:
+    def _find_keepable(self, base: Variant) -> list[Slot]:
         """The outputs that backward may read in place of the inputs behind them.
 
         Not y, which the next layer may overwrite, nor one whose derivative needs its value: a
@@ -133,10 +140,10 @@ class Definition:
             if slot.axes == ALL_AXES and plain[base.stores[slot.number]]
         ]
 
-    def adapted(self, dtypes: Sequence[str | None], channels_last: bool, backward: bool) -> Traced:
+    def variant(self, dtypes: Sequence[str | None], channels_last: bool, backward: bool) -> Variant:
         """`dtypes` are those of the inputs, with None for one that is absent."""
         key = (tuple(dtypes), channels_last, backward)
-        if key not in self._adapted:
+        if key not in self._variants:
             pairs = list(zip(self.inputs, dtypes, strict=True))
             # An absent parameter has the dtype of the others, so that one general kernel serves.
             usual = next((d for slot, d in pairs if d in _FLOATS and _is_parameter(slot)), None)
@@ -146,18 +153,31 @@ class Definition:
                 if not slot.stated and (dtype := given or (usual if _is_parameter(slot) else None))
             ]
             native = self._base.native.derive(tuple(changes), not channels_last, backward)
-            self._adapted[key] = Traced(native)
-        return self._adapted[key]
+            self._variants[key] = Variant(native)
+        return self._variants[key]
 
+
+_Result = TypeVar("_Result")
 
 _definitions: dict[str, Definition] = {}
+_clears: list[Callable[[], None]] = [_definitions.clear]
 
 
-def _remember(key: str, kernel: Traced) -> Definition:
+def remembered(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Caches what is made from a definition, for as long as the definitions are kept.
+
+    All are dropped together, so that a program that makes new kernels for ever does not grow.
+    """
+    cached = functools.cache(function)
+    _clears.append(cached.cache_clear)
+    return cached
+
+
+def _remember(key: str, kernel: Variant) -> Definition:
     """Threads that race get the same one, or each would compile."""
     if key not in _definitions and len(_definitions) >= _MAX_DEFINITIONS:
-        _definitions.clear()
-        forget_all()
+        for clear in _clears:
+            clear()
     return _definitions.setdefault(key, Definition(key, kernel))
 
 

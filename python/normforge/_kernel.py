@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _core
-from ._call import Parameters, integer, view_of
-from ._definition import definition_of, key_of_text, keys_of_file
-from ._engine import engine_of, keywords_for
+from ._call import view_of
+from ._definition import definition_of, key_of_text, keys_of_file, remembered
 from ._errors import UnavailableError
 from ._gpu_host import GpuHost, gpu_host_of
 from ._host import PLAIN_HOST, check_export, host_of, readable, torch_host
+from ._launchers import launchers_of
+from ._parameters import Parameters, integer
 from ._planning import Argument, Host, plan_forward
-from ._remembered import remembered
 
 
 def _namespace_of(array: Any) -> Any:
@@ -71,7 +71,7 @@ def _shortcut_of(key: str, kind: Any) -> _core.Keywords | None:
 
     plain: dict[str, Any] = {"plain_types": (kind,), "lazy": lambda _: False}
     host = _core.Host(**PLAIN_HOST | plain)
-    return keywords_for(definition, _core.Launcher(host, plan))
+    return Parameters(definition).keywords(_core.Launcher(host, plan))
 
 
 class Kernel:
@@ -128,7 +128,7 @@ class Kernel:
             seed = secrets.randbits(64) if definition.probabilities else 0
         dim = self._parameters.channels_in(channel_dim)
         counters = _counter("offset", offset), _counter("seed", seed)
-        launcher = engine_of(host, definition).forward
+        launcher = launchers_of(host, definition).forward
         call = (dim, None, False, *counters, *inputs.values(), *scalars)
         try:
             if type(host) is GpuHost:

@@ -2,12 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from . import _core
 from ._call import Checked, View, check
-from ._definition import INPUT, INPUT_GRADIENT, SCALAR, STATISTIC, Definition, Traced
+from ._definition import INPUT, INPUT_GRADIENT, SCALAR, STATISTIC, Definition
 from ._frame import Frame, Shape
 
 _ABSENT, _ACCUMULATE, _INDIRECT = 1, 2, 4  # flags of nf_tensor_use
@@ -45,15 +45,6 @@ class Copies(NamedTuple):
     views: dict[int, View]
 
 
-def gradient_absences(kernel: Traced, given: Mapping[str, object], wanted: Sequence[str]) -> int:
-    """The optional slots that a backward run neither gets nor makes."""
-    return sum(
-        1 << slot.number
-        for name, slot in kernel.slots.items()
-        if slot.optional and given.get(name) is None and name not in wanted
-    )
-
-
 class Planning:
     """One direction of one call, from its arguments by slot name to a bound plan."""
 
@@ -65,7 +56,7 @@ class Planning:
         results: Mapping[str, View],
     ) -> None:
         self.host, self.call, self.results = host, call, results
-        self.slots = call.kernel.slots
+        self.slots = call.variant.slots
         self.arguments = {name: each for name, each in arguments.items() if name in self.slots}
         views = {name: view for name, (_, view) in self.arguments.items() if view}
         for name, view in views.items():
@@ -103,7 +94,7 @@ class Planning:
             if found or name in added
         ]
         present = strides.keys() | self.results.keys()
-        uses += [(name, _ABSENT) for name in self.call.kernel.optional if name not in present]
+        uses += [(name, _ABSENT) for name in self.call.variant.optional if name not in present]
         counters = [name for name in ("seed", "offset") if name in self.arguments]
         uses += [(name, _INDIRECT) for name in counters if self.arguments[name].view]
         return tuple(uses)
@@ -117,11 +108,11 @@ class Planning:
     def finish(self, backward: bool, threads: int) -> _core.Plan | Copies:
         frame, strides = self._choose_frame(backward)
         threads = self.host.threads_for(math.prod(frame.shape), threads)
-        plan = self.call.kernel.native.plan(
+        plan = self.call.variant.native.plan(
             self.host.native, backward, frame.extents, threads, self._device(), self._uses(strides)
         )
         if self.call.device != "cpu":
-            _ON_GPUS.add(self.call.kernel.native)
+            _ON_GPUS.add(self.call.variant.native)
         self.reads, workspace = plan.needs()
         copies = {
             self.arguments[name].position: view._replace(

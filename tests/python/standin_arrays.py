@@ -16,7 +16,7 @@ from numpy import float32, uint8  # the library's dtypes
 import normforge
 from normforge import _core, _host
 from normforge._definition import definition_of
-from normforge._engine import Engine
+from normforge._launchers import Launchers
 
 driver = ctypes.CDLL(os.environ["NORMFORGE_LIBCUDA"])
 pointer_of = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -91,7 +91,7 @@ def check_stream_and_indirect_seed():
     ones, kernel = np.ones((4, 64), "f"), normforge.kernel("dropout()")
     x, y, seed = Array(ones), Array(0 * ones), Array(np.int64(0))
     host.allocator = lambda view: lambda: y  # nothing may be allocated during a capture
-    forward = Engine(host, definition_of(kernel._key)).forward
+    forward = Launchers(host, definition_of(kernel._key)).forward
     run = functools.partial(forward.run, -1, None, False, None, seed, x, 0.5)
     graph = c_void_p()
     call("cuStreamBeginCapture_v2", stream, 0)

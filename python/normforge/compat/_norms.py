@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._call import number
 from .._definition import key_of_steps
+from .._parameters import number
 from ..torch import _plain
 from ..torch._apply import offer
 from ..torch._checks import by_torch, check_parameters, checked_groups, checked_shape

@@ -10,8 +10,8 @@ from paddle.nn.functional.common import linear as plain_linear
 from .. import _linear
 from .._call import COMPUTED, SHORT_NAMES
 from .._definition import definition_of, key_of_steps
-from .._engine import engine_of
 from .._errors import UnavailableError
+from .._launchers import launchers_of
 from .._planning import Host
 from .._stats import count_fallback
 from ._host import dtype_of, host, restore, save, uncovered, view_of, wants_gradient
@@ -39,7 +39,7 @@ def _by_kernel(function: Any, tensor: Any, argument: Any) -> tuple[Any] | None:
 
 def _launch_cast(host: Host, tensor: Any, dtype: str) -> Any:
     cast = definition_of(key_of_steps(f'out_dtype = "{SHORT_NAMES[dtype]}"', "cast"))
-    return engine_of(host, cast).forward.run(-1, True, False, None, None, tensor)[0]
+    return launchers_of(host, cast).forward.run(-1, True, False, None, None, tensor)[0]
 
 
 def _cast(tensor: Any, dtype: str) -> Any:

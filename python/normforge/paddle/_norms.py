@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import paddle
 from paddle.autograd import PyLayer
 
-from .._call import number
 from .._definition import definition_of, key_of_steps
-from .._engine import Engine, engine_of
 from .._errors import UnavailableError
+from .._launchers import Launchers, launchers_of
+from .._parameters import number
 from .._stats import count_fallback
 from ._host import SPEC_DTYPES, host, restore, save, uncovered, wants_gradient
 
@@ -31,8 +31,8 @@ def steps_of(norm: Norm, dtype: str) -> str:
 
 
 @functools.cache
-def _engine(norm: Norm, dtype: Any) -> Engine:
-    return engine_of(host, definition_of(key_of_steps(steps_of(norm, SPEC_DTYPES[dtype]))))
+def _launchers(norm: Norm, dtype: Any) -> Launchers:
+    return launchers_of(host, definition_of(key_of_steps(steps_of(norm, SPEC_DTYPES[dtype]))))
 
 
 def _result_dtype(inputs: Sequence[Any]) -> Any:
@@ -90,7 +90,7 @@ def _plain_backward(norm: Norm, eps: float, inputs: Sequence[Any], grad: Any) ->
 
 
 def _launch(norm: Norm, eps: float, inputs: Sequence[Any]) -> tuple[Any, ...]:
-    return _engine(norm, _result_dtype(inputs)).forward.run(
+    return _launchers(norm, _result_dtype(inputs)).forward.run(
         -1, True, True, None, None, *inputs, eps
     )
 
@@ -133,7 +133,7 @@ class _Normalize(PyLayer):  # type: ignore[misc]
         inputs, statistics = saved[: ctx.count], saved[ctx.count :]
         reason = "gradients that are differentiated again"
         if not paddle.is_grad_enabled():
-            launcher = _engine(ctx.norm, _result_dtype(inputs)).backward
+            launcher = _launchers(ctx.norm, _result_dtype(inputs)).backward
             tensors = (None, None, *inputs, None, *statistics, grad)
             try:
                 return ([None, *launcher.run(-1, True, ctx.wanted, _ALL_SLOTS, *tensors, ctx.eps)],)

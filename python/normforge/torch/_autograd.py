@@ -6,12 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._definition import Definition
-from .._engine import engine_of
+from .._definition import Definition, remembered
 from .._errors import UnavailableError
 from .._frame import ALL_AXES
-from .._planning import gradient_absences
-from .._remembered import remembered
+from .._launchers import launchers_of
 from .._stats import count_fallback
 from . import _reference
 from ._host import STORED, host, is_transformed, resolved
@@ -43,7 +41,7 @@ def all_resolved(tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
 
 def launch_backward(call: Call, kept: Kept, grads: Sequence[Tensor | None]) -> Sequence[Tensor]:
     tensors = all_resolved([kept.seed, *kept.inputs, *kept.outputs, *kept.statistics, *grads])
-    return engine_of(host, call.definition).backward.run(
+    return launchers_of(host, call.definition).backward.run(
         call.channel_dim, call.channels_last, kept.wanted, kept.slots, None, *tensors, *call.scalars
     )
 
@@ -76,13 +74,13 @@ class Recipe:
         """The slots to keep, which are the small ones and those that backward reads; the twins."""
         definition, inputs = self.definition, self.definition.inputs
         dtypes = [None if dtype is None else STORED[dtype] for dtype in self.dtypes]
-        kernel = definition.adapted(dtypes, self.layout[1], True)
-        given = {slot.name: dtype for slot, dtype in zip(inputs, dtypes, strict=True)}
-        names = [slot.name for slot in definition.keepable]
+        kernel = definition.variant(dtypes, self.layout[1], True)
+        names = [slot.name for slot, dtype in zip(inputs, dtypes, strict=True) if dtype]
+        names += [slot.name for slot in definition.keepable]
         names += [f"grad_{slot.name}" for slot in definition.outputs]
         names += [f"grad_{slot.name}" for i, slot in enumerate(inputs) if self.wanted >> i & 1]
         small = sum(1 << slot.number for slot in inputs if slot.axes != ALL_AXES)
-        reads, stores = kernel.describe_backward(gradient_absences(kernel, given, names))
+        reads, stores = kernel.describe_backward(names)
         nodes = dict(stores)
         firsts: dict[object, int] = {}
         twins = {}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .._call import integer
+from .._parameters import integer
 from .._stats import count_fallback
 from ._host import ONNX_EXPORT, is_jit_tracing, is_onnx_export
 

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from .. import _core
 from .._call import View, check, view_of
-from .._definition import Definition, definition_of
-from .._engine import engine_of, keywords_for
+from .._definition import Definition, definition_of, remembered
 from .._errors import UnavailableError
+from .._launchers import launchers_of
+from .._parameters import Parameters
 from .._planning import Argument, plan_forward
-from .._remembered import remembered
 from . import _reference
 from ._autograd import Recipe, gradients, launch_backward, recipe_of
 from ._availability import seed_argument
@@ -66,7 +66,7 @@ class Runner:
     """Runs calls that match a recipe, with as little Python as may be. Get one from `prepare`."""
 
     def __init__(self, recipe: Recipe) -> None:
-        self.recipe, engine = recipe, engine_of(host, recipe.definition)
+        self.recipe, engine = recipe, launchers_of(host, recipe.definition)
         wanted, layout = recipe.wanted, recipe.layout
         made = wanted & ~sum(1 << index for index in recipe.twins)
         self.forward = functools.partial(engine.forward.run, *layout, bool(wanted), None)
@@ -197,7 +197,7 @@ def _launcher_of(key: str) -> tuple[_core.Launcher, Sequence[int]]:
 
 @remembered
 def keywords_of(key: str) -> _core.Keywords:
-    return keywords_for(definition_of(key), _launcher_of(key)[0])
+    return Parameters(definition_of(key)).keywords(_launcher_of(key)[0])
 
 
 def attempt(

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .. import _core
-from .._call import number
 from .._definition import definition_of, key_of_steps
+from .._parameters import number
 from . import _plain
 from ._apply import offer
 from ._checks import by_torch, checked_groups, checked_shape

@@ -10,8 +10,8 @@ from torch.nn import Module
 from torch.nn.modules import module as torch_module
 
 from .. import _core
-from .._call import Parameters
 from .._definition import definition_of, key_of_text, keys_of_file
+from .._parameters import Parameters
 from ._apply import dispatch
 from ._checks import check_tensor
 from ._eager import attempt, keywords_of

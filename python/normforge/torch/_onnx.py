@@ -89,7 +89,7 @@ class _Translation:
         self, call: Checked, tensors: Sequence[Tensor | None], scalars: Sequence[float]
     ) -> None:
         assert tensors[0] is not None
-        self.x, self.frame, self.kernel = tensors[0], call.frame, call.kernel
+        self.x, self.frame, self.kernel = tensors[0], call.frame, call.variant
         self.dtype = torch.promote_types(self.x.dtype, torch.float32)
         self.dim, self.channels = call.frame.channel_dim, call.frame.extents[2]
         self.loads: dict[int, Tensor | float] = {

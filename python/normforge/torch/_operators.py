@@ -12,7 +12,7 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from .._call import Checked, check
 from .._definition import definition_of
-from .._engine import engine_of
+from .._launchers import launchers_of
 from ._autograd import Call, Kept, gradients, launch_backward, recipe_of
 from ._host import allocator, host, is_onnx_export, view_of
 from ._onnx import translate
@@ -59,7 +59,7 @@ def _read_forward(arguments: Sequence[Any]) -> tuple[Call, Tensor | None, list[T
 
 def _forward(*arguments: Any) -> list[Tensor]:
     call, seed, tensors = _read_forward(arguments)
-    launcher, layout = engine_of(host, call.definition).forward, call[2:]
+    launcher, layout = launchers_of(host, call.definition).forward, call[2:]
     return list(launcher.run(*layout, True, None, seed, *tensors, *call.scalars))
 
 

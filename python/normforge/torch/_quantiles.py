@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .._call import integer
+from .._parameters import integer
 from ._checks import uncovered
 from ._host import is_transformed, needs_operator
 from ._selection import ROUNDINGS, Selected, as_rows, by_sorting, positions, select, select_portably

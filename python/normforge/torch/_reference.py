@@ -135,7 +135,7 @@ class _Evaluation:
         return tensor.movedim(frame.channel_dim, -1).reshape(self._shape(slot.axes))
 
     def leave(self, slot: Slot, value: Tensor) -> Tensor:
-        frame, dtype = self.call.frame, self.call.kernel.slots[slot.name].dtype
+        frame, dtype = self.call.frame, self.call.variant.slots[slot.name].dtype
         value = stored(value.to(self.dtype), dtype).expand(self._shape(slot.axes))
         if slot.axes != ALL_AXES:
             return value.reshape(frame.shape_of(slot.axes))
@@ -164,12 +164,12 @@ class _Evaluation:
 
     def _where_used(self) -> dict[int, Tensor | None]:
         """For each node, where its value reaches an output. None is everywhere."""
-        nodes = self.call.kernel.nodes
+        nodes = self.call.variant.nodes
         values: list[Tensor] = []
         with torch.no_grad():
             for node in nodes:
                 values.append(self._compute(node, [values[i] for i in node.args]))
-        used: dict[int, Tensor | None] = dict.fromkeys(self.call.kernel.stores.values())
+        used: dict[int, Tensor | None] = dict.fromkeys(self.call.variant.stores.values())
         for index, node in reversed(list(enumerate(nodes))):
             for position, arg in enumerate(node.args if index in used else ()):
                 here = None if node.over else used[index]
@@ -182,7 +182,7 @@ class _Evaluation:
 
     def run(self, cuts: Mapping[int, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         """Each node's value. One in `cuts` goes on as that tensor; the second list has its own."""
-        nodes = self.call.kernel.nodes
+        nodes = self.call.variant.nodes
         tracked = torch.is_grad_enabled() and any(
             load.requires_grad for load in self.loads.values()
         )
@@ -215,7 +215,7 @@ def fall_back(
     evaluation = _Evaluation(call, tensors, scalars, seed)
     values, _ = evaluation.run({})
     return [
-        evaluation.leave(slot, values[call.kernel.stores[slot.number]])
+        evaluation.leave(slot, values[call.variant.stores[slot.number]])
         for slot in call.definition.outputs
     ]
 
@@ -254,7 +254,7 @@ def backward(
     with torch.enable_grad():
         inputs = [own(t) if t is not None and wanted >> i & 1 else t for i, t in enumerate(tensors)]
         evaluation = _Evaluation(call, inputs, scalars, seed)
-        slots, stores = call.definition.outputs, call.kernel.stores
+        slots, stores = call.definition.outputs, call.variant.stores
         cuts = {
             stores[slot.number]: own(evaluation.enter(slot, output))
             for slot, output in zip(slots, outputs, strict=True)

@@ -1,38 +1,21 @@
 """A kernel's launchers for one array library. Each plan is made once, and then run from C."""
 
 import functools
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from . import _core
-from ._call import Parameters, check, view_of
-from ._definition import Definition, Traced
+from ._call import check, view_of
+from ._definition import Definition, Variant, remembered
 from ._errors import UnavailableError
-from ._planning import Argument, Copies, Host, Planning, gradient_absences, plan_forward
-from ._remembered import remembered
-
-
-def keywords_for(definition: Definition, launcher: _core.Launcher) -> _core.Keywords:
-    """What `Parameters.sort` does, in C, for arguments that need no converting."""
-    parameters = Parameters(definition)
-    before = (definition.channel_dim, None, False, None)
-    named: dict[str, object] = dict.fromkeys(parameters.tensors)
-    named |= dict.fromkeys(parameters.expected, ...) | dict(parameters.scalars)
-    places = {sys.intern(name): place for place, name in enumerate(named, len(before))}
-    return _core.Keywords(
-        launcher,
-        places | {"channel_dim": 0, "training": -1},
-        (*before, *named.values()),
-        tuple(places[parameters.scalars[index][0]] for index in parameters.probabilities),
-    )
+from ._planning import Argument, Copies, Host, Planning, plan_forward
 
 
 def _refuse(message: str, *_: object) -> None:
     raise UnavailableError(message)
 
 
-class Engine:
+class Launchers:
     """A kernel's launchers. Each takes the channel dimension, the layout, and then:
 
     forward: whether to make statistics, offset, seed, the inputs and the scalars. It gives the
@@ -95,13 +78,13 @@ class Engine:
         planning = Planning(self.host, call, arguments, results)
         outcome = planning.finish(True, threads)
         dropped = planning.reads & ~kept & sum([1 << slot.number for slot in inputs])
-        if dropped and self._misses(call.kernel, views, list(results), planning.reads, dropped):
+        if dropped and self._misses(call.variant, views, list(results), planning.reads, dropped):
             raise UnavailableError("the gradient kernel at hand reads a tensor that was not kept")
         return outcome
 
     def _misses(
         self,
-        kernel: Traced,
+        kernel: Variant,
         given: Mapping[str, object],
         wanted: Sequence[str],
         reads: int,
@@ -111,7 +94,7 @@ class Engine:
 
         A general kernel also reads what only unwanted gradients need, where any values will do.
         """
-        needs, _ = kernel.describe_backward(gradient_absences(kernel, given, wanted))
+        needs, _ = kernel.describe_backward([*filter(given.get, given), *wanted])
         outputs = sum(1 << slot.number for slot in self.definition.outputs)
         return bool(needs & outputs & ~reads or needs & dropped)
 
@@ -124,4 +107,4 @@ class Engine:
         return launcher.run(*arguments)
 
 
-engine_of = remembered(Engine)
+launchers_of = remembered(Launchers)
