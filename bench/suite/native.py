@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from normforge._definition import definition_of, keys_of_file
-from normforge.torch._autograd import recipe_of
+from normforge.torch._autograd import backward_of
 
 from .problems import Contender, Problem
 
@@ -48,9 +48,9 @@ def _twins(problem: Problem) -> dict[str, str]:
     tensors = [problem.tensors.get(slot.name) for slot in kernel.inputs]
     dtypes = tuple(None if tensor is None else tensor.dtype for tensor in tensors)
     wanted = sum(1 << index for index, dtype in enumerate(dtypes) if dtype)
-    recipe = recipe_of(kernel, -1, problem.statement.layout != "NCHW", dtypes, wanted)
+    backward = backward_of(kernel, -1, problem.statement.layout != "NCHW", dtypes, wanted)
     names = [f"grad_{slot.name}" for slot in kernel.inputs]
-    return {names[twin]: names[first] for twin, first in recipe.twins.items()}
+    return {names[twin]: names[first] for twin, first in backward.twins.items()}
 
 
 class Call:

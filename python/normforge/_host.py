@@ -1,14 +1,12 @@
 """NumPy, or any other library that speaks DLPack, as a host."""
 
 import functools
-import importlib
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _core
-from ._call import View
-from ._planning import Host
+from ._call import Host, View
 
 # These libraries have no pool, and a thread takes about as long to start as this many elements do.
 _ELEMENTS_PER_THREAD = 1 << 18
@@ -81,25 +79,3 @@ class ArrayHost(Host):
 
 
 host_of = functools.cache(ArrayHost)
-
-
-def readable(name: str, array: Any, host: Host) -> Any:
-    """The array, or for PyTorch's lazy tensors one whose memory holds their values."""
-    if not hasattr(array, "__dlpack__"):
-        raise TypeError(f"'{name}' must be an array with __dlpack__, not {type(array).__name__}")
-    if hasattr(array, "resolve_neg"):
-        return torch_host().readable(name, array)
-    if not isinstance(host, ArrayHost):
-        raise TypeError(f"'{name}' must be a torch.Tensor, as x is, not {type(array).__name__}")
-    return array
-
-
-def check_export(name: str, array: Any) -> None:
-    try:
-        export(array)
-    except BufferError as error:
-        raise TypeError(f"'{name}' cannot be shared through DLPack: {error}") from None
-
-
-def torch_host() -> Any:
-    return importlib.import_module("normforge.torch._host")

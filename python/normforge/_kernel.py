@@ -9,14 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _core
-from ._call import view_of
+from ._call import Call, Host, Launch, plain_views
 from ._definition import definition_of, key_of_text, keys_of_file, remembered
 from ._errors import UnavailableError
 from ._gpu_host import GpuHost, gpu_host_of
-from ._host import PLAIN_HOST, check_export, host_of, readable, torch_host
+from ._host import PLAIN_HOST, ArrayHost, export, host_of
 from ._launchers import launchers_of
 from ._parameters import Parameters, integer
-from ._planning import Argument, Host, plan_forward
 
 
 def _namespace_of(array: Any) -> Any:
@@ -31,7 +30,7 @@ def _host_for(x: Any) -> tuple[Host, Callable[[Any], Any] | None]:
     On the CPU that is NumPy, since another library's own arrays may be immutable.
     """
     if hasattr(x, "resolve_neg"):
-        return torch_host().host, None
+        return _torch_host().host, None
     namespace = _namespace_of(x)
     if hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] not in (1, 3):
         if not hasattr(namespace, "empty"):
@@ -41,6 +40,28 @@ def _host_for(x: Any) -> tuple[Host, Callable[[Any], Any] | None]:
         return gpu_host_of(namespace), None
     numpy = sys.modules.get("numpy") or importlib.import_module("numpy")
     return host_of(numpy), None if namespace is numpy else getattr(namespace, "from_dlpack", None)
+
+
+def _readable(name: str, array: Any, host: Host) -> Any:
+    """The array, or for PyTorch's lazy tensors one whose memory holds their values."""
+    if not hasattr(array, "__dlpack__"):
+        raise TypeError(f"'{name}' must be an array with __dlpack__, not {type(array).__name__}")
+    if hasattr(array, "resolve_neg"):
+        return _torch_host().readable(name, array)
+    if not isinstance(host, ArrayHost):
+        raise TypeError(f"'{name}' must be a torch.Tensor, as x is, not {type(array).__name__}")
+    return array
+
+
+def _check_export(name: str, array: Any) -> None:
+    try:
+        export(array)
+    except BufferError as error:
+        raise TypeError(f"'{name}' cannot be shared through DLPack: {error}") from None
+
+
+def _torch_host() -> Any:
+    return importlib.import_module("normforge.torch._host")
 
 
 def _counter(name: str, value: Any) -> bytes:
@@ -56,18 +77,17 @@ def _shortcut_of(key: str, kind: Any) -> _core.Keywords | None:
     numpy, definition = sys.modules.get("numpy"), definition_of(key)
     if numpy is None or kind is not numpy.ndarray:
         return None
-    slots = definition.inputs + definition.scalars
 
-    def plan(given: tuple[Any, ...], raw: Sequence[Any], threads: int) -> _core.Plan | None:
-        arguments = {slot.name: Argument(i, view_of(raw[i])) for i, slot in enumerate(slots, 3)}
-        inputs = range(3, 3 + len(definition.inputs))
-        if given[2] or any(given[i] is not None and raw[i] is None for i in inputs):
+    def plan(given: tuple[Any, ...], raw: Sequence[Any], threads: int) -> Launch | None:
+        channel_dim, channels_last, random = given[:3]
+        views = plain_views(definition, given, raw)
+        if random or views is None:
             return None
         try:
-            found = plan_forward(host_of(numpy), definition, arguments, given[:2], False, threads)
+            call = Call(definition, views, channel_dim, channels_last)
+            return call.plan(host_of(numpy), call.outputs(False), 3, threads)
         except (TypeError, ValueError, UnavailableError):
             return None
-        return found if isinstance(found, _core.Plan) else None
 
     plain: dict[str, Any] = {"plain_types": (kind,), "lazy": lambda _: False}
     host = _core.Host(**PLAIN_HOST | plain)
@@ -121,9 +141,9 @@ class Kernel:
         definition = definition_of(self._key)
         tensors, scalars = self._parameters.sort(arguments, training)
         host, convert = _host_for(x)
-        inputs = {"x": readable("x", x, host)}
+        inputs = {"x": _readable("x", x, host)}
         for name, tensor in zip(self._parameters.tensors, tensors, strict=True):
-            inputs[name] = None if tensor is None else readable(name, tensor, host)
+            inputs[name] = None if tensor is None else _readable(name, tensor, host)
         if seed is None:
             seed = secrets.randbits(64) if definition.probabilities else 0
         dim = self._parameters.channels_in(channel_dim)
@@ -139,7 +159,7 @@ class Kernel:
         except BufferError:
             for name, array in inputs.items():
                 if array is not None:
-                    check_export(name, array)
+                    _check_export(name, array)
             raise
         if convert:
             results = tuple(map(convert, results))

@@ -1,17 +1,16 @@
 """A kernel's launchers for one array library. Each plan is made once, and then run from C."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 from . import _core
-from ._call import check, view_of
-from ._definition import Definition, Variant, remembered
+from ._call import Call, Host, Launch, views_of
+from ._definition import Definition, remembered
 from ._errors import UnavailableError
-from ._planning import Argument, Copies, Host, Planning, plan_forward
 
 
-def _refuse(message: str, *_: object) -> None:
+def _refuse(message: str, *_: object) -> NoReturn:
     raise UnavailableError(message)
 
 
@@ -41,70 +40,16 @@ class Launchers:
 
     def _plan(
         self, backward: bool, given: tuple[Any, ...], raw: Sequence[Any], threads: int
-    ) -> _core.Plan | Callable[..., Any]:
-        kernel, names = self.definition, self._names[backward]
-        first = len(given) - len(names)
-        arguments = {name: Argument(i, view_of(raw[i])) for i, name in enumerate(names, first)}
+    ) -> Launch:
+        views = views_of(self._names[backward], raw)
         try:
-            if backward:
-                outcome = self._plan_backward(arguments, given[:2], given[2], given[3], threads)
-            else:
-                outcome = plan_forward(self.host, kernel, arguments, given[:2], given[2], threads)
+            call = Call(self.definition, views, given[0], given[1], backward)
+            results = call.gradients(given[2]) if backward else call.outputs(given[2])
+            kept = given[3] if backward else -1
+            return call.plan(self.host, results, len(given) - len(views), threads, kept)
         except UnavailableError as error:
             # Remembered, since a compile may be slow to fail.
             return functools.partial(_refuse, str(error))
-        if isinstance(outcome, Copies):
-            return functools.partial(
-                self._run_on_copies, self.backward if backward else self.forward, outcome
-            )
-        return outcome
-
-    def _plan_backward(
-        self,
-        arguments: Mapping[str, Argument],
-        layout: tuple[int, bool],
-        wanted: int,
-        kept: int,
-        threads: int,
-    ) -> _core.Plan | Copies:
-        inputs = self.definition.inputs
-        views = {name: each.view for name, each in arguments.items()}
-        call = check(self.definition, [views[slot.name] for slot in inputs], *layout, backward=True)
-        results = {
-            f"grad_{slot.name}": call.result(f"grad_{slot.name}", view.shape)
-            for index, slot in enumerate(inputs)
-            if wanted >> index & 1 and (view := views[slot.name])
-        }
-        planning = Planning(self.host, call, arguments, results)
-        outcome = planning.finish(True, threads)
-        dropped = planning.reads & ~kept & sum([1 << slot.number for slot in inputs])
-        if dropped and self._misses(call.variant, views, list(results), planning.reads, dropped):
-            raise UnavailableError("the gradient kernel at hand reads a tensor that was not kept")
-        return outcome
-
-    def _misses(
-        self,
-        kernel: Variant,
-        given: Mapping[str, object],
-        wanted: Sequence[str],
-        reads: int,
-        dropped: int,
-    ) -> bool:
-        """Whether a wanted gradient would come from an input that is read but was not kept.
-
-        A general kernel also reads what only unwanted gradients need, where any values will do.
-        """
-        needs, _ = kernel.describe_backward([*filter(given.get, given), *wanted])
-        outputs = sum(1 << slot.number for slot in self.definition.outputs)
-        return bool(needs & outputs & ~reads or needs & dropped)
-
-    def _run_on_copies(
-        self, launcher: _core.Launcher, copies: Copies, *given: Any
-    ) -> tuple[Any, ...]:
-        arguments = list(given)
-        for position, view in copies.views.items():
-            arguments[position] = self.host.copy(given[position], view)
-        return launcher.run(*arguments)
 
 
 launchers_of = remembered(Launchers)

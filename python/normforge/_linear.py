@@ -4,13 +4,12 @@ These raise UnavailableError where no kernel can be had, and have then changed n
 """
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from . import _core
-from ._call import COMPUTED, View, check, view_of
+from ._call import COMPUTED, Call, Host, Launch, View, view_of
 from ._definition import definition_of, key_of_steps
-from ._planning import Argument, Copies, Host, Planning
 
 # Widened blocks hold about this many values together, but never so few rows that a product is
 # limited by reading and writing its accumulator.
@@ -42,47 +41,37 @@ def check_restored(name: str, saved: Sequence[Any], restored: Sequence[Any]) -> 
         )
 
 
-class _ColumnSums:
-    """The gradient of `bias()`. The launcher takes the rows, an accumulator or None, and the
-    result's place in COMPUTED."""
+def _plan_column_sums(host: Host, given: Sequence[Any], raw: Sequence[Any], threads: int) -> Launch:
+    """The gradient of `bias()`, for the arguments x, bias, grad_y and an accumulator or None.
 
-    def __init__(self, host: Host) -> None:
-        self.host = host
-        self.launcher = _core.Launcher(host.native, self._plan)
-
-    def _plan(
-        self, given: tuple[Any, ...], raw: Sequence[Any], threads: int
-    ) -> _core.Plan | Callable[..., Any]:
-        rows, into = view_of(raw[0]), view_of(raw[1])
-        if rows is None or len(rows.shape) != 2:
-            raise ValueError("'rows' must be a tensor with two dimensions")
-        sums = View(COMPUTED[given[2]], rows.device, rows.shape[1:], (1,))
-        # The gradient reads neither x nor the bias, so any arguments may stand for them.
-        arguments = {"x": Argument(0, rows), "bias": Argument(2, sums), "grad_y": Argument(0, rows)}
-        if into:
-            check_accumulator("into", into, sums.shape, rows.device)
-            arguments["grad_bias"] = Argument(1, into)
-        definition = definition_of(key_of_steps("bias()", "column_sums"))
-        call = check(definition, [rows, sums], -1, True, backward=True)
-        results = {} if into else {"grad_bias": sums}
-        outcome = Planning(self.host, call, arguments, results).finish(True, threads)
-        if isinstance(outcome, Copies):
-            dense = outcome.views[0]
-            return lambda tensor, *rest: self.launcher.run(self.host.copy(tensor, dense), *rest)
-        return outcome
+    It reads neither x nor the bias. So the rows stand for x, and for the bias the place of its
+    dtype in COMPUTED.
+    """
+    rows, into = view_of(raw[0]), view_of(raw[3])
+    if rows is None or len(rows.shape) != 2:
+        raise ValueError("'rows' must be a tensor with two dimensions")
+    bias = View(COMPUTED[given[1]], rows.device, rows.shape[1:], (1,))
+    if into:
+        check_accumulator("into", into, bias.shape, rows.device)
+    views = {"x": rows, "bias": bias, "grad_y": rows, "grad_bias": into}
+    definition = definition_of(key_of_steps("bias()", "column_sums"))
+    call = Call(definition, views, -1, True, backward=True)
+    return call.plan(host, {} if into else {"grad_bias": bias}, 0, threads)
 
 
-_column_sums_of = functools.cache(_ColumnSums)
+@functools.cache
+def _column_sums_of(host: Host) -> _core.Launcher:
+    return _core.Launcher(host.native, functools.partial(_plan_column_sums, host))
 
 
 def column_sums(host: Host, rows: Any, dtype: str) -> Any:
     """Of a [rows, C] tensor, summed in f32 and rounded once to `dtype`, one of COMPUTED."""
-    return _column_sums_of(host).launcher.run(rows, None, COMPUTED.index(dtype))[0]
+    return _column_sums_of(host).run(rows, COMPUTED.index(dtype), rows, None)[0]
 
 
 def add_column_sums(host: Host, rows: Any, into: Any) -> None:
     """Writes to the memory of `into`, an f32 tensor of shape [C], unknown to its library."""
-    _column_sums_of(host).launcher.run(rows, into, 0)
+    _column_sums_of(host).run(rows, 0, rows, into)
 
 
 def row_blocks(*matrices: Any) -> Iterator[list[Any]]:

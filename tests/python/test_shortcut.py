@@ -13,6 +13,7 @@ from torch.nn.modules import module as torch_module
 import normforge
 import normforge.torch as nft
 from comparing import assert_near, assert_same, leaf
+from normforge._call import Call
 
 SPEC = "dropout(0.5), layer_norm()"
 
@@ -59,6 +60,28 @@ def test_a_plain_call_on_numpy_arrays_skips_sorting():
     assert not np.array_equal(call(), call())
     with pytest.raises(TypeError, match="'beta' must be an array"):
         call(training=False, beta=1.0)
+
+
+@pytest.mark.parametrize("copied", [False, True])
+@pytest.mark.parametrize("training", [False, True])
+def test_a_first_call_is_checked_and_planned_once(copied, training, monkeypatch):
+    steps = []
+    for name in ("__init__", "plan"):
+
+        def noted(*given, name=name, method=getattr(Call, name)):  # noqa: B008
+            steps.append(name)
+            return method(*given)
+
+        monkeypatch.setattr(Call, name, noted)
+    spec = f"{SPEC} -- called nowhere else: {copied}, {training}"
+    kernel = nft.kernel(spec).train(training)
+    x = (torch.randn(20, 3).T if copied else torch.randn(3, 20)).requires_grad_()
+    for _ in range(2):
+        kernel(x).sum().backward()
+        assert steps == ["__init__", "plan"] * 2  # forward and backward
+    steps.clear()
+    normforge.kernel(spec)(x.detach().numpy(), training=training)
+    assert steps == ["__init__", "plan"]
 
 
 @pytest.mark.parametrize("mode", [False, True])

@@ -9,7 +9,7 @@ from torch import Tensor
 from .._definition import key_of_steps
 from .._parameters import number
 from ..torch import _plain
-from ..torch._apply import offer
+from ..torch._apply import try_apply
 from ..torch._checks import by_torch, check_parameters, checked_groups, checked_shape
 from ..torch._form import round_step
 from ..torch._functional import group_norm, layer_norm, over_last, rms_norm
@@ -103,7 +103,7 @@ def _fused(
         dim = -len(checked_shape(x, size, parameters))
     key, parameters = _kernel(step, options, x, parameters, dtypes)
     if dim == 1 or (dim == -1 and name == "simple_norm"):  # whose results lie as x does
-        return offer(key, [x, *parameters], [number("eps", eps)], dim)
+        return try_apply(key, [x, *parameters], [number("eps", eps)], dim)
     y = over_last(key, -dim, x, parameters, eps)
     return rms_norm_result(x, y) if y is not None and name == "rms_norm" else y
 

@@ -10,9 +10,8 @@ import paddle
 from paddle.base import core, libpaddle
 
 from .. import _core
-from .._call import View
+from .._call import Host, View
 from .._host import PLAIN_HOST
-from .._planning import Host
 
 SPEC_DTYPES = {paddle.float32: "f32", paddle.float16: "f16", paddle.bfloat16: "bf16"}
 

@@ -8,11 +8,10 @@ from paddle.autograd import PyLayer
 from paddle.nn.functional.common import linear as plain_linear
 
 from .. import _linear
-from .._call import COMPUTED, SHORT_NAMES
+from .._call import COMPUTED, SHORT_NAMES, Host
 from .._definition import definition_of, key_of_steps
 from .._errors import UnavailableError
 from .._launchers import launchers_of
-from .._planning import Host
 from .._stats import count_fallback
 from ._host import dtype_of, host, restore, save, uncovered, view_of, wants_gradient
 from ._passes import requested_gradients

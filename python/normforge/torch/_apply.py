@@ -7,17 +7,16 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 from torch.compiler import is_dynamo_compiling
 
-from .._definition import Definition, definition_of
+from .._definition import definition_of
 from .._errors import UnavailableError
 from .._frame import lies_channels_last
 from .._stats import count_fallback
-from ._autograd import Call, all_resolved
 from ._availability import is_exporting, missing_kernel
 from ._checks import portable_trace, uncovered
-from ._eager import attempt, draw_seed, prepare
-from ._host import is_onnx_export, is_transformed, needs_operator, view_of
+from ._eager import draw_seed, launch_or_fall_back, try_launch
+from ._host import is_onnx_export, is_transformed, needs_operator
 from ._onnx import translate
-from ._operators import library, run_forward, spread, squeeze
+from ._operators import library, spread, squeeze
 from ._reference import fall_back
 
 
@@ -44,9 +43,11 @@ def _composite(
         if channels_last is None:
             has_dim = -x.ndim <= channel_dim < x.ndim  # or else the planner says so
             channels_last = has_dim and lies_channels_last(x.shape, x.stride(), channel_dim)
-        call = Call(definition, scalars, channel_dim, channels_last)
         try:
-            return list(run_forward(call, seed, inputs))
+            results: list[Tensor] = torch.ops.normforge.forward(
+                key, scalars, channel_dim, channels_last, seed, tensors, given
+            )
+            return results[: len(definition.outputs)]
         except UnavailableError as error:
             reason = f"{definition.steps}: {error}"
     return fall_back(reason, definition, inputs, scalars, seed, (channel_dim, channels_last))
@@ -80,22 +81,6 @@ library.define(f"has_kernel({_CALL}) -> Tensor")
 library.impl("has_kernel", _has_kernel, "CompositeImplicitAutograd")
 
 
-def _run_eagerly(
-    definition: Definition,
-    tensors: Sequence[Tensor | None],
-    scalars: Sequence[float],
-    layout: tuple[int, bool | None],
-) -> Sequence[Tensor]:
-    if reason := _reason_to_fall_back(tensors):
-        assert tensors[0] is not None
-        seed = draw_seed(definition, scalars, tensors[0])
-        return fall_back(reason, definition, tensors, scalars, seed, layout)
-    views = [None if tensor is None else view_of(tensor) for tensor in tensors]
-    wanted = sum(1 << i for i, t in enumerate(tensors) if t is not None and t.requires_grad)
-    runner = prepare(definition, layout, views, wanted if torch.is_grad_enabled() else 0)
-    return runner.run(0, *all_resolved(tensors), *scalars)
-
-
 def dispatch(
     key: str,
     tensors: Sequence[Tensor | None],
@@ -103,7 +88,7 @@ def dispatch(
     channel_dim: int,
     channels_last: bool | None,
 ) -> Sequence[Tensor]:
-    """As `apply`, for a call that `attempt` has turned down."""
+    """As `apply`, for a call that `try_launch` has turned down."""
     if is_onnx_export():
         return translate(definition_of(key), tensors, scalars, (channel_dim, channels_last))
     if is_dynamo_compiling() or (needs_operator(tensors) and not is_transformed()):
@@ -111,7 +96,12 @@ def dispatch(
             key, scalars, channel_dim, channels_last, *squeeze(tensors)
         )
         return results
-    return _run_eagerly(definition_of(key), tensors, scalars, (channel_dim, channels_last))
+    definition, layout = definition_of(key), (channel_dim, channels_last)
+    if reason := _reason_to_fall_back(tensors):
+        assert tensors[0] is not None
+        seed = draw_seed(definition, scalars, tensors[0])
+        return fall_back(reason, definition, tensors, scalars, seed, layout)
+    return launch_or_fall_back(definition, tensors, scalars, layout)
 
 
 def apply(
@@ -123,13 +113,13 @@ def apply(
 ) -> Sequence[Tensor]:
     """A kernel's outputs, from its inputs and scalars in the order of its slots."""
     if not is_dynamo_compiling():
-        results = attempt(key, tensors, scalars, channel_dim, channels_last)
+        results = try_launch(key, tensors, scalars, channel_dim, channels_last)
         if results is not None:
             return results
     return dispatch(key, tensors, scalars, channel_dim, channels_last)
 
 
-def offer(
+def try_apply(
     key: str,
     tensors: Sequence[Tensor | None],
     scalars: Sequence[float],
@@ -141,23 +131,22 @@ def offer(
     Those are quicker than the kernel's graph in PyTorch's operations. So where no kernel can run,
     this counts a fallback and gives None, having drawn no random number.
     """
-    if not is_dynamo_compiling():
-        results = attempt(key, tensors, scalars, channel_dim, channels_last)
-        if results is not None:
-            return results[0]
-    layout = channel_dim, channels_last
     if is_dynamo_compiling():
         if uncovered(tensors):
             return None
         if not is_exporting():
-            answer = torch.ops.normforge.has_kernel(key, scalars, *layout, *squeeze(tensors))
+            answer = torch.ops.normforge.has_kernel(
+                key, scalars, channel_dim, channels_last, *squeeze(tensors)
+            )
             if answer.numel() == 0:
                 return None
+    elif results := try_launch(key, tensors, scalars, channel_dim, channels_last):
+        return results[0]
     elif reason := (
         portable_trace()
         or _reason_to_fall_back(tensors)
-        or missing_kernel(key, tensors, scalars, *layout)
+        or missing_kernel(key, tensors, scalars, channel_dim, channels_last)
     ):
         count_fallback(reason)
         return None
-    return dispatch(key, tensors, scalars, *layout)[0]
+    return dispatch(key, tensors, scalars, channel_dim, channels_last)[0]

@@ -8,11 +8,10 @@ from torch import Tensor
 from torch._guards import CompileContext
 from torch._subclasses.fake_tensor import is_fake
 
-from .._call import View
+from .._call import Call, View, seed_view
 from .._definition import definition_of
 from .._errors import UnavailableError
 from .._frame import Frame, lies_channels_last
-from .._planning import Argument, plan_forward
 from ._host import example_view, host
 
 
@@ -23,13 +22,8 @@ def is_exporting() -> bool:
     return not torch.compiler.is_dynamo_compiling() and torch.compiler.is_compiling()
 
 
-def seed_argument(device: str) -> Argument:
-    """For a plan that is never run. A kernel is specialised on whether it is given a seed."""
-    return Argument(0, View("int64", device, (), ()))
-
-
 @functools.lru_cache(maxsize=1024)
-def refusal(
+def why_unavailable(
     key: str,
     dtypes: tuple[torch.dtype | None, ...],
     device: str,
@@ -43,13 +37,14 @@ def refusal(
     """
     definition = definition_of(key)
     frame = Frame((0, channels, 2), 1, definition.groups, channels_last)
-    arguments = {"seed": seed_argument(device)} if seeded else {}
+    views: dict[str, View | None] = {"seed": seed_view(device) if seeded else None}
     for slot, dtype in zip(definition.inputs, dtypes, strict=True):
         shape, name = frame.shape_of(slot.axes), str(dtype).removeprefix("torch.")
         view = View(name, device, shape, frame.dense_strides(slot.axes, shape))
-        arguments[slot.name] = Argument(len(arguments), view if dtype else None)
+        views[slot.name] = view if dtype else None
     try:
-        plan_forward(host, definition, arguments, (1, channels_last), True, 1)
+        call = Call(definition, views, 1, channels_last)
+        call.plan(host, call.outputs(True), 0, 1)
     except UnavailableError as error:
         return f"{definition.steps}: {error}"
     except (TypeError, ValueError, RuntimeError):
@@ -80,4 +75,4 @@ def missing_kernel(
         channels_last = lies_channels_last(shape, strides, channel_dim)
     dtypes = tuple([None if tensor is None else tensor.dtype for tensor in tensors])
     seeded = any([scalars[index] > 0 for index in definition_of(key).probabilities])
-    return refusal(key, dtypes, device, shape[channel_dim], channels_last, seeded)
+    return why_unavailable(key, dtypes, device, shape[channel_dim], channels_last, seeded)

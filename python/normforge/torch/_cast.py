@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .._definition import key_of_steps
-from ._apply import offer
+from ._apply import try_apply
 from ._checks import uncovered
 from ._host import PLAIN_TYPES, SPEC_DTYPES, STORED, is_jit_tracing
 from ._layout import order_of, permutations
@@ -29,5 +29,5 @@ def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     # Positions are counted at run time, so with one channel a kernel serves every shape.
     source = tensor.view(1, 1, tensor.numel())
     x = torch.empty((), dtype=dtype, device=tensor.device).expand(source.shape)
-    y = offer(_CAST, [x, source], [], 1, False)
+    y = try_apply(_CAST, [x, source], [], 1, False)
     return tensor.to(dtype) if y is None else y.view(tensor.shape)

@@ -9,17 +9,15 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .._call import View, check, view_of
+from .._call import Call, as_function, plain_views, seed_view
 from .._definition import Definition, definition_of, remembered
 from .._errors import UnavailableError
 from .._launchers import launchers_of
 from .._parameters import Parameters
-from .._planning import Argument, plan_forward
-from . import _reference
-from ._autograd import Recipe, gradients, launch_backward, recipe_of
-from ._availability import seed_argument
-from ._host import host, needs_operator
-from ._operators import run_backward
+from ._autograd import Backward, backward_of
+from ._host import DTYPES, all_resolved, host, input_views, needs_operator, wanting_gradients
+from ._operators import backward_by_operator
+from ._reference import fall_back
 
 
 def draw_seed(definition: Definition, scalars: Sequence[float], x: Tensor) -> Tensor | None:
@@ -40,75 +38,61 @@ def _picker(places: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...
     return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
-class Recorder:
-    """Enters a call that has run in autograd's graph.
+# ---- Autograd
 
-    It takes one tuple: from `first` on, the inputs, the scalars, the outputs and the statistics.
-    The seed, if there is one, comes just before them.
+
+class Recorder:
+    """Enters a call that has run in autograd's graph, and later runs its backward.
+
+    It takes one tuple: from `first` on, the inputs, the scalars, the seed if `seeded`, the outputs
+    and the statistics.
     """
 
-    def __init__(self, runner: "Runner", first: int, seeded: bool) -> None:
-        recipe, definition = runner.recipe, runner.recipe.definition
-        inputs = range(first, first + len(recipe.dtypes))
-        start = inputs.stop + len(definition.scalars)
-        results = range(start, start + recipe.output_count + len(definition.statistics))
-        places = [first - 1 if seeded else -1, *inputs, *results]  # a None is put last
-        self.runner, self.saved = runner, _picker(recipe.choose(places, -1))
-        self.tracked = _picker([place for i, place in enumerate(inputs) if recipe.wanted >> i & 1])
-        self.scalars = slice(inputs.stop, start)
-        self.outputs = slice(start, start + recipe.output_count)
+    def __init__(self, backward: Backward, first: int, seeded: bool) -> None:
+        self.backward, definition, wanted = backward, backward.definition, backward.wanted
+        inputs = range(first, first + len(definition.inputs))
+        self.scalars = slice(inputs.stop, end := inputs.stop + len(definition.scalars))
+        self.outputs = slice(end + seeded, end + seeded + backward.output_count)
+        results = range(self.outputs.start, self.outputs.stop + len(definition.statistics))
+        places = zip([end if seeded else -1, *inputs, *results], backward.saves, strict=True)
+        self.saved = _picker([place if saves else -1 for place, saves in places])  # a None is last
+        self.tracked = _picker([place for i, place in enumerate(inputs) if wanted >> i & 1])
+        self._launcher = launchers_of(host, definition).backward
+        made = wanted & ~sum(1 << index for index in backward.twins)
+        self._offer = functools.partial(
+            self._launcher.offer, *backward.layout, made, backward.kept, None
+        )
+        # From the gradients that are made to those that are wanted. Autograd copies a tensor that
+        # it is given twice before it changes it, or makes it a leaf's own.
+        sources = [backward.twins.get(i, i) for i in range(len(inputs)) if wanted >> i & 1]
+        self._share = _picker([(made & (1 << source) - 1).bit_count() for source in sources])
 
     def record(self, call: tuple[Any, ...]) -> tuple[Tensor, ...]:
         return _apply_function((self, call), *self.tracked(call))
 
-
-class Runner:
-    """Runs calls that match a recipe, with as little Python as may be. Get one from `prepare`."""
-
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe, engine = recipe, launchers_of(host, recipe.definition)
-        wanted, layout = recipe.wanted, recipe.layout
-        made = wanted & ~sum(1 << index for index in recipe.twins)
-        self.forward = functools.partial(engine.forward.run, *layout, bool(wanted), None)
-        self.backward = functools.partial(engine.backward.offer, *layout, made, recipe.slots, None)
-        # From the gradients that are made to those that are wanted. Autograd copies a tensor that
-        # it is given twice before it changes it, or makes it a leaf's own.
-        sources = [recipe.twins.get(i, i) for i in range(len(recipe.dtypes)) if wanted >> i & 1]
-        self.share = _picker([(made & (1 << source) - 1).bit_count() for source in sources])
-        self._record = _recorder_of(self, 1, True).record
-
-    def run(self, first: int, *arguments: Any) -> tuple[Tensor, ...]:
-        """The inputs start at `first`, and the scalars follow them."""
-        recipe = self.recipe
-        definition, end = recipe.definition, first + len(recipe.dtypes)
-        tensors, scalars = arguments[first:end], arguments[end:]
-        seed = draw_seed(definition, scalars, tensors[0]) if definition.probabilities else None
-        given = (seed, *arguments[first:])
-        try:
-            results = self.forward(*given)
-        except UnavailableError as error:
-            reason = f"{definition.steps}: {error}"
-        else:
-            return self._record(given + results) if recipe.wanted else results
-        outputs = _reference.fall_back(reason, definition, tensors, scalars, seed, recipe.layout)
-        return tuple(outputs)
-
-    def attempt_backward(
+    def try_backward(
         self, scalars: Sequence[float], saved: Sequence[Any], grads: Sequence[Any]
     ) -> Sequence[Tensor | None] | None:
-        grad = grads[0]
-        if grad is None or torch.is_grad_enabled() or not self.recipe.definition.differentiable:
+        """The wanted gradients, or None if the call is anything but plain."""
+        grad, backward = grads[0], self.backward
+        if grad is None or torch.is_grad_enabled() or not backward.definition.differentiable:
             return None
-        if self.recipe.dropped:  # any tensor of its shape and dtype will do for such an input
+        if backward.dropped:  # any tensor of its shape and dtype will do for such an input
             saved = list(saved)
-            for place, dtype in self.recipe.dropped:
+            for place, dtype in backward.dropped:
                 same = dtype is grad.dtype
                 saved[place] = grad if same else grad.new_zeros((), dtype=dtype).expand_as(grad)
         try:
-            made = self.backward(*saved, *grads, *scalars)
+            made = self._offer(*saved, *grads, *scalars)
         except UnavailableError:
             return None
-        return made and self.share(made)
+        return made and self._share(made)
+
+    def launch_backward(
+        self, backward: Backward, scalars: Sequence[float], tensors: Sequence[Tensor | None]
+    ) -> Sequence[Tensor]:
+        masks = backward.wanted, backward.kept
+        return self._launcher.run(*backward.layout, *masks, None, *all_resolved(tensors), *scalars)
 
 
 class _Function(torch.autograd.Function):
@@ -116,37 +100,35 @@ class _Function(torch.autograd.Function):
     def forward(ctx: Any, done: tuple[Recorder, tuple[Any, ...]], *_: Tensor) -> tuple[Tensor, ...]:
         """Its other arguments are the inputs that want a gradient."""
         recorder, call = done
-        ctx.call = recorder.runner, call[recorder.scalars]
+        ctx.call = recorder, call[recorder.scalars]
         ctx.save_for_backward(*recorder.saved((*call, None)))
         ctx.set_materialize_grads(False)
         return call[recorder.outputs]
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
-        (runner, scalars), saved = ctx.call, ctx.saved_tensors  # a checkpoint unpacks only once
-        found = runner.attempt_backward(scalars, saved, grads)
+        (recorder, scalars), saved = ctx.call, ctx.saved_tensors  # a checkpoint unpacks only once
+        found = recorder.try_backward(scalars, saved, grads)
         if found is None:
-            launch = run_backward if needs_operator([*saved, *grads]) else launch_backward
-            found = gradients(runner.recipe, scalars, saved, grads, launch)
+            is_seen = needs_operator([*saved, *grads])
+            launch = backward_by_operator if is_seen else recorder.launch_backward
+            found = recorder.backward.gradients(scalars, saved, grads, launch)
         return None, *found
 
 
 # Function.apply adds only what torch.func needs, and no call comes here while that is at work.
 _apply_function: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, _Function).apply
 
-_runner_of, _recorder_of = remembered(Runner), remembered(Recorder)
+_recorder_of = remembered(Recorder)
 
 
-def prepare(
-    definition: Definition,
-    layout: tuple[int, bool | None],
-    views: Sequence[View | None],
-    wanted: int,
-) -> Runner:
-    """Checks the inputs. `wanted` is the mask of those that want a gradient."""
-    channels_last = check(definition, views, *layout).frame.channels_last
-    dtypes = tuple([view and getattr(torch, view.dtype) for view in views])
-    return _runner_of(recipe_of(definition, layout[0], channels_last, dtypes, wanted))
+def _recorder_for(call: Call, wanted: int, first: int, seeded: bool) -> Recorder:
+    dtypes = tuple([None if dtype is None else DTYPES[dtype] for dtype in call.dtypes])
+    layout = call.frame.channel_dim, call.frame.channels_last
+    return _recorder_of(backward_of(call.definition, *layout, dtypes, wanted), first, seeded)
+
+
+# ---- Forward
 
 
 def plan_call(
@@ -157,32 +139,36 @@ def plan_call(
     threads: int,
     random: bool = False,
 ) -> "_core.Outcome":
-    """For arguments that end with the inputs and the scalars.
+    """A launcher's planner, for arguments that end with the inputs and the scalars.
 
     It gives None for a call that is wrong, or that no kernel covers: `dispatch` tells which.
     """
-    slots = definition.inputs + definition.scalars
-    first, end = len(given) - len(slots), len(given) - len(definition.scalars)
-    views = [view_of(each) for each in raw[first:]]
-    if any(given[i] is not None and raw[i] is None for i in range(first, end)):
+    views = plain_views(definition, given, raw)
+    if views is None:
         return None
-    if not all(isinstance(scalar, float | int) for scalar in given[end:]):
-        return None
-    wanted = sum(1 << i for i, each in enumerate(raw[first:end]) if each and each[3])
-    arguments = {slot.name: Argument(first + i, views[i]) for i, slot in enumerate(slots)}
-    if random and views[0]:  # this plan only shows that there is a kernel, before a seed is drawn
-        arguments["seed"] = seed_argument(views[0].device)
+    first = len(given) - len(views)
+    wanted = sum([1 << i for i, each in enumerate(raw[first:]) if each and each[3]])
+    if random and views["x"]:
+        views["seed"] = seed_view(views["x"].device)
     try:
-        plan = plan_forward(host, definition, arguments, layout, bool(wanted), threads)
-        direct = plan if isinstance(plan, _core.Plan) and not random else None
-        if direct and not wanted:
-            return direct
-        runner = prepare(definition, layout, views[: end - first], wanted)
+        call = Call(definition, views, *layout)
+        launch = call.plan(host, call.outputs(bool(wanted)), first, threads)
+        record = _recorder_for(call, wanted, first, random).record if wanted else None
     except (TypeError, ValueError, UnavailableError):
         return None
-    if direct:
-        return direct, _recorder_of(runner, first, False).record
-    return functools.partial(runner.run, first)
+    if not random and record is None:
+        return launch
+    if not random and record and isinstance(launch, _core.Plan):
+        return launch, record
+    run, end = as_function(host, launch), first + len(definition.inputs)
+
+    def run_from_python(*arguments: Any) -> tuple[Tensor, ...]:
+        if random:
+            arguments += (draw_seed(definition, arguments[end:], arguments[first]),)
+        results = run(*arguments)
+        return record(arguments + results) if record else results
+
+    return run_from_python
 
 
 @remembered
@@ -200,7 +186,7 @@ def keywords_of(key: str) -> _core.Keywords:
     return Parameters(definition_of(key)).keywords(_launcher_of(key)[0])
 
 
-def attempt(
+def try_launch(
     key: str,
     tensors: Sequence[Any],
     scalars: Sequence[float],
@@ -213,3 +199,29 @@ def attempt(
     for index in probabilities:
         random = random or scalars[index] != 0
     return launcher.offer(channel_dim, channels_last, random, *tensors, *scalars)
+
+
+def launch_or_fall_back(
+    definition: Definition,
+    tensors: Sequence[Tensor | None],
+    scalars: Sequence[float],
+    layout: tuple[int, bool | None],
+) -> Sequence[Tensor]:
+    """For tensors of plain types that `try_launch` turned down.
+
+    Then the call is wrong, which this raises; or a tensor is lazy; or there is no kernel.
+    """
+    call = Call(definition, input_views(definition, tensors), *layout)
+    wanted = wanting_gradients(tensors) if torch.is_grad_enabled() else 0
+    recorder = _recorder_for(call, wanted, 0, True) if wanted else None
+    tensors, layout = all_resolved(tensors), (layout[0], call.frame.channels_last)
+    assert tensors[0] is not None
+    seed = draw_seed(definition, scalars, tensors[0])
+    launcher = launchers_of(host, definition).forward
+    try:
+        results = launcher.run(*layout, bool(wanted), None, seed, *tensors, *scalars)
+    except UnavailableError as error:
+        reason = f"{definition.steps}: {error}"
+    else:
+        return recorder.record((*tensors, *scalars, seed, *results)) if recorder else results
+    return fall_back(reason, definition, tensors, scalars, seed, layout)

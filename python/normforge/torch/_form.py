@@ -11,7 +11,7 @@ from torch.compiler import is_dynamo_compiling
 from .. import _core
 from .._definition import definition_of, key_of_steps
 from .._stats import count_fallback
-from ._apply import offer
+from ._apply import try_apply
 from ._checks import portable_trace, uncovered
 from ._eager import plan_call
 from ._host import SPEC_DTYPES, host
@@ -87,7 +87,7 @@ class Runner:
             )
             for setting, rounding in form.roundings
         }
-        self._attempt = _core.Launcher(host.native, self._plan).offer
+        self._try_launch = _core.Launcher(host.native, self._plan).offer
 
     def __reduce__(self) -> tuple[Any, ...]:
         return runner_of, (self.form, self.activation)
@@ -103,16 +103,16 @@ class Runner:
         if not is_dynamo_compiling():
             casting = torch.is_autocast_enabled("cpu")  # the launcher knows only of CUDA's
             results = (
-                self._attempt(casting, x, weight, bias, eps)
+                self._try_launch(casting, x, weight, bias, eps)
                 if self._count == 3
-                else self._attempt(casting, x, weight, eps)
+                else self._try_launch(casting, x, weight, eps)
             )
             if results is not None:
                 return results[0]  # type: ignore[no-any-return]
         tool = portable_trace()
         is_known = not tool and isinstance(eps, (float, int))
         if is_known and (key := self._key_for(x, (weight, bias))):
-            return self._offer(key, x, [weight, bias], float(eps))  # type: ignore[arg-type]
+            return self._try_apply(key, x, [weight, bias], float(eps))  # type: ignore[arg-type]
         if not is_dynamo_compiling():
             count_fallback(
                 tool or f"calls of {type(module).__name__} with another dtype, device or shape"
@@ -142,7 +142,7 @@ class Runner:
             return True
         return False if order == contiguous_order(shape) else None
 
-    def _offer(
+    def _try_apply(
         self, key: str, x: Tensor, parameters: list[Tensor | None], eps: float
     ) -> Tensor | None:
         dim, parameters = self.form.channel_dim, parameters[: self._count - 1]
@@ -153,12 +153,12 @@ class Runner:
         order = self._order(x.shape, x.stride(), x.is_cpu)
         channels_last = self._kernel_layout(x.shape, order)
         if channels_last is not None:
-            return offer(key, [x, *parameters], [eps], dim, channels_last)
+            return try_apply(key, [x, *parameters], [eps], dim, channels_last)
         if self.form.norm != "group_norm" and order[-1] == dim % x.ndim:
             forth, back = permutations(order, x.ndim)  # such as the heads of a transposed query
-            y = offer(key, [x.permute(forth), *parameters], [eps], -1, True)
+            y = try_apply(key, [x.permute(forth), *parameters], [eps], -1, True)
             return None if y is None else y.permute(back)
-        y = offer(key, [x, *parameters], [eps], dim)
+        y = try_apply(key, [x, *parameters], [eps], dim)
         return None if y is None else arranged(y, order)
 
     def _plan(self, given: tuple[Any, ...], raw: Sequence[Any], threads: int) -> Any:

@@ -15,7 +15,7 @@ from torch.nn.modules import module as torch_module
 from .._core import assumptions_hold
 from .._definition import key_of_steps
 from .._stats import count_fallback
-from ._apply import offer
+from ._apply import try_apply
 from ._assumptions import Assumption, hold_when_compiled
 from ._form import Form, Runner, round_step
 from ._host import SPEC_DTYPES, is_widened
@@ -160,7 +160,7 @@ def _add_and_normalize(x: Any, residual: Any, p: float, norm: LayerNorm) -> Tens
     tensors = [x, residual, parameter(norm, "weight"), parameter(norm, "bias")]
     scalars = [float(p), float(norm.eps)] if p else [float(norm.eps)]
     key = _RESIDUAL_KEYS.get((x.dtype, residual.dtype, bool(p), is_widened("layer_norm", x)))
-    return None if key is None else offer(key, tensors, scalars, -1, True)
+    return None if key is None else try_apply(key, tensors, scalars, -1, True)
 
 
 def _residual(self: Any, hidden_states: Any, input_tensor: Any) -> Any:

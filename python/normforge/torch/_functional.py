@@ -13,7 +13,7 @@ from .. import _core
 from .._definition import definition_of, key_of_steps
 from .._parameters import number
 from . import _plain
-from ._apply import offer
+from ._apply import try_apply
 from ._checks import by_torch, checked_groups, checked_shape
 from ._eager import plan_call
 from ._host import host, is_widened
@@ -58,7 +58,7 @@ def _plan(name: str, given: tuple[Any, ...], raw: Sequence[Any], threads: int) -
     return plan_call(definition_of(key), (1, None) if grouped else (-1, True), given, raw, threads)
 
 
-_attempt_layer_norm, _attempt_rms_norm, _attempt_group_norm = (
+_try_layer_norm, _try_rms_norm, _try_group_norm = (
     _core.Launcher(host.native, functools.partial(_plan, name)).offer
     for name in ("layer_norm", "rms_norm", "group_norm")
 )
@@ -70,11 +70,11 @@ _attempt_layer_norm, _attempt_rms_norm, _attempt_group_norm = (
 def over_last(
     key: str, rank: int, x: Tensor, parameters: Sequence[Tensor | None], eps: Any
 ) -> Tensor | None:
-    """`offer`, where the channels are the last `rank` dimensions. The result is contiguous."""
+    """`try_apply`, where the channels are the last `rank` dimensions. The result is contiguous."""
     tensors = [x, *parameters]
     if rank > 1:
         tensors = [None if tensor is None else tensor.flatten(-rank) for tensor in tensors]
-    y = offer(key, tensors, [number("eps", eps)], -1, True)
+    y = try_apply(key, tensors, [number("eps", eps)], -1, True)
     return y.view(x.shape) if y is not None and rank > 1 else y
 
 
@@ -103,7 +103,7 @@ def layer_norm(
 ) -> Tensor:
     """As `torch.nn.functional.layer_norm`. The parameters need not have the input's dtype."""
     if not is_dynamo_compiling():
-        results = _attempt_layer_norm(normalized_shape, input, weight, bias, eps)
+        results = _try_layer_norm(normalized_shape, input, weight, bias, eps)
         if results is not None:
             return results[0]  # type: ignore[no-any-return]
     y = _row_norm("layer_norm", input, normalized_shape, (weight, bias), eps)
@@ -118,7 +118,7 @@ def rms_norm(
 ) -> Tensor:
     """As `torch.nn.functional.rms_norm`, in the meaning of `eps=None` and the layout too."""
     if not is_dynamo_compiling() and (eps is not None or not _EPS_FOLLOWS_INPUT):
-        results = _attempt_rms_norm(
+        results = _try_rms_norm(
             normalized_shape, input, weight, _FLOAT32_EPS if eps is None else eps
         )
         if results is not None:
@@ -141,7 +141,7 @@ def _group_norm(
     key = _key("group_norm", f"groups = {groups}", widened)
     if not widened and must_regroup(key, x, weight, bias):
         return regrouped(x, groups, weight, bias, number("eps", eps))
-    return offer(key, [x, weight, bias], [number("eps", eps)], 1)
+    return try_apply(key, [x, weight, bias], [number("eps", eps)], 1)
 
 
 def group_norm(
@@ -153,7 +153,7 @@ def group_norm(
 ) -> Tensor:
     """As `torch.nn.functional.group_norm`. A channels_last input gives a channels_last result."""
     if not is_dynamo_compiling():
-        results = _attempt_group_norm(num_groups, input, weight, bias, eps)
+        results = _try_group_norm(num_groups, input, weight, bias, eps)
         if results is not None:
             return results[0]  # type: ignore[no-any-return]
     y = _group_norm(input, num_groups, weight, bias, eps)

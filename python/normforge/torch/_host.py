@@ -15,19 +15,34 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from .. import _core
-from .._call import View
-from .._planning import Host
+from .._call import Host, View
+from .._definition import Definition
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 # The dtypes that a kernel computes from, and those that it can also read a parameter in.
 SPEC_DTYPES = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16"}
 STORED = SPEC_DTYPES | {torch.float8_e4m3fn: "f8e4m3", torch.float8_e5m2: "f8e5m2"}
+DTYPES = {name: dtype for dtype, name in STORED.items()}
 
 
 def view_of(tensor: Tensor) -> View:
     dtype = str(tensor.dtype).removeprefix("torch.")
     return View(dtype, str(tensor.device), tuple(tensor.shape), tensor.stride())
+
+
+def input_views(
+    definition: Definition,
+    tensors: Sequence[Tensor | None],
+    view: Callable[[Tensor], View] = view_of,
+) -> dict[str, View | None]:
+    pairs = zip(definition.inputs, tensors, strict=True)
+    return {slot.name: None if tensor is None else view(tensor) for slot, tensor in pairs}
+
+
+def wanting_gradients(tensors: Sequence[Tensor | None]) -> int:
+    """As a mask."""
+    return sum([1 << i for i, t in enumerate(tensors) if t is not None and t.requires_grad])
 
 
 @contextlib.contextmanager
@@ -128,6 +143,10 @@ def is_widened(name: str, x: Tensor) -> bool:
 def resolved(tensor: Tensor) -> Tensor:
     """A tensor whose memory holds its values, unlike a lazily negated view or lazy zeros."""
     return tensor.clone() if tensor.is_neg() or tensor._is_zerotensor() else tensor
+
+
+def all_resolved(tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
+    return [None if tensor is None else resolved(tensor) for tensor in tensors]
 
 
 def readable(name: str, tensor: Tensor) -> Tensor:

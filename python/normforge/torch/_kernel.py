@@ -14,7 +14,7 @@ from .._definition import definition_of, key_of_text, keys_of_file
 from .._parameters import Parameters
 from ._apply import dispatch
 from ._checks import check_tensor
-from ._eager import attempt, keywords_of
+from ._eager import keywords_of, try_launch
 
 
 class Kernel(Module):
@@ -69,7 +69,9 @@ class Kernel(Module):
         )
         dim = self._arguments.channels_in(channel_dim)
         tensors = [x, *tensors]
-        results = None if is_dynamo_compiling() else attempt(self._key, tensors, scalars, dim, None)
+        results = (
+            None if is_dynamo_compiling() else try_launch(self._key, tensors, scalars, dim, None)
+        )
         if results is None:
             for name, tensor in zip(("x", *self._arguments.tensors), tensors, strict=True):
                 check_tensor(name, tensor, optional=name != "x")

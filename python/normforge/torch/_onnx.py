@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .._call import NAMES, Checked
+from .._call import NAMES, Call
 from .._definition import Definition, Node, Slot
 from .._frame import ALL_AXES, CHANNEL, GROUP, MEMBER, POSITION
 from .._stats import count_fallback
@@ -86,7 +86,7 @@ def _moved(tensor: Tensor, source: int, target: int) -> Tensor:
 
 class _Translation:
     def __init__(
-        self, call: Checked, tensors: Sequence[Tensor | None], scalars: Sequence[float]
+        self, call: Call, tensors: Sequence[Tensor | None], scalars: Sequence[float]
     ) -> None:
         assert tensors[0] is not None
         self.x, self.frame, self.kernel = tensors[0], call.frame, call.variant

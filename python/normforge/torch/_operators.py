@@ -4,17 +4,17 @@ Tensors that may be absent travel as a list of the others, and a mask that says 
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 
-from .._call import Checked, check
-from .._definition import definition_of
+from .._call import Call
+from .._definition import Definition, definition_of
 from .._launchers import launchers_of
-from ._autograd import Call, Kept, gradients, launch_backward, recipe_of
-from ._host import allocator, host, is_onnx_export, view_of
+from ._autograd import Backward, backward_of
+from ._host import all_resolved, allocator, host, input_views, is_onnx_export, wanting_gradients
 from ._onnx import translate
 
 library: Any = torch.library.Library("normforge", "DEF")  # type: ignore[no-untyped-call]
@@ -34,109 +34,91 @@ def spread(tensors: Sequence[Tensor | None], given: int, count: int) -> list[Ten
     return [next(rest) if given >> i & 1 else None for i in range(count)]
 
 
-def _check(call: Call, inputs: Sequence[Tensor | None], backward: bool) -> Checked:
-    views = [None if tensor is None else view_of(tensor) for tensor in inputs]
-    return check(call.definition, views, call.channel_dim, call.channels_last, backward)
-
-
 # ---- Forward: the outputs, and then the statistics
 
 
-def run_forward(
-    call: Call, seed: Tensor | None, tensors: Sequence[Tensor | None]
-) -> Sequence[Tensor]:
-    results: list[Tensor] = torch.ops.normforge.forward(
-        call.definition.key, *call[1:], seed, *squeeze(tensors)
-    )
-    return results[: len(call.definition.outputs)]
+class _Forward(NamedTuple):
+    definition: Definition
+    scalars: Sequence[float]
+    layout: tuple[int, bool]
+    seed: Tensor | None
+    inputs: list[Tensor | None]
 
 
-def _read_forward(arguments: Sequence[Any]) -> tuple[Call, Tensor | None, list[Tensor | None]]:
+def _read_forward(arguments: Sequence[Any]) -> _Forward:
     key, scalars, channel_dim, channels_last, seed, tensors, given = arguments
-    call = Call(definition_of(key), scalars, channel_dim, channels_last)
-    return call, seed, spread(tensors, given, len(call.definition.inputs))
+    definition = definition_of(key)
+    inputs = spread(tensors, given, len(definition.inputs))
+    return _Forward(definition, scalars, (channel_dim, channels_last), seed, inputs)
 
 
 def _forward(*arguments: Any) -> list[Tensor]:
-    call, seed, tensors = _read_forward(arguments)
-    launcher, layout = launchers_of(host, call.definition).forward, call[2:]
-    return list(launcher.run(*layout, True, None, seed, *tensors, *call.scalars))
+    definition, scalars, layout, seed, inputs = _read_forward(arguments)
+    launcher = launchers_of(host, definition).forward
+    return list(launcher.run(*layout, True, None, seed, *inputs, *scalars))
 
 
 def _fake_forward(*arguments: Any) -> list[Tensor]:
-    call, _, inputs = _read_forward(arguments)
-    checked = _check(call, inputs, False)
-    slots = call.definition.outputs + call.definition.statistics
-    return [allocator(checked.result(slot.name))() for slot in slots]
+    definition, _, layout, _, inputs = _read_forward(arguments)
+    call = Call(definition, input_views(definition, inputs), *layout)
+    return [allocator(view)() for view in call.outputs(True).values()]
 
 
 def _functionalize(mode: Any, operator: Any, types: Any, arguments: Any, keywords: Any) -> Any:
     """The ONNX exporter traces a program again, and here meets one that was decomposed before."""
     if not is_onnx_export():
         return mode.__torch_dispatch__(operator, types, arguments, keywords)
-    call, _, inputs = _read_forward(arguments)
+    definition, scalars, layout, _, inputs = _read_forward(arguments)
     with mode:
-        outputs = translate(call.definition, inputs, call.scalars, call[2:])
+        outputs = translate(definition, inputs, scalars, layout)
         # Only a backward reads the statistics, and ONNX has none.
-        return outputs + [outputs[0].new_zeros(0) for _ in call.definition.statistics]
+        return outputs + [outputs[0].new_zeros(0) for _ in definition.statistics]
 
 
-def _keep(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-    call, seed, tensors = _read_forward(inputs)
-    dtypes = tuple(None if tensor is None else tensor.dtype for tensor in tensors)
-    wanted = sum(1 << i for i, t in enumerate(tensors) if t is not None and t.requires_grad)
-    recipe = recipe_of(call.definition, call.channel_dim, call.channels_last, dtypes, wanted)
-    ctx.recipe, ctx.scalars = recipe, call.scalars
-    ctx.save_for_backward(*recipe.choose([seed, *tensors, *output], None))
+def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    definition, ctx.scalars, layout, seed, tensors = _read_forward(inputs)
+    dtypes = tuple([None if tensor is None else tensor.dtype for tensor in tensors])
+    ctx.prepared = backward = backward_of(definition, *layout, dtypes, wanting_gradients(tensors))
+    pairs = zip([seed, *tensors, *output], backward.saves, strict=True)
+    ctx.save_for_backward(*[tensor if saves else None for tensor, saves in pairs])
     ctx.set_materialize_grads(False)
-    ctx.mark_non_differentiable(*output[recipe.output_count :])
+    ctx.mark_non_differentiable(*output[backward.output_count :])
 
 
 def _differentiate(ctx: Any, grads: Sequence[Tensor | None]) -> tuple[Any, ...]:
-    recipe = ctx.recipe
-    found = gradients(
-        recipe, ctx.scalars, ctx.saved_tensors, grads[: recipe.output_count], run_backward
-    )
-    inputs = spread(found, recipe.wanted, len(recipe.dtypes))
-    given = [grad for grad, dtype in zip(inputs, recipe.dtypes, strict=True) if dtype]
+    backward = ctx.prepared
+    grads = grads[: backward.output_count]
+    found = backward.gradients(ctx.scalars, ctx.saved_tensors, grads, backward_by_operator)
+    inputs = spread(found, backward.wanted, len(backward.dtypes))
+    given = [grad for grad, dtype in zip(inputs, backward.dtypes, strict=True) if dtype]
     return None, None if ctx.scalars else [], None, None, None, given, None
 
 
 # ---- Backward: from the inputs, outputs, statistics and incoming gradients, the wanted gradients
 
 
-def run_backward(call: Call, kept: Kept, grads: Sequence[Tensor | None]) -> Sequence[Tensor]:
-    tensors = squeeze([*kept.inputs, *kept.outputs, *kept.statistics, *grads])
-    found: list[Tensor] = torch.ops.normforge.backward(
-        call.definition.key, *call[1:], kept.seed, *tensors, kept.slots, kept.wanted
-    )
+def backward_by_operator(
+    backward: Backward, scalars: Sequence[float], tensors: Sequence[Tensor | None]
+) -> Sequence[Tensor]:
+    """The first tensor is the seed."""
+    call = backward.definition.key, scalars, *backward.layout, tensors[0], *squeeze(tensors[1:])
+    found: list[Tensor] = torch.ops.normforge.backward(*call, backward.kept, backward.wanted)
     return found
 
 
-def _read_backward(arguments: Sequence[Any]) -> tuple[Call, Kept, list[Tensor | None]]:
-    key, scalars, channel_dim, channels_last, seed, tensors, given, slots, wanted = arguments
-    kernel = definition_of(key)
-    groups = (kernel.inputs, kernel.outputs, kernel.statistics, kernel.outputs)
-    rest = iter(spread(tensors, given, sum(map(len, groups))))
-    inputs, outputs, statistics, grads = ([next(rest) for _ in group] for group in groups)
-    kept = Kept(seed, inputs, outputs, statistics, slots, wanted)
-    return Call(kernel, scalars, channel_dim, channels_last), kept, grads
-
-
 def _backward(*arguments: Any) -> list[Tensor]:
-    return list(launch_backward(*_read_backward(arguments)))
+    key, scalars, channel_dim, channels_last, seed, tensors, given, kept, wanted = arguments
+    kernel = definition_of(key)
+    count = len(kernel.inputs) + 2 * len(kernel.outputs) + len(kernel.statistics)
+    tensors = all_resolved([seed, *spread(tensors, given, count)])
+    launcher = launchers_of(host, kernel).backward
+    return list(launcher.run(channel_dim, channels_last, wanted, kept, None, *tensors, *scalars))
 
 
 def _fake_backward(*arguments: Any) -> list[Tensor]:
-    call, kept, _ = _read_backward(arguments)
-    checked = _check(call, kept.inputs, True)
-    return [
-        allocator(checked.result(f"grad_{slot.name}", tuple(tensor.shape)))()
-        for index, (slot, tensor) in enumerate(
-            zip(call.definition.inputs, kept.inputs, strict=True)
-        )
-        if tensor is not None and kept.wanted >> index & 1
-    ]
+    definition, _, layout, _, inputs = _read_forward(arguments[:-2])  # the inputs come first
+    call = Call(definition, input_views(definition, inputs), *layout, backward=True)
+    return [allocator(view)() for view in call.gradients(arguments[-1]).values()]
 
 
 for _device in ("CPU", "CUDA"):
@@ -145,7 +127,7 @@ for _device in ("CPU", "CUDA"):
 torch.library.register_fake("normforge::forward", _fake_forward, lib=library)
 torch.library.register_fake("normforge::backward", _fake_backward, lib=library)
 torch.library.register_autograd(
-    "normforge::forward", _differentiate, setup_context=_keep, lib=library
+    "normforge::forward", _differentiate, setup_context=_save, lib=library
 )
 if hasattr(torch.library, "register_torch_dispatch"):  # from PyTorch 2.5, as is that exporter
     torch.library.register_torch_dispatch(

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from .._call import NAMES, Checked, View, check
+from .._call import NAMES, Call, View
 from .._definition import Definition, Node, Slot
 from .._frame import ALL_AXES, GROUP, MEMBER, POSITION, SAMPLE
 from .._stats import count_fallback
-from ._host import view_of
+from ._host import input_views, view_of
 from ._philox import draw
 
 _AXES = (SAMPLE, POSITION, GROUP, MEMBER)  # the dimensions of every value here
@@ -38,14 +38,16 @@ def check_loosely(
     channel_dim: int,
     channels_last: bool | None,
     view: Callable[[Tensor], View] = view_of,
-) -> Checked:
-    """As `check`, with float64 passing for float32."""
+) -> Call:
+    """As `Call`, with float64 passing for float32."""
     for slot, tensor in zip(definition.inputs, tensors, strict=True):
         if tensor is not None and (tensor.is_nested or tensor.layout is not torch.strided):
             raise TypeError(f"'{slot.name}' must be a strided tensor, not a nested or sparse one")
-    views = [None if tensor is None else view(tensor) for tensor in tensors]
-    narrowed = [v._replace(dtype="float32") if v and v.dtype == "float64" else v for v in views]
-    return check(definition, narrowed, channel_dim, channels_last)
+    views = input_views(definition, tensors, view)
+    for name, each in views.items():
+        if each and each.dtype == "float64":
+            views[name] = each._replace(dtype="float32")
+    return Call(definition, views, channel_dim, channels_last)
 
 
 def effective_scalars(definition: Definition, scalars: Sequence[float]) -> list[float]:
@@ -98,7 +100,7 @@ def stored(value: Tensor, dtype: str) -> Tensor:
 class _Evaluation:
     def __init__(
         self,
-        call: Checked,
+        call: Call,
         tensors: Sequence[Tensor | None],
         scalars: Sequence[float],
         seed: Tensor | None,
@@ -233,7 +235,7 @@ def _pull_back(
 
 
 def backward(
-    call: Checked,
+    call: Call,
     tensors: Sequence[Tensor | None],
     scalars: Sequence[float],
     seed: Tensor | None,

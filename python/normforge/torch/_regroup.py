@@ -13,7 +13,7 @@ from torch import Tensor
 from .._definition import key_of_steps
 from .._frame import lies_channels_last
 from ._apply import apply
-from ._availability import refusal
+from ._availability import why_unavailable
 from ._layout import group_norm_result
 
 # Parameters in float32 have their gradients summed over the samples before they are rounded.
@@ -33,9 +33,9 @@ def must_regroup(key: str, x: Tensor, weight: Tensor | None, bias: Tensor | None
         None if bias is None else bias.dtype,
     )
     channels, last = x.shape[1], lies_channels_last(x.shape, x.stride(), 1)
-    if not refusal(key, dtypes, "cpu", channels, last):
+    if not why_unavailable(key, dtypes, "cpu", channels, last):
         return False
-    return not refusal(_KEY, (x.dtype, None, None), "cpu", channels, False)
+    return not why_unavailable(_KEY, (x.dtype, None, None), "cpu", channels, False)
 
 
 def regrouped(
