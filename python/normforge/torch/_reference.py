@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from .._call import NAMES, Checked, View, check
+from .._call import NAMES, Call, View
 from .._definition import Definition, Node, Slot
 from .._frame import ALL_AXES, GROUP, MEMBER, POSITION, SAMPLE
 from .._stats import count_fallback
-from ._host import view_of
+from ._host import input_views, view_of
 from ._philox import draw
 
 _AXES = (SAMPLE, POSITION, GROUP, MEMBER)  # the dimensions of every value here
@@ -38,14 +38,16 @@ def check_loosely(
     channel_dim: int,
     channels_last: bool | None,
     view: Callable[[Tensor], View] = view_of,
-) -> Checked:
-    """As `check`, with float64 passing for float32."""
+) -> Call:
+    """As `Call`, with float64 passing for float32."""
     for slot, tensor in zip(definition.inputs, tensors, strict=True):
         if tensor is not None and (tensor.is_nested or tensor.layout is not torch.strided):
             raise TypeError(f"'{slot.name}' must be a strided tensor, not a nested or sparse one")
-    views = [None if tensor is None else view(tensor) for tensor in tensors]
-    narrowed = [v._replace(dtype="float32") if v and v.dtype == "float64" else v for v in views]
-    return check(definition, narrowed, channel_dim, channels_last)
+    views = input_views(definition, tensors, view)
+    for name, each in views.items():
+        if each and each.dtype == "float64":
+            views[name] = each._replace(dtype="float32")
+    return Call(definition, views, channel_dim, channels_last)
 
 
 def effective_scalars(definition: Definition, scalars: Sequence[float]) -> list[float]:
@@ -98,7 +100,7 @@ def stored(value: Tensor, dtype: str) -> Tensor:
 class _Evaluation:
     def __init__(
         self,
-        call: Checked,
+        call: Call,
         tensors: Sequence[Tensor | None],
         scalars: Sequence[float],
         seed: Tensor | None,
@@ -135,7 +137,7 @@ class _Evaluation:
         return tensor.movedim(frame.channel_dim, -1).reshape(self._shape(slot.axes))
 
     def leave(self, slot: Slot, value: Tensor) -> Tensor:
-        frame, dtype = self.call.frame, self.call.kernel.slots[slot.name].dtype
+        frame, dtype = self.call.frame, self.call.variant.slots[slot.name].dtype
         value = stored(value.to(self.dtype), dtype).expand(self._shape(slot.axes))
         if slot.axes != ALL_AXES:
             return value.reshape(frame.shape_of(slot.axes))
@@ -164,12 +166,12 @@ class _Evaluation:
 
     def _where_used(self) -> dict[int, Tensor | None]:
         """For each node, where its value reaches an output. None is everywhere."""
-        nodes = self.call.kernel.nodes
+        nodes = self.call.variant.nodes
         values: list[Tensor] = []
         with torch.no_grad():
             for node in nodes:
                 values.append(self._compute(node, [values[i] for i in node.args]))
-        used: dict[int, Tensor | None] = dict.fromkeys(self.call.kernel.stores.values())
+        used: dict[int, Tensor | None] = dict.fromkeys(self.call.variant.stores.values())
         for index, node in reversed(list(enumerate(nodes))):
             for position, arg in enumerate(node.args if index in used else ()):
                 here = None if node.over else used[index]
@@ -182,7 +184,7 @@ class _Evaluation:
 
     def run(self, cuts: Mapping[int, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         """Each node's value. One in `cuts` goes on as that tensor; the second list has its own."""
-        nodes = self.call.kernel.nodes
+        nodes = self.call.variant.nodes
         tracked = torch.is_grad_enabled() and any(
             load.requires_grad for load in self.loads.values()
         )
@@ -215,7 +217,7 @@ def fall_back(
     evaluation = _Evaluation(call, tensors, scalars, seed)
     values, _ = evaluation.run({})
     return [
-        evaluation.leave(slot, values[call.kernel.stores[slot.number]])
+        evaluation.leave(slot, values[call.variant.stores[slot.number]])
         for slot in call.definition.outputs
     ]
 
@@ -233,7 +235,7 @@ def _pull_back(
 
 
 def backward(
-    call: Checked,
+    call: Call,
     tensors: Sequence[Tensor | None],
     scalars: Sequence[float],
     seed: Tensor | None,
@@ -254,7 +256,7 @@ def backward(
     with torch.enable_grad():
         inputs = [own(t) if t is not None and wanted >> i & 1 else t for i, t in enumerate(tensors)]
         evaluation = _Evaluation(call, inputs, scalars, seed)
-        slots, stores = call.definition.outputs, call.kernel.stores
+        slots, stores = call.definition.outputs, call.variant.stores
         cuts = {
             stores[slot.number]: own(evaluation.enter(slot, output))
             for slot, output in zip(slots, outputs, strict=True)
