@@ -25,7 +25,7 @@ step_luacheck() {
   need lua-check
   local template status=0
   sources '*.lua' | xargs -0 luacheck --quiet --no-color || status=1
-  for template in templates/{library,select}/*.in; do
+  for template in templates/*/*.in; do
     template_lua "$template" | luacheck --formatter plain --filename "$template" - || status=1
   done
   return $status

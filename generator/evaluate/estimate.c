@@ -176,7 +176,7 @@ void nf_estimate_pointwise(const nf_node *node, const nf_estimates *args, nf_est
 
 // ---- Tallies
 
-static void add_to_peak(nf_tally *tally, nf_estimate term) {
+static void add_to_absmax(nf_tally *tally, nf_estimate term) {
   double magnitude = fabs(term.value);
   if (!(magnitude <= tally->total) && !isnan(tally->total)) tally->total = magnitude;
   if (magnitude + term.bound > tally->bounds) tally->bounds = magnitude + term.bound;
@@ -218,8 +218,8 @@ static inline void add_to_moments(nf_tally *tally, bool about_mean, nf_estimates
 
 void nf_tally_add(const nf_node *reduction, nf_tallies tallies, nf_estimates terms, int length) {
   bool sum = reduction->op == NF_SUM;
-  if (reduction->op == NF_PEAK) {
-    for (int i = 0; i < length; i++) add_to_peak(&tallies.at[i * tallies.step], nth(terms, i));
+  if (reduction->op == NF_ABSMAX) {
+    for (int i = 0; i < length; i++) add_to_absmax(&tallies.at[i * tallies.step], nth(terms, i));
   } else if (tallies.step) {
     for (int i = 0; i < length; i++, terms.at += terms.step)
       if (sum)
@@ -275,7 +275,7 @@ static nf_estimate estimate_normalized(bool centred, const nf_tally *tally, nf_e
   return with_error(u, inherited, own == 0 ? 0 : own + FLT_TRUE_MIN);
 }
 
-static nf_estimate estimate_peak(const nf_tally *tally) {
+static nf_estimate estimate_absmax(const nf_tally *tally) {
   double moved =
       fmax(distance(tally->bounds, tally->total), distance(tally->squares, tally->total));
   return with_error(tally->total, isnan(tally->total) ? 0 : moved, 0);
@@ -293,8 +293,8 @@ void nf_estimate_reduction(const nf_node *node, nf_tallies tallies, const nf_est
                            nf_estimate *out, int length) {
   for (int i = 0; i < length; i++) {
     nf_tally *tally = &tallies.at[i * tallies.step];
-    if (node->op == NF_SUM || node->op == NF_PEAK) {
-      out[i] = node->op == NF_SUM ? estimate_sum(node, tally) : estimate_peak(tally);
+    if (node->op == NF_SUM || node->op == NF_ABSMAX) {
+      out[i] = node->op == NF_SUM ? estimate_sum(node, tally) : estimate_absmax(tally);
       continue;
     }
     if (!tally->summarised) summarise(node, tally, args[1].at->value);

@@ -53,7 +53,7 @@ typedef enum {
   NF_DRAW,         // (p): 16 random bits for each index of `axes`, from random step number `slot`
   NF_NORMALIZE,    // (value, eps), over the axes `over`
   NF_SUM,          // over `over`, then divided by `divisor`
-  NF_PEAK,         // the largest magnitude over `over`, or NaN
+  NF_ABSMAX,       // the largest magnitude over `over`, or NaN
   NF_STATISTIC_OF, // (value, eps): `statistic` of a normalization
   // Made when a kernel is specialised
   NF_NORMAL_PDF,

@@ -118,7 +118,7 @@ const nf_op_info nf_ops[NF_OP_COUNT] = {
     [NF_DRAW] = {"draw", 1, .cost = 20},
     [NF_NORMALIZE] = {"normalize", 2, .cost = 2, .flags = NF_OP_REDUCTION},
     [NF_SUM] = {"sum", 1, .cost = 1, .flags = NF_OP_REDUCTION},
-    [NF_PEAK] = {"peak", 1, .cost = 2, .flags = NF_OP_REDUCTION},
+    [NF_ABSMAX] = {"peak", 1, .cost = 2, .flags = NF_OP_REDUCTION},
     [NF_STATISTIC_OF] = {"statistic", 2, .cost = 2, .flags = NF_OP_REDUCTION},
 
     [NF_FMA] = {ROW(fma, 3), 1, 0, {0}, ROUNDED},

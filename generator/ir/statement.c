@@ -4,13 +4,13 @@
 const nf_reducer nf_reducers[] = {
     [NF_SUMS] =
         {"sum", {"v_add", "w_add", NULL}, false, false, "nf_warp_sum", "w_total", "nf_flush"},
-    [NF_PEAKS] = {"peak",
-                  {"v_peak", NULL, "nf_larger"},
-                  false,
-                  true,
-                  "nf_warp_peak",
-                  "v_peak_of",
-                  "nf_flush_peaks"},
+    [NF_ABSMAXES] = {"absmax",
+                     {"v_absmax", NULL, "nf_larger"},
+                     false,
+                     true,
+                     "nf_warp_absmax",
+                     "v_absmax_of",
+                     "nf_flush_absmaxes"},
     [NF_MOMENTS] = {"moments", {NULL, NULL, "nf_merge"}, true},
 };
 

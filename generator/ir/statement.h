@@ -5,7 +5,7 @@
 
 #include "expression.h"
 
-typedef enum { NF_SUMS, NF_PEAKS, NF_MOMENTS } nf_reduction_kind;
+typedef enum { NF_SUMS, NF_ABSMAXES, NF_MOMENTS } nf_reduction_kind;
 
 // Where a total is held: in each f32 lane, in a CPU's f64 lanes, or in one number or struct.
 typedef enum { NF_IN_LANES, NF_IN_WIDE_LANES, NF_IN_ONE, NF_HOLDER_COUNT } nf_holder;

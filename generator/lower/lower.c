@@ -78,9 +78,9 @@ static moment ready_after(const nf_reduction *reduction) {
 }
 
 static nf_reduction *reduction_for(lowering *l, const nf_node *node, moment terms_ready) {
-  nf_reduction_kind kind = node->op == NF_SUM    ? NF_SUMS
-                           : node->op == NF_PEAK ? NF_PEAKS
-                                                 : NF_MOMENTS;
+  nf_reduction_kind kind = node->op == NF_SUM      ? NF_SUMS
+                           : node->op == NF_ABSMAX ? NF_ABSMAXES
+                                                   : NF_MOMENTS;
   for (int i = 0; kind == NF_MOMENTS && i < l->reductions.count; i++)
     if (l->reductions.items[i]->kind == NF_MOMENTS)
       return l->reductions.items[i]; // of the one norm
@@ -287,7 +287,7 @@ static nf_pass_builder add_launch(lowering *l, int index, moment end, nf_pass **
       if (pass->terms.items[j].reduction->kind == NF_MOMENTS)
         add_retry(&builder, pass, pass->terms.items[j].reduction);
   }
-  if (nf_is_cuda(l->program)) nf_place_on_chip(l->program, launch);
+  if (nf_is_cuda(l->program)) nf_place_held_values(l->program, launch);
   NF_APPEND(l->arena, l->program->launches, launch);
   return builder;
 }

@@ -5,7 +5,7 @@
 enum { MAX_STACK_BYTES = 2048 };
 
 // On CUDA they go in shared memory, up to this in all.
-enum { MAX_CHIP_BYTES = 44 * 1024, CHIP_ALIGNMENT = 16 };
+enum { MAX_SHARED_BYTES = 44 * 1024, SHARED_ALIGNMENT = 16 };
 
 nf_nodes nf_results_of(nf_arena *arena, const nf_pass *pass) {
   nf_nodes results = {0};
@@ -48,11 +48,12 @@ nf_buffer *nf_new_buffer(nf_program *program, nf_launch *launch, const char *own
   double items = launch && item != NF_ITEM_DRAW ? private_items(program, axes) * fan : 0;
   if (launch && items > 0 &&
       items * item_bytes[item] <=
-          (nf_is_cuda(program) ? MAX_CHIP_BYTES - launch->chip_bytes : MAX_STACK_BYTES)) {
+          (nf_is_cuda(program) ? MAX_SHARED_BYTES - launch->shared_bytes : MAX_STACK_BYTES)) {
     buffer->space = nf_is_cuda(program) ? NF_SHARED_MEMORY : NF_PRIVATE;
     buffer->items = (int64_t)items;
-    buffer->chip_offset = launch->chip_bytes;
-    launch->chip_bytes += ((int)items * item_bytes[item] + CHIP_ALIGNMENT - 1) & -CHIP_ALIGNMENT;
+    buffer->shared_offset = launch->shared_bytes;
+    launch->shared_bytes +=
+        ((int)items * item_bytes[item] + SHARED_ALIGNMENT - 1) & -SHARED_ALIGNMENT;
     return buffer;
   }
   if (program->workspace.count == NF_MAX_BUFFERS)

@@ -21,10 +21,10 @@ typedef struct {
   nf_item item;
   nf_buffer_shape shape;
   nf_space space;
-  bool kept;       // it takes a value of every element from one pass or launch to a later one
-  int index;       // in the workspace: among its buffers
-  int64_t items;   // on the stack: its size
-  int chip_offset; // in shared memory: its place
+  bool kept;         // it takes a value of every element from one pass or launch to a later one
+  int index;         // in the workspace: among its buffers
+  int64_t items;     // on the stack: its size
+  int shared_offset; // in shared memory: its place
 } nf_buffer;
 
 typedef struct {
@@ -93,11 +93,11 @@ typedef struct {
   bool chained;           // as in nf_phase
 
   // CUDA
-  int chip_bytes;                 // of shared memory
-  int64_t steps;                  // the lines of a tile that a thread takes; 0 if the plan decides
-  bool has_lanes;                 // there are enough registers for its reductions to have lanes
-  uint64_t held;                  // the inputs that a later pass finds on the chip
-  nf_hold hold;                   // where
+  int shared_bytes; // of shared memory
+  int64_t steps;    // the lines of a tile that a thread takes; 0 if the plan decides
+  bool has_lanes;   // there are enough registers for its reductions to have lanes
+  uint64_t held;    // the inputs that a later pass finds in registers or shared memory
+  nf_hold hold;     // where
   int held_offsets[NF_MAX_SLOTS]; // in shared memory
   NF_LIST(nf_buffer *) carried;   // computed values that are held there too
   bool walks;                     // a thread has one vector of many lines, so a batch is of lines

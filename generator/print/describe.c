@@ -17,7 +17,7 @@ static nf_phase phase_of(const nf_program *program, const char *symbol, nf_entry
     return (nf_phase){.finishing = true, .kernel = kernel, .block = {NF_WARP, NF_FOLD_WARPS}};
   const int32_t *block = program->partition.block;
   return (nf_phase){
-      .kernel = kernel, .block = {block[0], block[1]}, .shared_bytes = entry.launch->chip_bytes};
+      .kernel = kernel, .block = {block[0], block[1]}, .shared_bytes = entry.launch->shared_bytes};
 }
 
 const nf_module *nf_describe_module(const nf_program *program) {

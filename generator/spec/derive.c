@@ -75,7 +75,7 @@ static bool divides(const nf_node *node) { return node->op == NF_MOD || node->op
 
 static nf_node *settle_node(const nf_definition *kernel, nf_node copy, bool as_first_release) {
   const nf_slot *slots = kernel->signature.slots;
-  if (copy.op == NF_PEAK && kernel->signature.backward)
+  if (copy.op == NF_ABSMAX && kernel->signature.backward)
     nf_fail(kernel->graph->arena, "'quantize' has no gradient; remove it, or backward = true");
   if (copy.op == NF_LOAD) return nf_load(kernel->graph, slots, copy.slot);
   if (as_first_release && divides(&copy))

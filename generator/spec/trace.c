@@ -136,9 +136,9 @@ static int draw(lua_State *L) {
   return push_node(L, nf_make(graph_of(L), pattern));
 }
 
-// peak(value, over)
-static int peak(lua_State *L) {
-  nf_node pattern = {.op = NF_PEAK, .args = {check_node(L, 1)}, .name = "peak"};
+// absmax(value, over)
+static int absmax(lua_State *L) {
+  nf_node pattern = {.op = NF_ABSMAX, .args = {check_node(L, 1)}, .name = "peak"};
   pattern.over = (nf_axes)luaL_checkinteger(L, 2);
   pattern.axes = NF_ALL_AXES & ~pattern.over;
   return push_node(L, nf_make(graph_of(L), pattern));
@@ -276,7 +276,7 @@ static int close_kernel(lua_State *L) {
 void nf_push_trace_module(lua_State *L, nf_tracer *tracer) {
   static const luaL_Reg functions[] = {{"is_value", is_value},   {"is_condition", is_condition},
                                        {"load", load},           {"round", round_to},
-                                       {"draw", draw},           {"peak", peak},
+                                       {"draw", draw},           {"absmax", absmax},
                                        {"normalize", normalize}, {"import_c", import_c},
                                        {"name", name},           {"open", open_kernel},
                                        {"declare", declare},     {"close", close_kernel},

@@ -59,26 +59,26 @@ static void free_region(const context *c, region r, const char *name) {
   must(c, c->gpu->driver->MemFree(r.start - r.margin), "freeing");
 }
 
-// ---- Mirrors
+// ---- Copies on the device
 
 typedef struct {
   const tensor *owner; // the first that the run is given in this block
   region region;
   bool written;
-} mirror;
+} device_copy;
 
-typedef void transfer(const context *c, const mirror *m, size_t offset, size_t bytes);
+typedef void transfer(const context *c, const device_copy *m, size_t offset, size_t bytes);
 
-static void copy_in(const context *c, const mirror *m, size_t offset, size_t bytes) {
+static void copy_in(const context *c, const device_copy *m, size_t offset, size_t bytes) {
   upload(c, m->region.start + offset, m->owner->block.start + offset, bytes);
 }
 
-static void copy_out(const context *c, const mirror *m, size_t offset, size_t bytes) {
+static void copy_out(const context *c, const device_copy *m, size_t offset, size_t bytes) {
   download(c, m->owner->block.start + offset, m->region.start + offset, bytes);
 }
 
 // The stand-in also sees a store of the value that was already there.
-static void expect_unwritten(const context *c, const mirror *m, size_t offset, size_t bytes) {
+static void expect_unwritten(const context *c, const device_copy *m, size_t offset, size_t bytes) {
   const nf_standin *standin = nf_standin_of(c->gpu->driver);
   nf_standin_traffic traffic = {0};
   if (standin) standin->traffic(m->region.start, &traffic);
@@ -89,7 +89,7 @@ static void expect_unwritten(const context *c, const mirror *m, size_t offset, s
 }
 
 // All of a block or, of a sparse one, the pieces that hold elements.
-static void for_each_part(const context *c, const mirror *m, transfer *action) {
+static void for_each_part(const context *c, const device_copy *m, transfer *action) {
   const block *b = &m->owner->block;
   if (b->bytes <= LARGEST_FILLED_BLOCK) {
     action(c, m, 0, b->bytes);
@@ -107,9 +107,9 @@ static void for_each_part(const context *c, const mirror *m, transfer *action) {
 }
 
 // The stand-in faults on any access outside an allocation, and margins would hide reads from it.
-static mirror new_mirror(const context *c, const tensor *owner) {
+static device_copy new_device_copy(const context *c, const tensor *owner) {
   size_t margin = c->gpu->simulated && owner->block.bytes ? 0 : PIECE;
-  mirror m = {owner, new_region(c, owner->block.bytes, margin)};
+  device_copy m = {owner, new_region(c, owner->block.bytes, margin)};
   for_each_part(c, &m, copy_in);
   return m;
 }
@@ -118,15 +118,15 @@ static void *as_pointer(nf_cu_pointer address) {
   return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr): the host never follows it
 }
 
-// Turns the pointers among `args` into the device's. Returns the number of mirrors.
-static int mirror_tensors(const context *c, const nf_plan *plan, nf_arg *args, mirror *mirrors) {
+// Turns the pointers among `args` into the device's. Returns the number of copies.
+static int copy_tensors(const context *c, const nf_plan *plan, nf_arg *args, device_copy *copies) {
   int count = 0;
   for (int slot = 0; slot < c->k->signature->slot_count; slot++) {
     const tensor *t = &c->k->tensors[slot];
     if (!t->slot || !args[slot].out) continue;
-    mirror *m = mirrors;
-    while (m < mirrors + count && m->owner->block.start != t->block.start) m++;
-    if (m == mirrors + count) mirrors[count++] = new_mirror(c, t);
+    device_copy *m = copies;
+    while (m < copies + count && m->owner->block.start != t->block.start) m++;
+    if (m == copies + count) copies[count++] = new_device_copy(c, t);
     m->written |= nf_plan_writes(plan, slot);
     args[slot].out = as_pointer(m->region.start + (size_t)(t->data - t->block.start));
   }
@@ -140,9 +140,9 @@ nf_status run_on_gpu(const nf_gpu *gpu, subject *k, const nf_plan *plan, const n
   bool pushed;
   cr_assert_eq(nf_gpu_enter(gpu, &pushed, NULL), NF_OK);
   nf_arg on_gpu[NF_MAX_SLOTS];
-  mirror mirrors[NF_MAX_SLOTS];
+  device_copy copies[NF_MAX_SLOTS];
   memcpy(on_gpu, args, sizeof on_gpu);
-  int count = mirror_tensors(&c, plan, on_gpu, mirrors);
+  int count = copy_tensors(&c, plan, on_gpu, copies);
   region workspace = new_region(&c, nf_plan_workspace_bytes(plan), WORKSPACE_MARGIN);
   poison(&c, workspace.start, workspace.bytes);
 
@@ -150,7 +150,7 @@ nf_status run_on_gpu(const nf_gpu *gpu, subject *k, const nf_plan *plan, const n
   nf_status status = nf_run(plan, on_gpu, &execution, error);
   must(&c, gpu->driver->StreamSynchronize(NULL), "running a kernel");
 
-  for (const mirror *m = mirrors; m < mirrors + count; m++) {
+  for (const device_copy *m = copies; m < copies + count; m++) {
     for_each_part(&c, m, m->written ? copy_out : expect_unwritten);
     free_region(&c, m->region, m->owner->slot->name);
   }

@@ -1,4 +1,4 @@
-// Runs a plan on a GPU, with a mirror there of each of the subject's blocks.
+// Runs a plan on a GPU, with a copy there of each of the subject's blocks.
 #ifndef TESTS_KERNELS_DEVICE_H
 #define TESTS_KERNELS_DEVICE_H
 

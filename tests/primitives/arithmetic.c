@@ -35,11 +35,11 @@ Test(arithmetic, operations_follow_ieee) { for_special_pairs(check_operations); 
 static void check_extremes(float a, float b, vec va, vec vb, int at) {
   bool nan = isnan(a) || isnan(b);
   float least = nan ? NAN : b < a ? b : a, most = nan ? NAN : b > a ? b : a;
-  float peak = nan ? NAN : fmaxf(fabsf(a), fabsf(b));
+  float absmax = nan ? NAN : fmaxf(fabsf(a), fabsf(b));
   CHECK_LANE(v_min(va, vb), least);
   CHECK_LANE(v_max(va, vb), most);
-  CHECK_LANE(v_peak(v_abs(va), vb), peak);
-  CHECK(same(v_peak_of(in_lane(at, a, -0.0f)), fabsf(a)), "v_peak_of %a in lane %d", a, at);
+  CHECK_LANE(v_absmax(v_abs(va), vb), absmax);
+  CHECK(same(v_absmax_of(in_lane(at, a, -0.0f)), fabsf(a)), "v_absmax_of %a in lane %d", a, at);
   if (isnan(b)) return;
   CHECK_LANE(v_at_most(va, vb), least);
   CHECK_LANE(v_at_least(va, vb), most);

@@ -30,12 +30,12 @@ static int vector_width(const nf_computation *computation) {
 }
 
 // Whether the kernel, in any variant or direction, may reduce over all of `axes`.
-static bool reduces_over(const nf_definition *kernel, nf_axes axes, bool peaks_only) {
+static bool reduces_over(const nf_definition *kernel, nf_axes axes, bool absmax_only) {
   for (int id = 0; id < kernel->graph->count; id++) {
     const nf_node *node = kernel->graph->nodes[id];
     bool is_tensor = node->op == NF_LOAD && kernel->signature.slots[node->slot].role == NF_INPUT;
     nf_axes over = is_tensor && kernel->signature.backward ? ~node->axes : node->over;
-    if ((over & axes) == axes && (!peaks_only || node->op == NF_PEAK)) return true;
+    if ((over & axes) == axes && (!absmax_only || node->op == NF_ABSMAX)) return true;
   }
   return false;
 }
@@ -130,7 +130,7 @@ int nf_fan_of(const nf_program *program, const nf_reduction *reduction) {
          (reduction->along ? (int)divide_up(threads[0], NF_WARP) : 1);
 }
 
-// ---- On the chip
+// ---- What later passes need again
 
 // The lines of a tile that one thread takes; 0 if the plan decides that.
 static int64_t steps_of(const nf_program *program) {
@@ -169,20 +169,20 @@ static void give_lanes(const nf_program *program, nf_launch *launch) {
       staged |= reduction->staged;
     }
   const int32_t *threads = program->partition.block;
-  launch->staging_offset = launch->chip_bytes;
-  if (staged) launch->chip_bytes += threads[0] * threads[1] * program->block.width * 4;
+  launch->staging_offset = launch->shared_bytes;
+  if (staged) launch->shared_bytes += threads[0] * threads[1] * program->block.width * 4;
 }
 
 // Gives each held input and carried value its place in shared memory.
-static void shelve(const nf_program *program, nf_launch *launch, int elements) {
+static void hold_in_shared_memory(const nf_program *program, nf_launch *launch, int elements) {
   for (int slot = 0; slot < NF_MAX_SLOTS; slot++) {
     if (!(launch->held >> slot & 1)) continue;
-    launch->held_offsets[slot] = launch->chip_bytes;
-    launch->chip_bytes += elements * nf_dtype_bytes(program->computation.slots[slot].dtype);
+    launch->held_offsets[slot] = launch->shared_bytes;
+    launch->shared_bytes += elements * nf_dtype_bytes(program->computation.slots[slot].dtype);
   }
   for (int i = 0; i < launch->carried.count; i++) {
-    launch->carried.items[i]->chip_offset = launch->chip_bytes;
-    launch->chip_bytes += elements * launch->carried.items[i]->shape.item_bytes;
+    launch->carried.items[i]->shared_offset = launch->shared_bytes;
+    launch->shared_bytes += elements * launch->carried.items[i]->shape.item_bytes;
   }
 }
 
@@ -210,7 +210,7 @@ static bool choose_unrolling(const nf_program *program, const nf_launch *launch)
   return light;
 }
 
-void nf_place_on_chip(nf_program *program, nf_launch *launch) {
+void nf_place_held_values(nf_program *program, nf_launch *launch) {
   const nf_block *block = &program->block;
   int64_t registers = 0;
   for (int i = 0; i < launch->passes.count; i++)
@@ -225,7 +225,7 @@ void nf_place_on_chip(nf_program *program, nf_launch *launch) {
 
   double threads = program->partition.block[0] * program->partition.block[1];
   double elements = (double)block->width * (double)block->items * (double)launch->steps;
-  double room = program->computation.target->shared_bytes - launch->chip_bytes;
+  double room = program->computation.target->shared_bytes - launch->shared_bytes;
   bool holds = elements > 0 && program->schedule.hold != NF_HOLD_NOWHERE;
   double thread_bytes = holds ? elements * nf_carry(program, launch, room / threads / elements) : 0;
   bool light = choose_unrolling(program, launch);
@@ -237,6 +237,6 @@ void nf_place_on_chip(nf_program *program, nf_launch *launch) {
     launch->hold = NF_HOLD_REGISTERS;
   } else {
     launch->hold = NF_HOLD_SHARED;
-    shelve(program, launch, (int)(elements * threads));
+    hold_in_shared_memory(program, launch, (int)(elements * threads));
   }
 }

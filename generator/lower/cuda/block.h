@@ -1,4 +1,4 @@
-// What lowering decides for CUDA alone: the shape of a block, and what it holds on the chip.
+// What lowering decides for CUDA alone: the shape of a block, and what it holds between passes.
 //
 // A block walks a chunk as a CPU task does. Its threads lie along the vector axis in x, each with
 // `items` vectors of a line, and across the lines of a tile in y.
@@ -14,6 +14,6 @@ void nf_shape_block(nf_program *program);
 int nf_fan_of(const nf_program *program, const nf_reduction *reduction);
 
 // Decides where a finished launch holds its running totals, and what it needs twice.
-void nf_place_on_chip(nf_program *program, nf_launch *launch);
+void nf_place_held_values(nf_program *program, nf_launch *launch);
 
 #endif

@@ -16,7 +16,7 @@ typedef struct {
   nf_pass **first; // the pass that first has a full-size value
   bool *chosen;    // to be carried, if a later pass needs it
   bool *needed;    // by the pass in hand
-  bool *held;      // some pass finds it on the chip
+  bool *held;      // some pass finds it held
 } carrier;
 
 static bool is_at_hand(const carrier *c, const nf_pass *pass, const nf_node *node) {
@@ -63,7 +63,7 @@ static int held_bytes(const carrier *c) {
 }
 
 // Split moments have no later pass, and their rare retry alone is not worth holding a tile for.
-static bool retries_on_chip(const nf_pass *pass) {
+static bool retries_from_held(const nf_pass *pass) {
   return pass->retry && !pass->retry->terms.items[0].reduction->split;
 }
 
@@ -74,7 +74,7 @@ static int price(carrier *c) {
   for (int i = 0; i < c->launch->passes.count; i++) {
     const nf_pass *pass = c->launch->passes.items[i];
     cost += mark(c, pass);
-    if (retries_on_chip(pass)) mark(c, pass->retry);
+    if (retries_from_held(pass)) mark(c, pass->retry);
   }
   return cost + BYTE_COST * held_bytes(c);
 }
@@ -132,7 +132,7 @@ static void apply(carrier *c) {
   for (int i = 0; i < c->launch->passes.count; i++) {
     nf_pass *pass = c->launch->passes.items[i];
     prune(c, pass, buffers);
-    if (retries_on_chip(pass)) prune(c, pass->retry, buffers);
+    if (retries_from_held(pass)) prune(c, pass->retry, buffers);
   }
 }
 

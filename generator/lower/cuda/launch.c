@@ -8,7 +8,7 @@ enum { MOST_UNBOUNDED_THREADS = 256 };
 
 static void point_at_shared_memory(nf_loop_builder *b, const char *type, const char *name,
                                    int offset) {
-  nf_let(b->ir, TEXT("%s *", type), name, EXPR("<%s *>(chip + %d)", type, offset))->space =
+  nf_let(b->ir, TEXT("%s *", type), name, EXPR("<%s *>(shared_memory + %d)", type, offset))->space =
       NF_SHARED_MEMORY;
 }
 
@@ -33,7 +33,7 @@ static void build_launch(nf_loop_builder *b) {
   nf_nests nests = nf_nests_of(b);
   NF_EACH(buffer, b->launch->buffers)
     if ((*buffer)->space == NF_SHARED_MEMORY)
-      point_at_shared_memory(b, nf_item_type(*buffer), (*buffer)->name, (*buffer)->chip_offset);
+      point_at_shared_memory(b, nf_item_type(*buffer), (*buffer)->name, (*buffer)->shared_offset);
   point_at_shared_memory(b, "float", "staging", b->launch->staging_offset);
   nf_let(b->ir, "int", "thread", EXPR("threadIdx.y * BLOCK_X + threadIdx.x"));
   NF_EACH(nest, nests) nf_declare_lane_totals(b, *nest);

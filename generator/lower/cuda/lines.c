@@ -39,15 +39,16 @@ static const nf_expr *element_number(const nf_loop_builder *b, const nf_expr *in
 static const nf_expr *lane_of(const nf_loop_builder *b, const nf_binding *value, nf_at at) {
   if (is_drawn(b, value->value.node)) {
     if (draws_at_once(b) || is_carried(value))
-      return EXPR("v_lane_u16(%s_pack, lane)", value->name);
+      return EXPR("v_lane_u16(%s_vector, lane)", value->name);
     nf_draw draw = nf_draw_of(b, value->value.node);
     return EXPR("$ > 0 ? nf_draw_one($, $, $) : 0", draw.p, element_number(b, nf_index(b, b->run)),
                 draw.offset, draw.seed);
   }
-  if (is_carried(value)) return EXPR("v_lane_f32(%s_pack, lane)", value->name);
+  if (is_carried(value)) return EXPR("v_lane_f32(%s_vector, lane)", value->name);
   if (!nf_comes_in_vectors(b, value)) return nf_uniform(b, value, at);
   const nf_slot *tensor = &b->slots[value->slot];
-  const nf_expr *vector = EXPR(value->axes == b->full ? "%s_packs[item]" : "%s_pack", tensor->name);
+  const nf_expr *vector =
+      EXPR(value->axes == b->full ? "%s_vectors[item]" : "%s_vector", tensor->name);
   return nf_or_neutral(b, value->slot,
                        EXPR("v_lane_%s($, lane)", nf_dtype_name(tensor->dtype), vector));
 }
@@ -126,7 +127,7 @@ static void fetch_vectors(nf_loop_builder *b, const lane_values *values) {
   load_parameters(b, values->fresh, values->nest->at);
   NF_EACH(value, values->nest->values) {
     const nf_buffer *buffer = value->value.buffer;
-    const char *name = TEXT("%s_pack", value->name);
+    const char *name = TEXT("%s_vector", value->name);
     if (is_carried(value)) {
       nf_let(b->ir, nf_vector_type(b, nf_item_type(buffer)), name, nf_held_place(b, buffer->name));
     } else if (is_drawn(b, value->value.node)) {
@@ -173,8 +174,8 @@ static void build_vector(nf_loop_builder *b, const lane_values *values) {
     const char *name = nf_name_of(b, keep->node),
                *format = keep->node->op == NF_DRAW ? "u16" : "f32";
     nf_set(b->ir, nf_held_place(b, keep->buffer->name), "=",
-           is_staged(b, keep) ? EXPR("nf_pack_%s(%s_carried)", format, name)
-                              : EXPR("%s_pack", name));
+           is_staged(b, keep) ? EXPR("nf_vector_%s(%s_carried)", format, name)
+                              : EXPR("%s_vector", name));
   }
   NF_EACH(store, pass->stores) nf_store_vector(b, *store);
   nf_end(b->ir);

@@ -127,7 +127,7 @@ static void empty_into_workspace(nf_loop_builder *b, const nf_total *total, nf_a
   const nf_expr *cell = nf_item_at(b, total->cells, at);
   nf_barrier(b);
   nf_set(b->ir, EXPR("(<%s *>staging)[thread]", nf_vector_type(b, "float")), "=",
-         EXPR("nf_pack_f32(%s_lanes[item])", name));
+         EXPR("nf_vector_f32(%s_lanes[item])", name));
   nf_barrier(b);
   nf_loop(b->ir, NF_THREADS, "int", "i", EXPR("thread"), EXPR("BLOCK_X * WIDTH"), EXPR("THREADS"));
   nf_let(b->ir, "int", nf_axis_name(b, b->run), EXPR("item * BLOCK_X * WIDTH + i"));

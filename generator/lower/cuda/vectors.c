@@ -48,7 +48,7 @@ void nf_point_at_line(nf_loop_builder *b, int slot, nf_at at) {
 }
 
 const char *nf_vector_type(const nf_loop_builder *b, const char *element) {
-  return TEXT("nf_pack<%s>", element);
+  return TEXT("nf_vector<%s>", element);
 }
 
 static const char *type_of(const nf_loop_builder *b, int slot) {
@@ -85,8 +85,9 @@ static void declare_held(nf_loop_builder *b, const char *name, const char *eleme
   if (b->launch->hold == NF_HOLD_REGISTERS)
     nf_array(b->ir, nf_vector_type(b, element), name, EXPR("ITEMS"));
   else
-    nf_let(b->ir, TEXT("nf_shelf<%s>", element), name, EXPR("{chip + %d, thread}", offset))->space =
-        NF_SHARED_MEMORY;
+    nf_let(b->ir, TEXT("nf_shared_vectors<%s>", element), name,
+           EXPR("{shared_memory + %d, thread}", offset))
+        ->space = NF_SHARED_MEMORY;
 }
 
 void nf_declare_vectors(nf_loop_builder *b, nf_nests nests) {
@@ -96,7 +97,7 @@ void nf_declare_vectors(nf_loop_builder *b, nf_nests nests) {
       declare_held(b, TEXT("%s_held", b->slots[slot].name), nf_dtype_c_type(b->slots[slot].dtype),
                    b->launch->held_offsets[slot]);
   NF_EACH(buffer, b->launch->carried)
-    declare_held(b, (*buffer)->name, nf_item_type(*buffer), (*buffer)->chip_offset);
+    declare_held(b, (*buffer)->name, nf_item_type(*buffer), (*buffer)->shared_offset);
   nf_let(b->ir, "bool", "regular", regularity(b, nests));
 }
 
@@ -132,10 +133,10 @@ static int next_form(nf_loop_builder *b, int aligned) {
 void nf_load_parameters(nf_loop_builder *b, nf_slot_list slots, nf_at at) {
   NF_EACH(slot, slots) nf_point_at_line(b, *slot, at);
   NF_EACH(slot, slots)
-    nf_variable(b->ir, type_of(b, *slot), TEXT("%s_pack", b->slots[*slot].name), NULL);
+    nf_variable(b->ir, type_of(b, *slot), TEXT("%s_vector", b->slots[*slot].name), NULL);
   for (int aligned = first_form(b); aligned >= 0; aligned = next_form(b, aligned))
     NF_EACH(slot, slots)
-      load(b, EXPR("%s_pack", b->slots[*slot].name), *slot,
+      load(b, EXPR("%s_vector", b->slots[*slot].name), *slot,
            aligned ? NF_CONSTANT_VECTOR : NF_CONSTANT_PART, EXPR(aligned ? "WIDTH" : "count"),
            NULL);
 }
@@ -143,7 +144,8 @@ void nf_load_parameters(nf_loop_builder *b, nf_slot_list slots, nf_at at) {
 // The first pass to read a held input puts its batch away, and later ones take it out.
 static void exchange_held(nf_loop_builder *b, int slot) {
   const char *name = b->slots[slot].name;
-  const nf_expr *places[] = {EXPR("%s_packs[item]", name), nf_held_place(b, TEXT("%s_held", name))};
+  const nf_expr *places[] = {EXPR("%s_vectors[item]", name),
+                             nf_held_place(b, TEXT("%s_held", name))};
   bool fetched = b->fetched >> slot & 1;
   nf_unrolled(b, "item", "BATCH");
   nf_set(b->ir, places[!fetched], "=", places[fetched]);
@@ -155,7 +157,7 @@ void nf_load_batch(nf_loop_builder *b, const nf_nest *nest, nf_item_locator *loc
   nf_slot_list inputs = {0}, unread = {0};
   nf_add_inputs(b, nest->pass, &inputs);
   NF_EACH(slot, inputs) {
-    nf_array(b->ir, type_of(b, *slot), TEXT("%s_packs", b->slots[*slot].name), EXPR("BATCH"));
+    nf_array(b->ir, type_of(b, *slot), TEXT("%s_vectors", b->slots[*slot].name), EXPR("BATCH"));
     if (!(b->fetched >> *slot & 1)) NF_APPEND(b->arena, unread, *slot);
   }
   // A pass that writes nothing may read its neighbours' elements, even in place.
@@ -166,8 +168,8 @@ void nf_load_batch(nf_loop_builder *b, const nf_nest *nest, nf_item_locator *loc
     nf_unrolled(b, "item", "BATCH");
     locate(b, nest);
     NF_EACH(slot, unread)
-      load(b, EXPR("%s_packs[item]", b->slots[*slot].name), *slot, form, EXPR("active ? count : 0"),
-           form == NF_OVERLAPPING ? inside : NULL);
+      load(b, EXPR("%s_vectors[item]", b->slots[*slot].name), *slot, form,
+           EXPR("active ? count : 0"), form == NF_OVERLAPPING ? inside : NULL);
     nf_end(b->ir);
   }
   NF_EACH(slot, inputs)
@@ -186,5 +188,5 @@ void nf_store_vector(nf_loop_builder *b, nf_store store) {
           staged},
       (nf_statement){NF_STORE,
                      nf_access(b->arena, NF_PART, format, element, count, EXPR("regular")),
-                     EXPR("nf_pack_%s($)", format, staged)});
+                     EXPR("nf_vector_%s($)", format, staged)});
 }

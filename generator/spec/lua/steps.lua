@@ -76,7 +76,7 @@ define("quantize", { { "dtype", check.quantized_dtype, "int8", positional = true
   if current.backward then check.fail("'quantize' has no gradient; remove it, or backward = true") end
   if current.out_dtype then check.fail("'quantize' sets the dtype of y; remove out_dtype") end
   current.final, current.out_dtype = "quantize", format.dtype
-  local scale = trace.peak(x, check.CHANNEL) / format.largest
+  local scale = trace.absmax(x, check.CHANNEL) / format.largest
   scale = trace.name(where(eq(scale, 0), 1, where(lt(scale, math.huge), scale, 0 / 0)), "y_scale_out")
   kernel.output("y_scale", check.SAMPLE | check.POSITION, "f32", scale)
   current.final_value = x / scale

@@ -14,9 +14,11 @@ NF_INLINE vec v_copysign(vec a, vec b) { return v_xor_bits(v_abs(a), v_sign_bit(
 NF_INLINE vec v_min(vec a, vec b) { return v_nan_where(v_either_nan(a, b), v_at_most(a, b)); }
 NF_INLINE vec v_max(vec a, vec b) { return v_nan_where(v_either_nan(a, b), v_at_least(a, b)); }
 
-// The larger magnitude, given that `peak` is one already. As integers, NaNs are the largest.
-NF_INLINE vec v_peak(vec peak, vec a) { return v_from_bits(i_max(v_bits(peak), v_bits(v_abs(a)))); }
-NF_INLINE float v_peak_of(vec a) { return nf_from_bits(i_max_of(v_bits(v_abs(a)))); }
+// The larger magnitude, given that `absmax` is one already. As integers, NaNs are the largest.
+NF_INLINE vec v_absmax(vec absmax, vec a) {
+  return v_from_bits(i_max(v_bits(absmax), v_bits(v_abs(a))));
+}
+NF_INLINE float v_absmax_of(vec a) { return nf_from_bits(i_max_of(v_bits(v_abs(a)))); }
 
 // a * unit, for a unit that is the same in all lanes and nearly always 1.
 NF_INLINE vec v_rescale(vec a, vec unit) {

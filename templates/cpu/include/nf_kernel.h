@@ -121,7 +121,7 @@ NF_OUTLINE void nf_flush_total(double *cell, float *lanes, int64_t count) {
   *cell += total;
 }
 
-NF_OUTLINE void nf_flush_peaks(double *cells, float *lanes, int64_t count) {
+NF_OUTLINE void nf_flush_absmaxes(double *cells, float *lanes, int64_t count) {
   for (int64_t i = 0; i < count; i++) cells[i] = nf_larger(cells[i], lanes[i]), lanes[i] = 0;
 }
 

@@ -44,7 +44,7 @@ NF_INLINE int64_t nf_product(const int64_t (&counts)[NF_AXIS_COUNT], nf_axes axe
 enum { THREADS = BLOCK_X * BLOCK_Y, WARP = 32 };
 
 // Blocks that take no dynamic shared memory never touch it.
-extern __shared__ __align__(16) char chip[];
+extern __shared__ __align__(16) char shared_memory[];
 
 // threadIdx.x, read afresh. Otherwise the compiler works out every address that follows from it
 // before the first loop, and keeps them all in registers.
@@ -55,10 +55,10 @@ NF_INLINE int nf_column() {
   return x;
 }
 
-// A thread's vectors in shared memory. A pack lies in pieces of up to 16 bytes, with the same piece
-// of all threads side by side, so that no two of a warp's accesses want one bank.
-template <typename T> struct nf_shelf {
-  enum { WORDS = alignof(nf_pack<T>) / 4, PIECES = nf_pack<T>::WORDS / WORDS };
+// A thread's vectors in shared memory. A vector lies in pieces of up to 16 bytes, with the same
+// piece of all threads side by side, so that no two of a warp's accesses want one bank.
+template <typename T> struct nf_shared_vectors {
+  enum { WORDS = alignof(nf_vector<T>) / 4, PIECES = nf_vector<T>::WORDS / WORDS };
   struct alignas(4 * WORDS) piece {
     uint32_t word[WORDS];
   };
@@ -66,7 +66,7 @@ template <typename T> struct nf_shelf {
   struct place {
     piece *pieces;
 
-    __device__ __forceinline__ void operator=(const nf_pack<T> &a) const {
+    __device__ __forceinline__ void operator=(const nf_vector<T> &a) const {
       NF_UNROLL
       for (int i = 0; i < PIECES; i++) {
         piece part;
@@ -76,8 +76,8 @@ template <typename T> struct nf_shelf {
       }
     }
 
-    __device__ __forceinline__ operator nf_pack<T>() const {
-      nf_pack<T> a;
+    __device__ __forceinline__ operator nf_vector<T>() const {
+      nf_vector<T> a;
       NF_UNROLL
       for (int i = 0; i < PIECES; i++) {
         const piece part = pieces[i * THREADS];
@@ -89,7 +89,7 @@ template <typename T> struct nf_shelf {
   };
 
   piece *own;
-  __device__ nf_shelf(char *memory, int thread) : own((piece *)memory + thread) {}
+  __device__ nf_shared_vectors(char *memory, int thread) : own((piece *)memory + thread) {}
   __device__ place operator[](int index) const { return {own + index * PIECES * THREADS}; }
 };
 
@@ -122,11 +122,11 @@ template <typename T> NF_INLINE T nf_warp_sum(T total) {
   return total;
 }
 
-NF_INLINE float nf_warp_peak(float peak) {
+NF_INLINE float nf_warp_absmax(float absmax) {
   NF_UNROLL
   for (int apart = 1; apart < BLOCK_X && apart < WARP; apart *= 2)
-    peak = v_peak(peak, __shfl_xor_sync(~0u, peak, apart));
-  return peak;
+    absmax = v_absmax(absmax, __shfl_xor_sync(~0u, absmax, apart));
+  return absmax;
 }
 
 // ---- Philox, numbered as nf_common.h says
@@ -160,17 +160,17 @@ NF_INLINE float nf_draw_one(uint64_t element, uint64_t offset, uint64_t seed) {
 }
 
 // The halfwords of a vector that starts at a multiple of WIDTH. None are drawn at p = 0.
-NF_INLINE nf_pack<uint16_t> nf_draw(float p, uint64_t element, uint64_t offset, uint64_t seed) {
+NF_INLINE nf_vector<uint16_t> nf_draw(float p, uint64_t element, uint64_t offset, uint64_t seed) {
   const uint4 c = p > 0 ? nf_philox(element / 8, offset, seed) : uint4{};
   const bool second_half = WIDTH == 4 && element & 4;
   const uint32_t words[] = {second_half ? c.z : c.x, second_half ? c.w : c.y, c.z, c.w};
-  nf_pack<uint16_t> bits;
+  nf_vector<uint16_t> bits;
   NF_UNROLL
   for (int i = 0; i < WIDTH / 2; i++) bits.word[i] = words[i];
   return bits;
 }
 
-NF_INLINE vec v_lane_u16(const nf_pack<uint16_t> &a, int lane) {
+NF_INLINE vec v_lane_u16(const nf_vector<uint16_t> &a, int lane) {
   return nf_halfword(a.word[lane / 2], lane % 2);
 }
 

@@ -4,7 +4,7 @@
 #define NF_VECTORS_H
 
 // Elements as they lie in memory.
-template <typename T> struct alignas(sizeof(T) * WIDTH < 16 ? sizeof(T) * WIDTH : 16) nf_pack {
+template <typename T> struct alignas(sizeof(T) * WIDTH < 16 ? sizeof(T) * WIDTH : 16) nf_vector {
   enum { WORDS = sizeof(T) * WIDTH / 4, PER_WORD = 4 / sizeof(T), BITS = 8 * sizeof(T) };
   uint32_t word[WORDS];
 };
@@ -19,11 +19,11 @@ template <typename T> NF_INLINE int nf_count(T left) { return left < WIDTH ? (in
 
 // How many elements lie between `p` and the aligned vector that holds it.
 template <typename T> NF_INLINE int nf_skew(const T *p) {
-  return (uint32_t)(uintptr_t)p % alignof(nf_pack<T>) / sizeof(T);
+  return (uint32_t)(uintptr_t)p % alignof(nf_vector<T>) / sizeof(T);
 }
 
 template <typename T> NF_INLINE bool nf_moves_whole(const T *p, int count) {
-  return count == WIDTH && (uintptr_t)p % alignof(nf_pack<T>) == 0;
+  return count == WIDTH && (uintptr_t)p % alignof(nf_vector<T>) == 0;
 }
 
 // CONSTANT promises that the kernel never writes there, so the load may pass its stores.
@@ -32,17 +32,17 @@ template <bool CONSTANT, typename T> NF_INLINE T nf_read(const T *p) {
 }
 
 // For a vector that is aligned, and whole unless `count` is 0 or less.
-template <bool CONSTANT, typename T> NF_INLINE nf_pack<T> nf_load_aligned(const T *p, int count) {
-  typedef nf_pack<T> pack;
-  pack a = {};
+template <bool CONSTANT, typename T> NF_INLINE nf_vector<T> nf_load_aligned(const T *p, int count) {
+  typedef nf_vector<T> vector;
+  vector a = {};
   if (count <= 0) return a;
-  if constexpr (pack::WORDS >= 4) {
+  if constexpr (vector::WORDS >= 4) {
     NF_UNROLL
-    for (int i = 0; i < pack::WORDS; i += 4) {
+    for (int i = 0; i < vector::WORDS; i += 4) {
       const uint4 four = nf_read<CONSTANT>((const uint4 *)p + i / 4);
       a.word[i] = four.x, a.word[i + 1] = four.y, a.word[i + 2] = four.z, a.word[i + 3] = four.w;
     }
-  } else if constexpr (pack::WORDS == 2) {
+  } else if constexpr (vector::WORDS == 2) {
     const uint2 two = nf_read<CONSTANT>((const uint2 *)p);
     a.word[0] = two.x, a.word[1] = two.y;
   } else {
@@ -51,23 +51,23 @@ template <bool CONSTANT, typename T> NF_INLINE nf_pack<T> nf_load_aligned(const 
   return a;
 }
 
-template <bool CONSTANT, typename T> NF_INLINE nf_pack<T> nf_load(const T *p, int count) {
-  typedef nf_pack<T> pack;
+template <bool CONSTANT, typename T> NF_INLINE nf_vector<T> nf_load(const T *p, int count) {
+  typedef nf_vector<T> vector;
   if (!NF_UNLIKELY(!nf_moves_whole(p, count))) return nf_load_aligned<CONSTANT>(p, WIDTH);
   const auto *elements = (const typename nf_unsigned<sizeof(T)>::type *)p;
-  pack a = {};
+  vector a = {};
   NF_UNROLL
   for (int i = 0; i < WIDTH; i++)
     if (i < count)
-      a.word[i / pack::PER_WORD] |= (uint32_t)nf_read<CONSTANT>(elements + i)
-                                    << i % pack::PER_WORD * pack::BITS;
+      a.word[i / vector::PER_WORD] |= (uint32_t)nf_read<CONSTANT>(elements + i)
+                                      << i % vector::PER_WORD * vector::BITS;
   return a;
 }
 
 // `inside` promises that the vectors before and after this one may be read too. A misaligned
 // vector is then cut from the two aligned ones that it overlaps.
-template <typename T> NF_INLINE nf_pack<T> nf_load_across(const T *p, int count, bool inside) {
-  if constexpr (nf_pack<T>::WORDS == 4) {
+template <typename T> NF_INLINE nf_vector<T> nf_load_across(const T *p, int count, bool inside) {
+  if constexpr (nf_vector<T>::WORDS == 4) {
     const uint32_t offset = (uintptr_t)p % 16;
     if (inside && offset) {
       const uint4 *const below = (const uint4 *)((const char *)p - offset);
@@ -77,7 +77,7 @@ template <typename T> NF_INLINE nf_pack<T> nf_load_across(const T *p, int count,
       for (int i = 0; i < 6; i++) words[i] = offset & 8 ? words[i + 2] : words[i];
       NF_UNROLL
       for (int i = 0; i < 5; i++) words[i] = offset & 4 ? words[i + 1] : words[i];
-      nf_pack<T> a;
+      nf_vector<T> a;
       NF_UNROLL
       for (int i = 0; i < 4; i++)
         a.word[i] = sizeof(T) == 4 ? words[i] : __funnelshift_r(words[i], words[i + 1], 8 * offset);
@@ -87,21 +87,22 @@ template <typename T> NF_INLINE nf_pack<T> nf_load_across(const T *p, int count,
   return nf_load<false>(p, count);
 }
 
-template <typename T> NF_INLINE uint32_t nf_element(const nf_pack<T> &a, int lane) {
-  return a.word[lane / nf_pack<T>::PER_WORD] >> lane % nf_pack<T>::PER_WORD * nf_pack<T>::BITS;
+template <typename T> NF_INLINE uint32_t nf_element(const nf_vector<T> &a, int lane) {
+  return a.word[lane / nf_vector<T>::PER_WORD] >>
+         lane % nf_vector<T>::PER_WORD * nf_vector<T>::BITS;
 }
 
 // These are spelt in PTX, or the compiler merges them with the narrow stores.
-template <typename T> NF_INLINE void nf_store_aligned(T *p, const nf_pack<T> &a) {
+template <typename T> NF_INLINE void nf_store_aligned(T *p, const nf_vector<T> &a) {
   const uint32_t *const w = a.word;
   const uint64_t at = __cvta_generic_to_global(p);
-  if constexpr (nf_pack<T>::WORDS >= 4) {
+  if constexpr (nf_vector<T>::WORDS >= 4) {
     NF_UNROLL
-    for (int i = 0; i < nf_pack<T>::WORDS; i += 4)
+    for (int i = 0; i < nf_vector<T>::WORDS; i += 4)
       asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(at + 4 * i), "r"(w[i]),
                    "r"(w[i + 1]), "r"(w[i + 2]), "r"(w[i + 3])
                    : "memory");
-  } else if constexpr (nf_pack<T>::WORDS == 2) {
+  } else if constexpr (nf_vector<T>::WORDS == 2) {
     asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(at), "r"(w[0]), "r"(w[1]) : "memory");
   } else {
     asm volatile("st.global.b32 [%0], %1;" ::"l"(at), "r"(w[0]) : "memory");
@@ -109,7 +110,8 @@ template <typename T> NF_INLINE void nf_store_aligned(T *p, const nf_pack<T> &a)
 }
 
 // `regular` promises that the vector is whole and aligned.
-template <typename T> NF_INLINE void nf_store(T *p, const nf_pack<T> &a, int count, bool regular) {
+template <typename T>
+NF_INLINE void nf_store(T *p, const nf_vector<T> &a, int count, bool regular) {
   typedef typename nf_unsigned<sizeof(T)>::type element;
   if (regular || nf_moves_whole(p, count)) return nf_store_aligned(p, a);
   NF_UNROLL
@@ -122,28 +124,29 @@ NF_INLINE void nf_prefetch(const void *p) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(p)));
 }
 
-// ---- From a pack to one lane, and from all the lanes to a pack
+// ---- From a vector to one lane, and from all the lanes to a vector
 
-NF_INLINE vec v_lane_f32(const nf_pack<float> &a, int lane) { return nf_from_bits(a.word[lane]); }
-NF_INLINE vec v_lane_f16(const nf_pack<uint16_t> &a, int lane) {
+NF_INLINE vec v_lane_f32(const nf_vector<float> &a, int lane) { return nf_from_bits(a.word[lane]); }
+NF_INLINE vec v_lane_f16(const nf_vector<uint16_t> &a, int lane) {
   return v_from_f16((uint16_t)nf_element(a, lane));
 }
-NF_INLINE vec v_lane_bf16(const nf_pack<uint16_t> &a, int lane) {
+NF_INLINE vec v_lane_bf16(const nf_vector<uint16_t> &a, int lane) {
   return nf_from_bits(nf_element(a, lane) << 16);
 }
-NF_INLINE vec v_lane_f8e4m3(const nf_pack<uint8_t> &a, int lane) {
+NF_INLINE vec v_lane_f8e4m3(const nf_vector<uint8_t> &a, int lane) {
   return v_from_f8e4m3((ivec)(int8_t)nf_element(a, lane));
 }
-NF_INLINE vec v_lane_f8e5m2(const nf_pack<uint8_t> &a, int lane) {
+NF_INLINE vec v_lane_f8e5m2(const nf_vector<uint8_t> &a, int lane) {
   return v_from_f8e5m2((ivec)(int8_t)nf_element(a, lane));
 }
 
-// `word` makes each word of a pack from the lanes that it holds.
+// `word` makes each word of a vector from the lanes that it holds.
 template <typename T, typename F>
-NF_INLINE nf_pack<T> nf_pack_by(const vec (&lanes)[WIDTH], F word) {
-  nf_pack<T> a;
+NF_INLINE nf_vector<T> nf_vector_by(const vec (&lanes)[WIDTH], F word) {
+  nf_vector<T> a;
   NF_UNROLL
-  for (int i = 0; i < nf_pack<T>::WORDS; i++) a.word[i] = word(lanes + i * nf_pack<T>::PER_WORD);
+  for (int i = 0; i < nf_vector<T>::WORDS; i++)
+    a.word[i] = word(lanes + i * nf_vector<T>::PER_WORD);
   return a;
 }
 
@@ -158,36 +161,36 @@ NF_INLINE ivec nf_to_i8(vec a) {
   return byte;
 }
 
-NF_INLINE nf_pack<float> nf_pack_f32(const vec (&lanes)[WIDTH]) {
-  return nf_pack_by<float>(lanes, [](const vec *v) { return nf_bits(v[0]); });
+NF_INLINE nf_vector<float> nf_vector_f32(const vec (&lanes)[WIDTH]) {
+  return nf_vector_by<float>(lanes, [](const vec *v) { return nf_bits(v[0]); });
 }
-NF_INLINE nf_pack<uint16_t> nf_pack_f16(const vec (&lanes)[WIDTH]) {
-  return nf_pack_by<uint16_t>(lanes, [](const vec *v) { return nf_pair_f16(v[0], v[1]); });
+NF_INLINE nf_vector<uint16_t> nf_vector_f16(const vec (&lanes)[WIDTH]) {
+  return nf_vector_by<uint16_t>(lanes, [](const vec *v) { return nf_pair_f16(v[0], v[1]); });
 }
-NF_INLINE nf_pack<uint16_t> nf_pack_bf16(const vec (&lanes)[WIDTH]) {
-  return nf_pack_by<uint16_t>(lanes, [](const vec *v) { return nf_pair_bf16(v[0], v[1]); });
+NF_INLINE nf_vector<uint16_t> nf_vector_bf16(const vec (&lanes)[WIDTH]) {
+  return nf_vector_by<uint16_t>(lanes, [](const vec *v) { return nf_pair_bf16(v[0], v[1]); });
 }
-NF_INLINE nf_pack<uint16_t> nf_pack_u16(const vec (&lanes)[WIDTH]) {
-  return nf_pack_by<uint16_t>(lanes,
-                              [](const vec *v) { return (uint32_t)v[0] | (uint32_t)v[1] << 16; });
+NF_INLINE nf_vector<uint16_t> nf_vector_u16(const vec (&lanes)[WIDTH]) {
+  return nf_vector_by<uint16_t>(lanes,
+                                [](const vec *v) { return (uint32_t)v[0] | (uint32_t)v[1] << 16; });
 }
-NF_INLINE nf_pack<int8_t> nf_pack_i8(const vec (&lanes)[WIDTH]) {
-  return nf_pack_by<int8_t>(lanes, [](const vec *v) {
+NF_INLINE nf_vector<int8_t> nf_vector_i8(const vec (&lanes)[WIDTH]) {
+  return nf_vector_by<int8_t>(lanes, [](const vec *v) {
     return nf_four_bytes(nf_to_i8(v[0]), nf_to_i8(v[1]), nf_to_i8(v[2]), nf_to_i8(v[3]));
   });
 }
-NF_INLINE nf_pack<uint8_t> nf_pack_f8e4m3(const vec (&lanes)[WIDTH]) {
-  return nf_pack_by<uint8_t>(lanes, [](const vec *v) {
+NF_INLINE nf_vector<uint8_t> nf_vector_f8e4m3(const vec (&lanes)[WIDTH]) {
+  return nf_vector_by<uint8_t>(lanes, [](const vec *v) {
     return nf_four_bytes(v_to_f8e4m3(v[0]), v_to_f8e4m3(v[1]), v_to_f8e4m3(v[2]),
                          v_to_f8e4m3(v[3]));
   });
 }
 
 NF_INLINE void nf_accumulate(float *totals, vec (&lanes)[WIDTH], int count) {
-  const nf_pack<float> before = nf_load<false>(totals, count);
+  const nf_vector<float> before = nf_load<false>(totals, count);
   NF_UNROLL
   for (int lane = 0; lane < WIDTH; lane++) lanes[lane] += v_lane_f32(before, lane);
-  nf_store(totals, nf_pack_f32(lanes), count, false);
+  nf_store(totals, nf_vector_f32(lanes), count, false);
 }
 
 #endif
