@@ -25,19 +25,18 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
   const float *const x_data = (const float *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
-  const float eps_value = work->args[3].f32;
-  const float *const gamma_data = (const float *)work->args[4].in;
-  const float *const beta_data = (const float *)work->args[5].in;
-  float *const y_data = (float *)work->args[6].out;
-  const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
-  const int64_t y_per_position = geometry->stride[6][NF_POSITION];
-  const int fetches = geometry->distance == NF_IN_MEMORY;
   float *const mean_data = (float *)work->args[1].out;
   const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t mean_per_position = geometry->stride[1][NF_POSITION];
   float *const rstd_data = (float *)work->args[2].out;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[2][NF_POSITION];
+  const float eps_value = work->args[3].f32;
+  const float *const gamma_data = (const float *)work->args[4].in;
+  const float *const beta_data = (const float *)work->args[5].in;
+  float *const y_data = (float *)work->args[6].out;
+  const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
+  const int64_t y_per_position = geometry->stride[6][NF_POSITION];
   double norm_sums[4];
   double norm_squares[4];
   float frame_units[4];
@@ -50,13 +49,15 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
   nf_stage_room y_stage;
   nf_writer y_writer = {y_stage.bytes, 0, 0, 0};
 
+  // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       nf_reader x_reader = {0};
-      if (geometry->distance == NF_IN_MEMORY)
+      if (geometry->distance == NF_IN_MEMORY) {
         x_reader = nf_reader_at(x_data + sample * x_per_sample +
-            chunk.first[NF_POSITION] * x_per_position, CHANNELS, x_per_position, 1 * TILE, 4);
+            chunk.first[NF_POSITION] * x_per_position, CHANNELS, x_per_position, TILE, 4);
+      }
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION];
           start += TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -71,12 +72,14 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
               const int64_t block_end = nf_least(block + NF_BLOCK, CHANNELS);
               vec sum = v_splat(0);
               vec squares = v_splat(0);
-              if (geometry->distance == NF_IN_MEMORY)
+              if (geometry->distance == NF_IN_MEMORY) {
                 nf_read_ahead(&x_reader, (block_end - block) * 8);
+              }
               for (int64_t next = block; next < block_end; next += 2 * LANES) {
                 NF_UNROLL
-                for (int64_t turn = 0, channel = next; turn < 2; turn++, channel += LANES) {
-                  const vec x_in = v_load_f32(x_at + channel);
+                for (int64_t turn = 0; turn < 2; turn++) {
+                  const int64_t channel = next + turn * LANES;
+                  const vec x_in = v_load_f32(&x_at[channel]);
                   sum = v_add(sum, x_in);
                   squares = v_fma(x_in, x_in, squares);
                 }
@@ -87,9 +90,9 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
             norm_sums[position - start] = w_total(sum_total);
             norm_squares[position - start] = w_total(squares_total);
           }
-          const nf_statistics_at places = {mean_of, rstd_of, unit_of, scaled_mean_of,
-              scaled_rstd_of};
-          if (NF_UNLIKELY(!nf_conclude_plainly(places, norm_sums, norm_squares, (stop - start),
+          const nf_statistics_at places =
+              {mean_of, rstd_of, unit_of, scaled_mean_of, scaled_rstd_of};
+          if (NF_UNLIKELY(!nf_conclude_plainly(places, norm_sums, norm_squares, stop - start,
               CHANNELS, CHANNELS, eps_value))) {
             // Rarely, these are not accurate: then sum again, rescaled or about the mean
             for (int attempt = 0;; attempt++) {
@@ -113,7 +116,7 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
                   vec sum = v_splat(0);
                   vec squares = v_splat(0);
                   for (int64_t channel = block; channel < block_end; channel += LANES) {
-                    const vec x_in = v_load_f32(x_at + channel);
+                    const vec x_in = v_load_f32(&x_at[channel]);
                     const vec framed = v_fms(x_in, frame_unit, frame_centre);
                     sum = v_add(sum, framed);
                     squares = v_fma(framed, framed, squares);
@@ -130,17 +133,18 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
                   norm_sums[position - start], norm_squares[position - start]},
                   frame_units[position - start], frame_centres[position - start]);
               const nf_statistics statistics = nf_statistics_of(moments, CHANNELS, eps_value);
-              mean_of[position - start] = statistics.mean;
-              rstd_of[position - start] = statistics.rstd;
               unit_of[position - start] = statistics.unit;
               scaled_mean_of[position - start] = statistics.scaled_mean;
               scaled_rstd_of[position - start] = statistics.scaled_rstd;
+              mean_of[position - start] = statistics.mean;
+              rstd_of[position - start] = statistics.rstd;
             }
           }
         }
 
         // Write y
         {
+          const int fetches = geometry->distance == NF_IN_MEMORY;
           for (int64_t position = start; position < stop; position++) {
             const vec unit = v_load_f32_one(&unit_of[position - start]);
             const vec scaled_mean = v_load_f32_one(&scaled_mean_of[position - start]);
@@ -154,8 +158,9 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
             const nf_route y_route = nf_route_of(y_at, CHANNELS, 4, geometry->stream);
             for (int64_t block = 0; block < CHANNELS; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, CHANNELS);
-              if (geometry->distance == NF_IN_MEMORY)
+              if (geometry->distance == NF_IN_MEMORY) {
                 nf_read_ahead(&x_reader, (block_end - block) * 24);
+              }
               float *const y_to =
                   nf_place(&y_writer, y_route, y_at + block, (block_end - block) * 4);
               for (int64_t next = block; next < block_end; next += 2 * LANES) {
@@ -164,13 +169,14 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
                   nf_prefetch_near(x_next + next * 4 + 64);
                 }
                 NF_UNROLL
-                for (int64_t turn = 0, channel = next; turn < 2; turn++, channel += LANES) {
-                  const vec x_in = v_load_f32(x_at + channel);
+                for (int64_t turn = 0; turn < 2; turn++) {
+                  const int64_t channel = next + turn * LANES;
+                  const vec x_in = v_load_f32(&x_at[channel]);
                   const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
-                  const vec gamma_in = v_load_f32(gamma_at + channel);
-                  const vec beta_in = v_load_f32(beta_at + channel);
+                  const vec gamma_in = v_load_f32(&gamma_at[channel]);
+                  const vec beta_in = v_load_f32(&beta_at[channel]);
                   const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
-                  v_send_f32(y_to + (channel - block), layer_norm_out, y_route);
+                  v_send_f32(&y_to[channel - block], layer_norm_out, y_route);
                 }
               }
             }
@@ -181,7 +187,7 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
         if (mean_data) {
           for (int64_t position = start; position < stop; position++) {
             const vec mean = v_load_f32_one(&mean_of[position - start]);
-            v_store_f32_one(mean_data + sample * mean_per_sample + position * mean_per_position,
+            v_store_f32_one(&mean_data[sample * mean_per_sample + position * mean_per_position],
                 mean);
           }
         }
@@ -190,7 +196,7 @@ static void bert_norm_forward_avx2_launch(const nf_work *work) {
         if (rstd_data) {
           for (int64_t position = start; position < stop; position++) {
             const vec rstd = v_load_f32_one(&rstd_of[position - start]);
-            v_store_f32_one(rstd_data + sample * rstd_per_sample + position * rstd_per_position,
+            v_store_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position],
                 rstd);
           }
         }

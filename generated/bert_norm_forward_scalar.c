@@ -23,18 +23,18 @@ static void bert_norm_forward_scalar_launch(const nf_work *work) {
   const float *const x_data = (const float *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
-  const float eps_value = work->args[3].f32;
-  const float *const gamma_data = (const float *)work->args[4].in;
-  const float *const beta_data = (const float *)work->args[5].in;
-  float *const y_data = (float *)work->args[6].out;
-  const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
-  const int64_t y_per_position = geometry->stride[6][NF_POSITION];
   float *const mean_data = (float *)work->args[1].out;
   const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t mean_per_position = geometry->stride[1][NF_POSITION];
   float *const rstd_data = (float *)work->args[2].out;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[2][NF_POSITION];
+  const float eps_value = work->args[3].f32;
+  const float *const gamma_data = (const float *)work->args[4].in;
+  const float *const beta_data = (const float *)work->args[5].in;
+  float *const y_data = (float *)work->args[6].out;
+  const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
+  const int64_t y_per_position = geometry->stride[6][NF_POSITION];
   double norm_sums[4];
   double norm_squares[4];
   float frame_units[4];
@@ -45,6 +45,7 @@ static void bert_norm_forward_scalar_launch(const nf_work *work) {
   float mean_of[4];
   float rstd_of[4];
 
+  // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
@@ -63,7 +64,7 @@ static void bert_norm_forward_scalar_launch(const nf_work *work) {
               vec sum = v_splat(0);
               vec squares = v_splat(0);
               for (int64_t channel = block; channel < block_end; channel += LANES) {
-                const vec x_in = v_load_f32(x_at + channel);
+                const vec x_in = v_load_f32(&x_at[channel]);
                 sum = v_add(sum, x_in);
                 squares = v_fma(x_in, x_in, squares);
               }
@@ -73,9 +74,9 @@ static void bert_norm_forward_scalar_launch(const nf_work *work) {
             norm_sums[position - start] = w_total(sum_total);
             norm_squares[position - start] = w_total(squares_total);
           }
-          const nf_statistics_at places = {mean_of, rstd_of, unit_of, scaled_mean_of,
-              scaled_rstd_of};
-          if (NF_UNLIKELY(!nf_conclude_plainly(places, norm_sums, norm_squares, (stop - start),
+          const nf_statistics_at places =
+              {mean_of, rstd_of, unit_of, scaled_mean_of, scaled_rstd_of};
+          if (NF_UNLIKELY(!nf_conclude_plainly(places, norm_sums, norm_squares, stop - start,
               CHANNELS, CHANNELS, eps_value))) {
             // Rarely, these are not accurate: then sum again, rescaled or about the mean
             for (int attempt = 0;; attempt++) {
@@ -99,7 +100,7 @@ static void bert_norm_forward_scalar_launch(const nf_work *work) {
                   vec sum = v_splat(0);
                   vec squares = v_splat(0);
                   for (int64_t channel = block; channel < block_end; channel += LANES) {
-                    const vec x_in = v_load_f32(x_at + channel);
+                    const vec x_in = v_load_f32(&x_at[channel]);
                     const vec framed = v_fms(x_in, frame_unit, frame_centre);
                     sum = v_add(sum, framed);
                     squares = v_fma(framed, framed, squares);
@@ -116,11 +117,11 @@ static void bert_norm_forward_scalar_launch(const nf_work *work) {
                   norm_sums[position - start], norm_squares[position - start]},
                   frame_units[position - start], frame_centres[position - start]);
               const nf_statistics statistics = nf_statistics_of(moments, CHANNELS, eps_value);
-              mean_of[position - start] = statistics.mean;
-              rstd_of[position - start] = statistics.rstd;
               unit_of[position - start] = statistics.unit;
               scaled_mean_of[position - start] = statistics.scaled_mean;
               scaled_rstd_of[position - start] = statistics.scaled_rstd;
+              mean_of[position - start] = statistics.mean;
+              rstd_of[position - start] = statistics.rstd;
             }
           }
         }
@@ -136,12 +137,12 @@ static void bert_norm_forward_scalar_launch(const nf_work *work) {
             const float *const beta_at = beta_data;
             float *const y_at = y_data + sample * y_per_sample + position * y_per_position;
             for (int64_t channel = 0; channel < CHANNELS; channel += LANES) {
-              const vec x_in = v_load_f32(x_at + channel);
+              const vec x_in = v_load_f32(&x_at[channel]);
               const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
-              const vec gamma_in = v_load_f32(gamma_at + channel);
-              const vec beta_in = v_load_f32(beta_at + channel);
+              const vec gamma_in = v_load_f32(&gamma_at[channel]);
+              const vec beta_in = v_load_f32(&beta_at[channel]);
               const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
-              v_store_f32(y_at + channel, layer_norm_out);
+              v_store_f32(&y_at[channel], layer_norm_out);
             }
           }
         }
@@ -150,7 +151,7 @@ static void bert_norm_forward_scalar_launch(const nf_work *work) {
         if (mean_data) {
           for (int64_t position = start; position < stop; position++) {
             const vec mean = v_load_f32_one(&mean_of[position - start]);
-            v_store_f32_one(mean_data + sample * mean_per_sample + position * mean_per_position,
+            v_store_f32_one(&mean_data[sample * mean_per_sample + position * mean_per_position],
                 mean);
           }
         }
@@ -159,7 +160,7 @@ static void bert_norm_forward_scalar_launch(const nf_work *work) {
         if (rstd_data) {
           for (int64_t position = start; position < stop; position++) {
             const vec rstd = v_load_f32_one(&rstd_of[position - start]);
-            v_store_f32_one(rstd_data + sample * rstd_per_sample + position * rstd_per_position,
+            v_store_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position],
                 rstd);
           }
         }

@@ -23,37 +23,39 @@
 
 extern "C" __global__ void
 bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
-  const nf_work *const work = &argument, *const geometry = work;
+  const nf_work *const work = &argument;
+  const nf_geometry *const geometry = work;
+  const float *const x_data = (const float *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
-  const float *const x_data = (const float *)work->args[0].in;
-  const float *const gamma_data = (const float *)work->args[4].in;
-  const float *const beta_data = (const float *)work->args[5].in;
-  const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
-  const int64_t y_per_position = geometry->stride[6][NF_POSITION];
-  float *const y_data = (float *)work->args[6].out;
-  double *const norm_sums = (double *)(chip + 0);
-  double *const norm_squares = (double *)(chip + 32);
-  float *const frame_centres = (float *)(chip + 80);
-  float *const frame_units = (float *)(chip + 64);
-  const float eps_value = work->args[3].f32;
-  float *const mean_of = (float *)(chip + 144);
-  float *const rstd_of = (float *)(chip + 160);
-  float *const unit_of = (float *)(chip + 96);
-  float *const scaled_mean_of = (float *)(chip + 112);
-  float *const scaled_rstd_of = (float *)(chip + 128);
   float *const mean_data = (float *)work->args[1].out;
   const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t mean_per_position = geometry->stride[1][NF_POSITION];
   float *const rstd_data = (float *)work->args[2].out;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[2][NF_POSITION];
+  const float eps_value = work->args[3].f32;
+  const float *const gamma_data = (const float *)work->args[4].in;
+  const float *const beta_data = (const float *)work->args[5].in;
+  float *const y_data = (float *)work->args[6].out;
+  const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
+  const int64_t y_per_position = geometry->stride[6][NF_POSITION];
+  double *const norm_sums = (double *)shared_memory;
+  double *const norm_squares = (double *)(shared_memory + 32);
+  float *const frame_units = (float *)(shared_memory + 64);
+  float *const frame_centres = (float *)(shared_memory + 80);
+  float *const unit_of = (float *)(shared_memory + 96);
+  float *const scaled_mean_of = (float *)(shared_memory + 112);
+  float *const scaled_rstd_of = (float *)(shared_memory + 128);
+  float *const mean_of = (float *)(shared_memory + 144);
+  float *const rstd_of = (float *)(shared_memory + 160);
   const int thread = threadIdx.y * BLOCK_X + threadIdx.x;
-  nf_pack<float> x_held[ITEMS];
+  nf_vector<float> x_held[ITEMS];
   const bool regular = !(nf_skew(x_data) | nf_skew(gamma_data) | nf_skew(beta_data) |
-      nf_skew(y_data) | (uint32_t)(x_per_sample | x_per_position | y_per_sample |
-      y_per_position) % WIDTH);
+      nf_skew(y_data) | (uint32_t)(x_per_sample | x_per_position | y_per_sample | y_per_position) %
+      WIDTH);
 
+  // This block's chunks
   NF_ROLLED
   for (int64_t index = blockIdx.x; index < geometry->chunks; index += gridDim.x) {
     const nf_chunk chunk = nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, index);
@@ -74,29 +76,29 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
             const bool active = step * BLOCK_Y + (int)threadIdx.y < lines;
             const auto line = active ? step * BLOCK_Y + (int)threadIdx.y : 0;
             const int64_t position = start + line;
+            const float *const x_at = &x_data[sample * x_per_sample + position * x_per_position];
             float sum_total = 0;
             float squares_total = 0;
-            const float *const x_at = x_data + sample * x_per_sample + position * x_per_position;
             NF_UNROLL
             for (int base = 0; base < ITEMS; base += BATCH) {
-              nf_pack<float> x_packs[BATCH];
+              nf_vector<float> x_vectors[BATCH];
               if (regular) {
                 NF_UNROLL
                 for (int item = 0; item < BATCH; item++) {
                   const int first = ((base + item) * BLOCK_X + column) * WIDTH;
                   const int count = WIDTH;
-                  x_packs[item] = nf_load_aligned<false>(x_at + first, active ? count : 0);
+                  x_vectors[item] = nf_load_aligned<false>(&x_at[first], active ? count : 0);
                 }
               } else {
                 NF_UNROLL
                 for (int item = 0; item < BATCH; item++) {
                   const int first = ((base + item) * BLOCK_X + column) * WIDTH;
                   const int count = WIDTH;
-                  x_packs[item] = nf_load<false>(x_at + first, active ? count : 0);
+                  x_vectors[item] = nf_load<false>(&x_at[first], active ? count : 0);
                 }
               }
               NF_UNROLL
-              for (int item = 0; item < BATCH; item++) x_held[base + item] = x_packs[item];
+              for (int item = 0; item < BATCH; item++) x_held[base + item] = x_vectors[item];
               NF_UNROLL
               for (int item = 0; item < BATCH; item++) {
                 const int count = WIDTH;
@@ -105,7 +107,7 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
                   vec squares = 0;
                   NF_UNROLL
                   for (int lane = 0; lane < WIDTH; lane++) {
-                    const vec x_in = v_lane_f32(x_packs[item], lane);
+                    const vec x_in = v_lane_f32(x_vectors[item], lane);
                     sum = v_add(sum, x_in);
                     squares = v_fma(x_in, x_in, squares);
                   }
@@ -115,11 +117,13 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
               }
             }
             sum_total = nf_warp_sum(sum_total);
-            if (active && threadIdx.x % WARP == 0)
-              norm_sums[(threadIdx.x / WARP) * TILE + position - start] = sum_total;
+            if (active && threadIdx.x % WARP == 0) {
+              norm_sums[threadIdx.x / WARP * TILE + position - start] = sum_total;
+            }
             squares_total = nf_warp_sum(squares_total);
-            if (active && threadIdx.x % WARP == 0)
-              norm_squares[(threadIdx.x / WARP) * TILE + position - start] = squares_total;
+            if (active && threadIdx.x % WARP == 0) {
+              norm_squares[threadIdx.x / WARP * TILE + position - start] = squares_total;
+            }
           }
           __syncthreads();
 
@@ -129,26 +133,29 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
             int again = 0;
             if (const int i = thread; i < length) {
               const int64_t position = start + i;
-              nf_sums sums = {CHANNELS, 0, 0};
-              for (int copy = 0; copy < 2; copy++)
-                sums.sum += norm_sums[copy * TILE + position - start];
-              for (int copy = 0; copy < 2; copy++)
-                sums.squares += norm_squares[copy * TILE + position - start];
-              if (nf_reframe(&frame_units[position - start], &frame_centres[position - start], sums,
-                  eps_value, attempt)) {
+              nf_sums total = {CHANNELS, 0, 0};
+              for (int copy = 0; copy < 2; copy++) {
+                total.sum += norm_sums[copy * TILE + position - start];
+              }
+              for (int copy = 0; copy < 2; copy++) {
+                total.squares += norm_squares[copy * TILE + position - start];
+              }
+              if (nf_reframe(&frame_units[position - start], &frame_centres[position - start],
+                  total, eps_value, attempt)) {
                 again = 1;
               } else {
-                const nf_statistics statistics = nf_statistics_of(nf_moments_of(sums,
-                    frame_units[position - start], frame_centres[position - start]), CHANNELS,
-                    eps_value);
-                mean_of[position - start] = statistics.mean;
-                rstd_of[position - start] = statistics.rstd;
+                const nf_statistics statistics =
+                    nf_statistics_of(nf_moments_of(total, frame_units[position - start],
+                    frame_centres[position - start]), CHANNELS, eps_value);
                 unit_of[position - start] = statistics.unit;
                 scaled_mean_of[position - start] = statistics.scaled_mean;
                 scaled_rstd_of[position - start] = statistics.scaled_rstd;
+                mean_of[position - start] = statistics.mean;
+                rstd_of[position - start] = statistics.rstd;
               }
             }
-            if (!NF_UNLIKELY(__syncthreads_or(again))) break;
+            again = __syncthreads_or(again);
+            if (!NF_UNLIKELY(again)) break;
             constexpr int BATCH = 3;
             const int lines = length;
             NF_ROLLED
@@ -162,9 +169,9 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
               float squares_total = 0;
               NF_UNROLL
               for (int base = 0; base < ITEMS; base += BATCH) {
-                nf_pack<float> x_packs[BATCH];
+                nf_vector<float> x_vectors[BATCH];
                 NF_UNROLL
-                for (int item = 0; item < BATCH; item++) x_packs[item] = x_held[base + item];
+                for (int item = 0; item < BATCH; item++) x_vectors[item] = x_held[base + item];
                 NF_UNROLL
                 for (int item = 0; item < BATCH; item++) {
                   const int count = WIDTH;
@@ -173,7 +180,7 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
                     vec squares = 0;
                     NF_UNROLL
                     for (int lane = 0; lane < WIDTH; lane++) {
-                      const vec x_in = v_lane_f32(x_packs[item], lane);
+                      const vec x_in = v_lane_f32(x_vectors[item], lane);
                       const vec framed = v_fms(x_in, frame_unit, frame_centre);
                       sum = v_add(sum, framed);
                       squares = v_fma(framed, framed, squares);
@@ -184,11 +191,13 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
                 }
               }
               sum_total = nf_warp_sum(sum_total);
-              if (active && threadIdx.x % WARP == 0)
-                norm_sums[(threadIdx.x / WARP) * TILE + position - start] = sum_total;
+              if (active && threadIdx.x % WARP == 0) {
+                norm_sums[threadIdx.x / WARP * TILE + position - start] = sum_total;
+              }
               squares_total = nf_warp_sum(squares_total);
-              if (active && threadIdx.x % WARP == 0)
-                norm_squares[(threadIdx.x / WARP) * TILE + position - start] = squares_total;
+              if (active && threadIdx.x % WARP == 0) {
+                norm_squares[threadIdx.x / WARP * TILE + position - start] = squares_total;
+              }
             }
             __syncthreads();
           }
@@ -204,15 +213,15 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
             const bool active = step * BLOCK_Y + (int)threadIdx.y < lines;
             const auto line = active ? step * BLOCK_Y + (int)threadIdx.y : 0;
             const int64_t position = start + line;
+            float *const y_at = &y_data[sample * y_per_sample + position * y_per_position];
             const vec unit = v_load_f32_one(&unit_of[position - start]);
             const vec scaled_mean = v_load_f32_one(&scaled_mean_of[position - start]);
             const vec scaled_rstd = v_load_f32_one(&scaled_rstd_of[position - start]);
-            float *const y_at = y_data + sample * y_per_sample + position * y_per_position;
             NF_UNROLL
             for (int base = 0; base < ITEMS; base += BATCH) {
-              nf_pack<float> x_packs[BATCH];
+              nf_vector<float> x_vectors[BATCH];
               NF_UNROLL
-              for (int item = 0; item < BATCH; item++) x_packs[item] = x_held[base + item];
+              for (int item = 0; item < BATCH; item++) x_vectors[item] = x_held[base + item];
               NF_UNROLL
               for (int item = 0; item < BATCH; item++) {
                 const int first = ((base + item) * BLOCK_X + column) * WIDTH;
@@ -220,26 +229,26 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
                 if (active && count > 0) {
                   const float *const gamma_at = gamma_data;
                   const float *const beta_at = beta_data;
-                  nf_pack<float> gamma_pack;
-                  nf_pack<float> beta_pack;
+                  nf_vector<float> gamma_vector;
+                  nf_vector<float> beta_vector;
                   if (regular) {
-                    gamma_pack = nf_load_aligned<true>(gamma_at + first, WIDTH);
-                    beta_pack = nf_load_aligned<true>(beta_at + first, WIDTH);
+                    gamma_vector = nf_load_aligned<true>(&gamma_at[first], WIDTH);
+                    beta_vector = nf_load_aligned<true>(&beta_at[first], WIDTH);
                   } else {
-                    gamma_pack = nf_load<true>(gamma_at + first, count);
-                    beta_pack = nf_load<true>(beta_at + first, count);
+                    gamma_vector = nf_load<true>(&gamma_at[first], count);
+                    beta_vector = nf_load<true>(&beta_at[first], count);
                   }
                   vec y_staged[WIDTH];
                   NF_UNROLL
                   for (int lane = 0; lane < WIDTH; lane++) {
-                    const vec x_in = v_lane_f32(x_packs[item], lane);
+                    const vec x_in = v_lane_f32(x_vectors[item], lane);
                     const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
-                    const vec gamma_in = v_lane_f32(gamma_pack, lane);
-                    const vec beta_in = v_lane_f32(beta_pack, lane);
+                    const vec gamma_in = v_lane_f32(gamma_vector, lane);
+                    const vec beta_in = v_lane_f32(beta_vector, lane);
                     const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
                     y_staged[lane] = layer_norm_out;
                   }
-                  nf_store(y_at + first, nf_pack_f32(y_staged), count, regular);
+                  nf_store(&y_at[first], nf_vector_f32(y_staged), count, regular);
                 }
               }
             }
@@ -251,7 +260,7 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
           if (const int i = thread; i < length) {
             const int64_t position = start + i;
             const vec mean = v_load_f32_one(&mean_of[position - start]);
-            v_store_f32_one(mean_data + sample * mean_per_sample + position * mean_per_position,
+            v_store_f32_one(&mean_data[sample * mean_per_sample + position * mean_per_position],
                 mean);
           }
         }
@@ -261,7 +270,7 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
           if (const int i = thread; i < length) {
             const int64_t position = start + i;
             const vec rstd = v_load_f32_one(&rstd_of[position - start]);
-            v_store_f32_one(rstd_data + sample * rstd_per_sample + position * rstd_per_position,
+            v_store_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position],
                 rstd);
           }
         }
@@ -269,4 +278,3 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
     }
   }
 }
-

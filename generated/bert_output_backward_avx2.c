@@ -20,58 +20,60 @@
 
 static void bert_output_backward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  float *const restrict grad_gamma_sum_lanes = (float *)(work->scratch + geometry->offset[3]);
-  float *const restrict grad_beta_sum_lanes = (float *)(work->scratch + geometry->offset[4]);
-  const float p_value = work->args[4].f32;
-  uint16_t *const restrict draw_bits = (uint16_t *)(work->scratch + geometry->offset[6]);
-  float *const restrict grad_bias_sum_lanes = (float *)(work->scratch + geometry->offset[8]);
-  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[1]);
-  double *const restrict grad_beta_sum_partial = (double *)(work->shared + geometry->offset[2]);
-  double *const restrict grad_bias_sum_partial = (double *)(work->shared + geometry->offset[0]);
-  const float *const gamma_data = (const float *)work->args[9].in;
-  float *const restrict gamma_table = (float *)(work->scratch + geometry->offset[5]);
-  const float *const bias_data = (const float *)work->args[1].in;
-  float *const restrict bias_table = (float *)(work->scratch + geometry->offset[7]);
   const int64_t positions = geometry->extent[NF_POSITION];
-  const uint64_t offset_value =
-      geometry->indirect >> 3 & 1 ? *(const uint64_t *)work->args[3].in : work->args[3].u64;
+  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
+  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
+  const int64_t x_per_position = geometry->stride[0][NF_POSITION];
+  const float *const bias_data = (const float *)work->args[1].in;
   const uint64_t seed_value =
       geometry->indirect >> 2 & 1 ? *(const uint64_t *)work->args[2].in : work->args[2].u64;
+  const uint64_t offset_value =
+      geometry->indirect >> 3 & 1 ? *(const uint64_t *)work->args[3].in : work->args[3].u64;
+  const float p_value = work->args[4].f32;
+  const uint16_t *const residual_data = (const uint16_t *)work->args[5].in;
+  const int64_t residual_per_sample = geometry->stride[5][NF_SAMPLE];
+  const int64_t residual_per_position = geometry->stride[5][NF_POSITION];
   const float *const mean_data = (const float *)work->args[6].in;
   const int64_t mean_per_sample = geometry->stride[6][NF_SAMPLE];
   const int64_t mean_per_position = geometry->stride[6][NF_POSITION];
   const float *const rstd_data = (const float *)work->args[7].in;
   const int64_t rstd_per_sample = geometry->stride[7][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[7][NF_POSITION];
-  const uint16_t *const grad_y_data = (const uint16_t *)work->args[17].in;
-  const int64_t grad_y_per_sample = geometry->stride[17][NF_SAMPLE];
-  const int64_t grad_y_per_position = geometry->stride[17][NF_POSITION];
-  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
-  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
-  const int64_t x_per_position = geometry->stride[0][NF_POSITION];
-  const uint16_t *const residual_data = (const uint16_t *)work->args[5].in;
-  const int64_t residual_per_sample = geometry->stride[5][NF_SAMPLE];
-  const int64_t residual_per_position = geometry->stride[5][NF_POSITION];
-  float *const restrict draw_kept = (float *)(work->scratch + geometry->offset[9]);
-  float *const restrict normalized_kept = (float *)(work->scratch + geometry->offset[10]);
+  const float *const gamma_data = (const float *)work->args[9].in;
   uint16_t *const grad_x_data = (uint16_t *)work->args[12].out;
   const int64_t grad_x_per_sample = geometry->stride[12][NF_SAMPLE];
   const int64_t grad_x_per_position = geometry->stride[12][NF_POSITION];
   uint16_t *const grad_residual_data = (uint16_t *)work->args[14].out;
   const int64_t grad_residual_per_sample = geometry->stride[14][NF_SAMPLE];
   const int64_t grad_residual_per_position = geometry->stride[14][NF_POSITION];
+  const uint16_t *const grad_y_data = (const uint16_t *)work->args[17].in;
+  const int64_t grad_y_per_sample = geometry->stride[17][NF_SAMPLE];
+  const int64_t grad_y_per_position = geometry->stride[17][NF_POSITION];
+  char *const scratch = work->scratch;
+  double *restrict const grad_bias_sum_partial = (double *)(work->shared + geometry->offset[0]);
+  double *restrict const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[1]);
+  double *restrict const grad_beta_sum_partial = (double *)(work->shared + geometry->offset[2]);
+  float *restrict const grad_gamma_sum_lanes = (float *)(scratch + geometry->offset[3]);
+  float *restrict const grad_beta_sum_lanes = (float *)(scratch + geometry->offset[4]);
+  float *restrict const gamma_table = (float *)(scratch + geometry->offset[5]);
+  uint16_t *restrict const draw_bits = (uint16_t *)(scratch + geometry->offset[6]);
+  float *restrict const bias_table = (float *)(scratch + geometry->offset[7]);
+  float *restrict const grad_bias_sum_lanes = (float *)(scratch + geometry->offset[8]);
+  float *restrict const draw_kept = (float *)(scratch + geometry->offset[9]);
+  float *restrict const normalized_kept = (float *)(scratch + geometry->offset[10]);
   double g_mean_cells[4];
   float g_mean_of[4];
   double g_dot_u_cells[4];
   float g_dot_u_of[4];
   nf_zero(grad_gamma_sum_lanes, CHANNELS * sizeof(float));
-  int grad_gamma_sum_acc_lines = 0;
   nf_zero(grad_beta_sum_lanes, CHANNELS * sizeof(float));
+  int grad_gamma_sum_acc_lines = 0;
   int grad_beta_sum_acc_lines = 0;
   if (p_value == 0) nf_zero(draw_bits, CHANNELS * sizeof(uint16_t));
   nf_zero(grad_bias_sum_lanes, CHANNELS * sizeof(float));
   int grad_bias_sum_acc_lines = 0;
 
+  // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     double *const grad_gamma_sum_partial_here = grad_gamma_sum_partial +
@@ -94,7 +96,7 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
     {
       const float *const gamma_at = gamma_data;
       for (int64_t channel = 0; channel < CHANNELS; channel += LANES) {
-        const vec gamma_in = v_load_f32(gamma_at + channel);
+        const vec gamma_in = v_load_f32(&gamma_at[channel]);
         v_store_lanes(&gamma_table[channel], gamma_in);
       }
     }
@@ -103,11 +105,10 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
     {
       const float *const bias_at = bias_data;
       for (int64_t channel = 0; channel < CHANNELS; channel += LANES) {
-        const vec bias_in = v_load_f32(bias_at + channel);
+        const vec bias_in = v_load_f32(&bias_at[channel]);
         v_store_lanes(&bias_table[channel], bias_in);
       }
     }
-
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION];
           start += TILE) {
@@ -120,14 +121,15 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
           const vec t1 = v_fms(v_splat(65536.0f), p_in, v_splat(0.5f));
           const vec keep_scale = v_div(v_splat(1.0f), v_sub(v_splat(1.0f), p_in));
           for (int64_t position = start; position < stop; position++) {
-            if (p_value > 0)
+            if (p_value > 0) {
               nf_draw(draw_bits, CHANNELS, nf_block_of(sample * positions + position, CHANNELS, 0),
-                  offset_value + 0, seed_value);
+                  offset_value, seed_value);
+            }
             const vec mean_in =
-                v_load_f32_one(mean_data + sample * mean_per_sample + position * mean_per_position);
+                v_load_f32_one(&mean_data[sample * mean_per_sample + position * mean_per_position]);
             const vec half_mean = v_mul(mean_in, v_splat(0.5f));
             const vec rstd_in =
-                v_load_f32_one(rstd_data + sample * rstd_per_sample + position * rstd_per_position);
+                v_load_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position]);
             const vec twice_rstd = v_add(rstd_in, rstd_in);
             const uint16_t *const grad_y_at =
                 grad_y_data + sample * grad_y_per_sample + position * grad_y_per_position;
@@ -141,16 +143,16 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
               vec g_mean_acc = v_splat(0);
               vec g_dot_u_acc = v_splat(0);
               for (int64_t channel = block; channel < block_end; channel += LANES) {
-                const vec grad_y_in = v_load_bf16(grad_y_at + channel);
+                const vec grad_y_in = v_load_bf16(&grad_y_at[channel]);
                 const vec gamma_in = v_load_lanes(&gamma_table[channel]);
                 const vec g = v_mul(grad_y_in, gamma_in);
                 const vec draw = v_load_u16(&draw_bits[channel]);
                 const mask kept = v_lt(t1, draw);
-                const vec x_in = v_load_bf16(x_at + channel);
+                const vec x_in = v_load_bf16(&x_at[channel]);
                 const vec bias_in = v_load_lanes(&bias_table[channel]);
                 const vec bias_out = v_add(x_in, bias_in);
                 const vec dropout_out = v_where_else_zero(kept, v_mul(bias_out, keep_scale));
-                const vec residual_in = v_load_bf16(residual_at + channel);
+                const vec residual_in = v_load_bf16(&residual_at[channel]);
                 const vec residual_out = v_add(dropout_out, residual_in);
                 const vec t2 = v_fms(residual_out, v_splat(0.5f), half_mean);
                 const vec normalized = v_mul(t2, twice_rstd);
@@ -169,15 +171,17 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
             }
             g_mean_cells[position - start] = w_total(g_mean_acc_total);
             g_dot_u_cells[position - start] = w_total(g_dot_u_acc_total);
-            if (++grad_gamma_sum_acc_lines == NF_SUM_LINES ||
+            grad_gamma_sum_acc_lines += 1;
+            if (grad_gamma_sum_acc_lines == NF_SUM_LINES ||
                 (position + 1 == chunk.end[NF_POSITION] && sample + 1 == chunk.end[NF_SAMPLE])) {
               grad_gamma_sum_acc_lines = 0;
-              nf_flush(&grad_gamma_sum_partial_here[0], grad_gamma_sum_lanes, CHANNELS);
+              nf_flush(grad_gamma_sum_partial_here, grad_gamma_sum_lanes, CHANNELS);
             }
-            if (++grad_beta_sum_acc_lines == NF_SUM_LINES ||
+            grad_beta_sum_acc_lines += 1;
+            if (grad_beta_sum_acc_lines == NF_SUM_LINES ||
                 (position + 1 == chunk.end[NF_POSITION] && sample + 1 == chunk.end[NF_SAMPLE])) {
               grad_beta_sum_acc_lines = 0;
-              nf_flush(&grad_beta_sum_partial_here[0], grad_beta_sum_lanes, CHANNELS);
+              nf_flush(grad_beta_sum_partial_here, grad_beta_sum_lanes, CHANNELS);
             }
           }
           for (int64_t position = start; position < stop; position++) {
@@ -199,7 +203,7 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
             const vec g_dot_u = v_load_f32_one(&g_dot_u_of[position - start]);
             const vec g_mean = v_load_f32_one(&g_mean_of[position - start]);
             const vec rstd_in =
-                v_load_f32_one(rstd_data + sample * rstd_per_sample + position * rstd_per_position);
+                v_load_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position]);
             const uint16_t *const grad_y_at =
                 grad_y_data + sample * grad_y_per_sample + position * grad_y_per_position;
             uint16_t *const grad_x_at =
@@ -211,7 +215,7 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
               const mask kept = v_lt(t1, draw);
               const vec normalized =
                   v_load_lanes(&normalized_kept[(position - start) * CHANNELS + channel]);
-              const vec grad_y_in = v_load_bf16(grad_y_at + channel);
+              const vec grad_y_in = v_load_bf16(&grad_y_at[channel]);
               const vec gamma_in = v_load_lanes(&gamma_table[channel]);
               const vec g = v_mul(grad_y_in, gamma_in);
               const vec t3 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
@@ -220,13 +224,14 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
               const vec t4 = v_where_else_zero(kept, grad_bias_out);
               v_store_lanes(&grad_bias_sum_lanes[channel],
                   v_add(v_load_lanes(&grad_bias_sum_lanes[channel]), t4));
-              v_store_bf16(grad_x_at + channel, t4);
-              v_store_quiet_bf16(grad_residual_at + channel, grad_residual_out);
+              v_store_bf16(&grad_x_at[channel], t4);
+              v_store_quiet_bf16(&grad_residual_at[channel], grad_residual_out);
             }
-            if (++grad_bias_sum_acc_lines == NF_SUM_LINES ||
+            grad_bias_sum_acc_lines += 1;
+            if (grad_bias_sum_acc_lines == NF_SUM_LINES ||
                 (position + 1 == chunk.end[NF_POSITION] && sample + 1 == chunk.end[NF_SAMPLE])) {
               grad_bias_sum_acc_lines = 0;
-              nf_flush(&grad_bias_sum_partial_here[0], grad_bias_sum_lanes, CHANNELS);
+              nf_flush(grad_bias_sum_partial_here, grad_bias_sum_lanes, CHANNELS);
             }
           }
         }
@@ -237,31 +242,36 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
 
 static void bert_output_backward_avx2_finish(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  double *const restrict grad_bias_sum_partial = (double *)(work->shared + geometry->offset[0]);
   float *const grad_bias_data = (float *)work->args[13].out;
-  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[1]);
   float *const grad_gamma_data = (float *)work->args[15].out;
-  double *const restrict grad_beta_sum_partial = (double *)(work->shared + geometry->offset[2]);
   float *const grad_beta_data = (float *)work->args[16].out;
+  double *restrict const grad_bias_sum_partial = (double *)(work->shared + geometry->offset[0]);
+  double *restrict const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[1]);
+  double *restrict const grad_beta_sum_partial = (double *)(work->shared + geometry->offset[2]);
 
   // Write grad_bias
   {
     const int64_t size = nf_product(geometry->extent, NF_MEMBERS);
+    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS | NF_GROUPS);
     const int64_t first = nf_share(size, work->first, work->total, NF_POSITION_QUANTUM);
     const int64_t end = nf_share(size, work->last, work->total, NF_POSITION_QUANTUM);
-    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS | NF_GROUPS);
     for (int64_t copy = 1; copy < copies; copy++) {
       nf_add_doubles(grad_bias_sum_partial + first, grad_bias_sum_partial + copy * size + first,
           end - first);
     }
-    for (int64_t at = first; at < end;) {
+    int64_t at = first;
+    while (at < end) {
       const nf_stretch stretch = nf_stretch_at(geometry, LAYOUT, 13, NF_MEMBERS, at, end);
       float *to = grad_bias_data + stretch.offset;
-      for (; stretch.step == 1 && at + LANES <= stretch.end; at += LANES, to += LANES) {
-        v_store_f32(to, v_load_f64(grad_bias_sum_partial + at));
+      while (stretch.step == 1 && at + LANES <= stretch.end) {
+        v_store_f32(to, v_load_f64(&grad_bias_sum_partial[at]));
+        at += LANES;
+        to += LANES;
       }
-      for (; at < stretch.end; at++, to += stretch.step) {
+      while (at < stretch.end) {
         v_store_f32_one(to, v_splat((float)grad_bias_sum_partial[at]));
+        at += 1;
+        to += stretch.step;
       }
     }
   }
@@ -269,21 +279,26 @@ static void bert_output_backward_avx2_finish(const nf_work *work) {
   // Write grad_gamma
   {
     const int64_t size = nf_product(geometry->extent, NF_MEMBERS);
+    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS | NF_GROUPS);
     const int64_t first = nf_share(size, work->first, work->total, NF_POSITION_QUANTUM);
     const int64_t end = nf_share(size, work->last, work->total, NF_POSITION_QUANTUM);
-    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS | NF_GROUPS);
     for (int64_t copy = 1; copy < copies; copy++) {
       nf_add_doubles(grad_gamma_sum_partial + first, grad_gamma_sum_partial + copy * size + first,
           end - first);
     }
-    for (int64_t at = first; at < end;) {
+    int64_t at = first;
+    while (at < end) {
       const nf_stretch stretch = nf_stretch_at(geometry, LAYOUT, 15, NF_MEMBERS, at, end);
       float *to = grad_gamma_data + stretch.offset;
-      for (; stretch.step == 1 && at + LANES <= stretch.end; at += LANES, to += LANES) {
-        v_store_f32(to, v_load_f64(grad_gamma_sum_partial + at));
+      while (stretch.step == 1 && at + LANES <= stretch.end) {
+        v_store_f32(to, v_load_f64(&grad_gamma_sum_partial[at]));
+        at += LANES;
+        to += LANES;
       }
-      for (; at < stretch.end; at++, to += stretch.step) {
+      while (at < stretch.end) {
         v_store_f32_one(to, v_splat((float)grad_gamma_sum_partial[at]));
+        at += 1;
+        to += stretch.step;
       }
     }
   }
@@ -291,21 +306,26 @@ static void bert_output_backward_avx2_finish(const nf_work *work) {
   // Write grad_beta
   {
     const int64_t size = nf_product(geometry->extent, NF_MEMBERS);
+    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS | NF_GROUPS);
     const int64_t first = nf_share(size, work->first, work->total, NF_POSITION_QUANTUM);
     const int64_t end = nf_share(size, work->last, work->total, NF_POSITION_QUANTUM);
-    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS | NF_GROUPS);
     for (int64_t copy = 1; copy < copies; copy++) {
       nf_add_doubles(grad_beta_sum_partial + first, grad_beta_sum_partial + copy * size + first,
           end - first);
     }
-    for (int64_t at = first; at < end;) {
+    int64_t at = first;
+    while (at < end) {
       const nf_stretch stretch = nf_stretch_at(geometry, LAYOUT, 16, NF_MEMBERS, at, end);
       float *to = grad_beta_data + stretch.offset;
-      for (; stretch.step == 1 && at + LANES <= stretch.end; at += LANES, to += LANES) {
-        v_store_f32(to, v_load_f64(grad_beta_sum_partial + at));
+      while (stretch.step == 1 && at + LANES <= stretch.end) {
+        v_store_f32(to, v_load_f64(&grad_beta_sum_partial[at]));
+        at += LANES;
+        to += LANES;
       }
-      for (; at < stretch.end; at++, to += stretch.step) {
+      while (at < stretch.end) {
         v_store_f32_one(to, v_splat((float)grad_beta_sum_partial[at]));
+        at += 1;
+        to += stretch.step;
       }
     }
   }
@@ -334,17 +354,28 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_bias_sum_partial
-  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
-  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_beta_sum_partial
-  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1}, // grad_gamma_sum_lanes
-  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1}, // grad_beta_sum_lanes
-  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1}, // gamma_table
-  {.axes = NF_MEMBERS, .item_bytes = 2, .fan = 1}, // draw_bits
-  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1}, // bias_table
-  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1}, // grad_bias_sum_lanes
-  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1}, // draw_kept
-  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1}, // normalized_kept
+  // grad_bias_sum_partial
+  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1},
+  // grad_gamma_sum_partial
+  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1},
+  // grad_beta_sum_partial
+  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1},
+  // grad_gamma_sum_lanes
+  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1},
+  // grad_beta_sum_lanes
+  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1},
+  // gamma_table
+  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1},
+  // draw_bits
+  {.axes = NF_MEMBERS, .item_bytes = 2, .fan = 1},
+  // bias_table
+  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1},
+  // grad_bias_sum_lanes
+  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1},
+  // draw_kept
+  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1},
+  // normalized_kept
+  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1},
 };
 
 static const nf_phase phases[] = {

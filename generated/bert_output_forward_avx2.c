@@ -22,36 +22,37 @@
 
 static void bert_output_forward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  const float p_value = work->args[4].f32;
-  uint16_t *const restrict draw_bits = (uint16_t *)(work->scratch + geometry->offset[0]);
-  const float *const bias_data = (const float *)work->args[1].in;
-  float *const restrict bias_table = (float *)(work->scratch + geometry->offset[1]);
-  const float *const gamma_data = (const float *)work->args[9].in;
-  float *const restrict gamma_table = (float *)(work->scratch + geometry->offset[3]);
-  const float *const beta_data = (const float *)work->args[10].in;
-  float *const restrict beta_table = (float *)(work->scratch + geometry->offset[4]);
   const int64_t positions = geometry->extent[NF_POSITION];
-  const uint64_t offset_value =
-      geometry->indirect >> 3 & 1 ? *(const uint64_t *)work->args[3].in : work->args[3].u64;
-  const uint64_t seed_value =
-      geometry->indirect >> 2 & 1 ? *(const uint64_t *)work->args[2].in : work->args[2].u64;
   const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
+  const float *const bias_data = (const float *)work->args[1].in;
+  const uint64_t seed_value =
+      geometry->indirect >> 2 & 1 ? *(const uint64_t *)work->args[2].in : work->args[2].u64;
+  const uint64_t offset_value =
+      geometry->indirect >> 3 & 1 ? *(const uint64_t *)work->args[3].in : work->args[3].u64;
+  const float p_value = work->args[4].f32;
   const uint16_t *const residual_data = (const uint16_t *)work->args[5].in;
   const int64_t residual_per_sample = geometry->stride[5][NF_SAMPLE];
   const int64_t residual_per_position = geometry->stride[5][NF_POSITION];
-  float *const restrict residual_out_kept = (float *)(work->scratch + geometry->offset[2]);
-  const float eps_value = work->args[8].f32;
-  uint16_t *const y_data = (uint16_t *)work->args[11].out;
-  const int64_t y_per_sample = geometry->stride[11][NF_SAMPLE];
-  const int64_t y_per_position = geometry->stride[11][NF_POSITION];
   float *const mean_data = (float *)work->args[6].out;
   const int64_t mean_per_sample = geometry->stride[6][NF_SAMPLE];
   const int64_t mean_per_position = geometry->stride[6][NF_POSITION];
   float *const rstd_data = (float *)work->args[7].out;
   const int64_t rstd_per_sample = geometry->stride[7][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[7][NF_POSITION];
+  const float eps_value = work->args[8].f32;
+  const float *const gamma_data = (const float *)work->args[9].in;
+  const float *const beta_data = (const float *)work->args[10].in;
+  uint16_t *const y_data = (uint16_t *)work->args[11].out;
+  const int64_t y_per_sample = geometry->stride[11][NF_SAMPLE];
+  const int64_t y_per_position = geometry->stride[11][NF_POSITION];
+  char *const scratch = work->scratch;
+  uint16_t *restrict const draw_bits = (uint16_t *)(scratch + geometry->offset[0]);
+  float *restrict const bias_table = (float *)(scratch + geometry->offset[1]);
+  float *restrict const residual_out_kept = (float *)(scratch + geometry->offset[2]);
+  float *restrict const gamma_table = (float *)(scratch + geometry->offset[3]);
+  float *restrict const beta_table = (float *)(scratch + geometry->offset[4]);
   double norm_sums[4];
   double norm_squares[4];
   float frame_units[4];
@@ -63,6 +64,7 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
   float rstd_of[4];
   if (p_value == 0) nf_zero(draw_bits, CHANNELS * sizeof(uint16_t));
 
+  // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
 
@@ -70,7 +72,7 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
     {
       const float *const bias_at = bias_data;
       for (int64_t channel = 0; channel < CHANNELS; channel += LANES) {
-        const vec bias_in = v_load_f32(bias_at + channel);
+        const vec bias_in = v_load_f32(&bias_at[channel]);
         v_store_lanes(&bias_table[channel], bias_in);
       }
     }
@@ -79,7 +81,7 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
     {
       const float *const gamma_at = gamma_data;
       for (int64_t channel = 0; channel < CHANNELS; channel += LANES) {
-        const vec gamma_in = v_load_f32(gamma_at + channel);
+        const vec gamma_in = v_load_f32(&gamma_at[channel]);
         v_store_lanes(&gamma_table[channel], gamma_in);
       }
     }
@@ -88,11 +90,10 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
     {
       const float *const beta_at = beta_data;
       for (int64_t channel = 0; channel < CHANNELS; channel += LANES) {
-        const vec beta_in = v_load_f32(beta_at + channel);
+        const vec beta_in = v_load_f32(&beta_at[channel]);
         v_store_lanes(&beta_table[channel], beta_in);
       }
     }
-
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION];
           start += TILE) {
@@ -104,9 +105,10 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
           const vec t1 = v_fms(v_splat(65536.0f), p_in, v_splat(0.5f));
           const vec keep_scale = v_div(v_splat(1.0f), v_sub(v_splat(1.0f), p_in));
           for (int64_t position = start; position < stop; position++) {
-            if (p_value > 0)
+            if (p_value > 0) {
               nf_draw(draw_bits, CHANNELS, nf_block_of(sample * positions + position, CHANNELS, 0),
-                  offset_value + 0, seed_value);
+                  offset_value, seed_value);
+            }
             const uint16_t *const x_at = x_data + sample * x_per_sample + position * x_per_position;
             const uint16_t *const residual_at =
                 residual_data + sample * residual_per_sample + position * residual_per_position;
@@ -118,14 +120,15 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
               vec squares = v_splat(0);
               for (int64_t next = block; next < block_end; next += 2 * LANES) {
                 NF_UNROLL
-                for (int64_t turn = 0, channel = next; turn < 2; turn++, channel += LANES) {
+                for (int64_t turn = 0; turn < 2; turn++) {
+                  const int64_t channel = next + turn * LANES;
                   const vec draw = v_load_u16(&draw_bits[channel]);
                   const mask kept = v_lt(t1, draw);
-                  const vec x_in = v_load_bf16(x_at + channel);
+                  const vec x_in = v_load_bf16(&x_at[channel]);
                   const vec bias_in = v_load_lanes(&bias_table[channel]);
                   const vec bias_out = v_add(x_in, bias_in);
                   const vec dropout_out = v_where_else_zero(kept, v_mul(bias_out, keep_scale));
-                  const vec residual_in = v_load_bf16(residual_at + channel);
+                  const vec residual_in = v_load_bf16(&residual_at[channel]);
                   const vec residual_out = v_add(dropout_out, residual_in);
                   v_store_lanes(&residual_out_kept[(position - start) * CHANNELS + channel],
                       residual_out);
@@ -139,9 +142,9 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
             norm_sums[position - start] = w_total(sum_total);
             norm_squares[position - start] = w_total(squares_total);
           }
-          const nf_statistics_at places = {mean_of, rstd_of, unit_of, scaled_mean_of,
-              scaled_rstd_of};
-          if (NF_UNLIKELY(!nf_conclude_plainly(places, norm_sums, norm_squares, (stop - start),
+          const nf_statistics_at places =
+              {mean_of, rstd_of, unit_of, scaled_mean_of, scaled_rstd_of};
+          if (NF_UNLIKELY(!nf_conclude_plainly(places, norm_sums, norm_squares, stop - start,
               CHANNELS, CHANNELS, eps_value))) {
             // Rarely, these are not accurate: then sum again, rescaled or about the mean
             for (int attempt = 0;; attempt++) {
@@ -181,11 +184,11 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
                   norm_sums[position - start], norm_squares[position - start]},
                   frame_units[position - start], frame_centres[position - start]);
               const nf_statistics statistics = nf_statistics_of(moments, CHANNELS, eps_value);
-              mean_of[position - start] = statistics.mean;
-              rstd_of[position - start] = statistics.rstd;
               unit_of[position - start] = statistics.unit;
               scaled_mean_of[position - start] = statistics.scaled_mean;
               scaled_rstd_of[position - start] = statistics.scaled_rstd;
+              mean_of[position - start] = statistics.mean;
+              rstd_of[position - start] = statistics.rstd;
             }
           }
         }
@@ -199,14 +202,15 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
             uint16_t *const y_at = y_data + sample * y_per_sample + position * y_per_position;
             for (int64_t next = 0; next < CHANNELS; next += 2 * LANES) {
               NF_UNROLL
-              for (int64_t turn = 0, channel = next; turn < 2; turn++, channel += LANES) {
+              for (int64_t turn = 0; turn < 2; turn++) {
+                const int64_t channel = next + turn * LANES;
                 const vec residual_out =
                     v_load_lanes(&residual_out_kept[(position - start) * CHANNELS + channel]);
                 const vec normalized = v_mul(v_fms(residual_out, unit, scaled_mean), scaled_rstd);
                 const vec gamma_in = v_load_lanes(&gamma_table[channel]);
                 const vec beta_in = v_load_lanes(&beta_table[channel]);
                 const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
-                v_store_quiet_bf16(y_at + channel, layer_norm_out);
+                v_store_quiet_bf16(&y_at[channel], layer_norm_out);
               }
             }
           }
@@ -216,7 +220,7 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
         if (mean_data) {
           for (int64_t position = start; position < stop; position++) {
             const vec mean = v_load_f32_one(&mean_of[position - start]);
-            v_store_f32_one(mean_data + sample * mean_per_sample + position * mean_per_position,
+            v_store_f32_one(&mean_data[sample * mean_per_sample + position * mean_per_position],
                 mean);
           }
         }
@@ -225,7 +229,7 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
         if (rstd_data) {
           for (int64_t position = start; position < stop; position++) {
             const vec rstd = v_load_f32_one(&rstd_of[position - start]);
-            v_store_f32_one(rstd_data + sample * rstd_per_sample + position * rstd_per_position,
+            v_store_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position],
                 rstd);
           }
         }
@@ -257,11 +261,16 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {.axes = NF_MEMBERS, .item_bytes = 2, .fan = 1}, // draw_bits
-  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1}, // bias_table
-  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1}, // residual_out_kept
-  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1}, // gamma_table
-  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1}, // beta_table
+  // draw_bits
+  {.axes = NF_MEMBERS, .item_bytes = 2, .fan = 1},
+  // bias_table
+  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1},
+  // residual_out_kept
+  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1},
+  // gamma_table
+  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1},
+  // beta_table
+  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1},
 };
 
 static const nf_phase phases[] = {

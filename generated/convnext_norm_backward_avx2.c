@@ -19,25 +19,25 @@
 static void convnext_norm_backward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
   const int64_t channels = geometry->extent[NF_MEMBER];
-  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
-  double *const restrict grad_beta_sum_partial = (double *)(work->shared + geometry->offset[1]);
+  const float *const x_data = (const float *)work->args[0].in;
+  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
+  const int64_t x_per_channel = geometry->stride[0][NF_MEMBER];
   const float *const mean_data = (const float *)work->args[1].in;
   const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
   const float *const rstd_data = (const float *)work->args[2].in;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const float *const gamma_data = (const float *)work->args[4].in;
   const int64_t gamma_per_channel = geometry->stride[4][NF_MEMBER];
-  const float *const grad_y_data = (const float *)work->args[10].in;
-  const int64_t grad_y_per_sample = geometry->stride[10][NF_SAMPLE];
-  const int64_t grad_y_per_channel = geometry->stride[10][NF_MEMBER];
-  const float *const x_data = (const float *)work->args[0].in;
-  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
-  const int64_t x_per_channel = geometry->stride[0][NF_MEMBER];
-  float *const restrict normalized_kept = (float *)(work->scratch + geometry->offset[2]);
   float *const grad_x_data = (float *)work->args[7].out;
   const int64_t grad_x_per_sample = geometry->stride[7][NF_SAMPLE];
   const int64_t grad_x_per_channel = geometry->stride[7][NF_MEMBER];
-  const int fetches = geometry->distance != NF_IN_CORE;
+  const float *const grad_y_data = (const float *)work->args[10].in;
+  const int64_t grad_y_per_sample = geometry->stride[10][NF_SAMPLE];
+  const int64_t grad_y_per_channel = geometry->stride[10][NF_MEMBER];
+  char *const scratch = work->scratch;
+  double *restrict const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
+  double *restrict const grad_beta_sum_partial = (double *)(work->shared + geometry->offset[1]);
+  float *restrict const normalized_kept = (float *)(scratch + geometry->offset[2]);
   _Alignas(64) double g_mean_cells[256];
   _Alignas(64) float g_mean_lanes[256];
   _Alignas(64) float g_mean_of[256];
@@ -47,12 +47,13 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
   _Alignas(64) float half_mean_table[256];
   _Alignas(64) float twice_rstd_table[256];
   nf_zero(g_mean_lanes, TILE * sizeof(float));
-  int g_mean_acc_lines = 0;
   nf_zero(g_dot_u_lanes, TILE * sizeof(float));
+  int g_mean_acc_lines = 0;
   int g_dot_u_acc_lines = 0;
   nf_stage_room grad_x_stage;
   nf_writer grad_x_writer = {grad_x_stage.bytes, 0, 0, 0};
 
+  // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     double *const grad_gamma_sum_partial_here = grad_gamma_sum_partial +
@@ -76,13 +77,13 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
           const int part = (int)((stop - start) % LANES);
           const int64_t whole = stop - part;
           for (int64_t position = start; position < whole; position += LANES) {
-            const vec mean_in = v_load_f32(mean_at + position);
+            const vec mean_in = v_load_f32(&mean_at[position]);
             const vec half_mean = v_mul(mean_in, v_splat(0.5f));
             v_store_lanes(&half_mean_table[position - start], half_mean);
           }
           if (part) {
             const int64_t position = whole;
-            const vec mean_in = v_load_f32_part(mean_at + position, part);
+            const vec mean_in = v_load_f32_part(&mean_at[position], part);
             const vec half_mean = v_mul(mean_in, v_splat(0.5f));
             v_store_f32_part(&half_mean_table[position - start], half_mean, part);
           }
@@ -94,13 +95,13 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
           const int part = (int)((stop - start) % LANES);
           const int64_t whole = stop - part;
           for (int64_t position = start; position < whole; position += LANES) {
-            const vec rstd_in = v_load_f32(rstd_at + position);
+            const vec rstd_in = v_load_f32(&rstd_at[position]);
             const vec twice_rstd = v_add(rstd_in, rstd_in);
             v_store_lanes(&twice_rstd_table[position - start], twice_rstd);
           }
           if (part) {
             const int64_t position = whole;
-            const vec rstd_in = v_load_f32_part(rstd_at + position, part);
+            const vec rstd_in = v_load_f32_part(&rstd_at[position], part);
             const vec twice_rstd = v_add(rstd_in, rstd_in);
             v_store_f32_part(&twice_rstd_table[position - start], twice_rstd, part);
           }
@@ -116,7 +117,7 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
             g_dot_u_cells[position - start] = 0;
           }
           for (int64_t channel = 0; channel < channels; channel++) {
-            const vec gamma_in = v_load_f32_one(gamma_data + channel * gamma_per_channel);
+            const vec gamma_in = v_load_f32_one(&gamma_data[channel * gamma_per_channel]);
             const float *const grad_y_at =
                 grad_y_data + sample * grad_y_per_sample + channel * grad_y_per_channel;
             const float *const x_at = x_data + sample * x_per_sample + channel * x_per_channel;
@@ -130,11 +131,12 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
               vec grad_beta_sum_acc = v_splat(0);
               for (int64_t next = block; next < block_end; next += 2 * LANES) {
                 NF_UNROLL
-                for (int64_t turn = 0, position = next; turn < 2 && position < block_end;
-                    turn++, position += LANES) {
-                  const vec grad_y_in = v_load_f32(grad_y_at + position);
+                for (int64_t turn = 0; turn < 2; turn++) {
+                  const int64_t position = next + turn * LANES;
+                  if (position >= block_end) break;
+                  const vec grad_y_in = v_load_f32(&grad_y_at[position]);
                   const vec g = v_mul(grad_y_in, gamma_in);
-                  const vec x_in = v_load_f32(x_at + position);
+                  const vec x_in = v_load_f32(&x_at[position]);
                   const vec half_mean = v_load_lanes(&half_mean_table[position - start]);
                   const vec twice_rstd = v_load_lanes(&twice_rstd_table[position - start]);
                   const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
@@ -152,9 +154,9 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
             }
             if (part) {
               const int64_t position = whole;
-              const vec grad_y_in = v_load_f32_part(grad_y_at + position, part);
+              const vec grad_y_in = v_load_f32_part(&grad_y_at[position], part);
               const vec g = v_mul(grad_y_in, gamma_in);
-              const vec x_in = v_load_f32_part(x_at + position, part);
+              const vec x_in = v_load_f32_part(&x_at[position], part);
               const vec half_mean = v_load_f32_part(&half_mean_table[position - start], part);
               const vec twice_rstd = v_load_f32_part(&twice_rstd_table[position - start], part);
               const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
@@ -171,13 +173,15 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
             }
             grad_gamma_sum_partial_here[channel] += w_total(grad_gamma_sum_acc_total);
             grad_beta_sum_partial_here[channel] += w_total(grad_beta_sum_acc_total);
-            if (++g_mean_acc_lines == NF_SUM_LINES || channel + 1 == channels) {
+            g_mean_acc_lines += 1;
+            if (g_mean_acc_lines == NF_SUM_LINES || channel + 1 == channels) {
               g_mean_acc_lines = 0;
-              nf_flush(&g_mean_cells[0], g_mean_lanes, (stop - start));
+              nf_flush(g_mean_cells, g_mean_lanes, stop - start);
             }
-            if (++g_dot_u_acc_lines == NF_SUM_LINES || channel + 1 == channels) {
+            g_dot_u_acc_lines += 1;
+            if (g_dot_u_acc_lines == NF_SUM_LINES || channel + 1 == channels) {
               g_dot_u_acc_lines = 0;
-              nf_flush(&g_dot_u_cells[0], g_dot_u_lanes, (stop - start));
+              nf_flush(g_dot_u_cells, g_dot_u_lanes, stop - start);
             }
           }
           for (int64_t position = start; position < stop; position++) {
@@ -192,19 +196,21 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
 
         // Write grad_x
         {
+          const int fetches = geometry->distance != NF_IN_CORE;
           for (int64_t channel = 0; channel < channels; channel++) {
-            const vec gamma_in = v_load_f32_one(gamma_data + channel * gamma_per_channel);
+            const vec gamma_in = v_load_f32_one(&gamma_data[channel * gamma_per_channel]);
             const float *const grad_y_at =
                 grad_y_data + sample * grad_y_per_sample + channel * grad_y_per_channel;
             const float *const rstd_at = rstd_data + sample * rstd_per_sample;
             float *const grad_x_at =
                 grad_x_data + sample * grad_x_per_sample + channel * grad_x_per_channel;
-            const uintptr_t grad_y_next = (uintptr_t)(grad_y_data + sample * grad_y_per_sample +
+            const uintptr_t grad_y_next =
+                (uintptr_t)(grad_y_data + sample * grad_y_per_sample +
                 channel * grad_y_per_channel) + 4 * TILE;
             const uintptr_t x_next =
                 (uintptr_t)(x_data + sample * x_per_sample + channel * x_per_channel) + 4 * TILE;
             const nf_route grad_x_route =
-                nf_route_of(grad_x_at + start, (stop - start), 4, geometry->stream);
+                nf_route_of(grad_x_at + start, stop - start, 4, geometry->stream);
             const int part = (int)((stop - start) % LANES);
             const int64_t whole = stop - part;
             for (int64_t block = start; block < whole; block += NF_BLOCK) {
@@ -219,18 +225,19 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
                   nf_prefetch_near(x_next + next * 4 + 64);
                 }
                 NF_UNROLL
-                for (int64_t turn = 0, position = next; turn < 2 && position < block_end;
-                    turn++, position += LANES) {
+                for (int64_t turn = 0; turn < 2; turn++) {
+                  const int64_t position = next + turn * LANES;
+                  if (position >= block_end) break;
                   const vec normalized =
                       v_load_lanes(&normalized_kept[channel * TILE + position - start]);
                   const vec g_dot_u = v_load_lanes(&g_dot_u_of[position - start]);
-                  const vec grad_y_in = v_load_f32(grad_y_at + position);
+                  const vec grad_y_in = v_load_f32(&grad_y_at[position]);
                   const vec g = v_mul(grad_y_in, gamma_in);
                   const vec g_mean = v_load_lanes(&g_mean_of[position - start]);
                   const vec t1 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
-                  const vec rstd_in = v_load_f32(rstd_at + position);
+                  const vec rstd_in = v_load_f32(&rstd_at[position]);
                   const vec t2 = v_mul(t1, rstd_in);
-                  v_send_f32(grad_x_to + (position - block), t2, grad_x_route);
+                  v_send_f32(&grad_x_to[position - block], t2, grad_x_route);
                 }
               }
             }
@@ -241,11 +248,11 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
               const vec normalized =
                   v_load_f32_part(&normalized_kept[channel * TILE + position - start], part);
               const vec g_dot_u = v_load_f32_part(&g_dot_u_of[position - start], part);
-              const vec grad_y_in = v_load_f32_part(grad_y_at + position, part);
+              const vec grad_y_in = v_load_f32_part(&grad_y_at[position], part);
               const vec g = v_mul(grad_y_in, gamma_in);
               const vec g_mean = v_load_f32_part(&g_mean_of[position - start], part);
               const vec t1 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
-              const vec rstd_in = v_load_f32_part(rstd_at + position, part);
+              const vec rstd_in = v_load_f32_part(&rstd_at[position], part);
               const vec t2 = v_mul(t1, rstd_in);
               v_store_f32_part(grad_x_to, t2, part);
             }
@@ -262,29 +269,34 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
 
 static void convnext_norm_backward_avx2_finish(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
   float *const grad_gamma_data = (float *)work->args[8].out;
-  double *const restrict grad_beta_sum_partial = (double *)(work->shared + geometry->offset[1]);
   float *const grad_beta_data = (float *)work->args[9].out;
+  double *restrict const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
+  double *restrict const grad_beta_sum_partial = (double *)(work->shared + geometry->offset[1]);
 
   // Write grad_gamma
   {
     const int64_t size = nf_product(geometry->extent, NF_MEMBERS);
+    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS | NF_GROUPS);
     const int64_t first = nf_share(size, work->first, work->total, NF_POSITION_QUANTUM);
     const int64_t end = nf_share(size, work->last, work->total, NF_POSITION_QUANTUM);
-    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS | NF_GROUPS);
     for (int64_t copy = 1; copy < copies; copy++) {
       nf_add_doubles(grad_gamma_sum_partial + first, grad_gamma_sum_partial + copy * size + first,
           end - first);
     }
-    for (int64_t at = first; at < end;) {
+    int64_t at = first;
+    while (at < end) {
       const nf_stretch stretch = nf_stretch_at(geometry, LAYOUT, 8, NF_MEMBERS, at, end);
       float *to = grad_gamma_data + stretch.offset;
-      for (; stretch.step == 1 && at + LANES <= stretch.end; at += LANES, to += LANES) {
-        v_store_f32(to, v_load_f64(grad_gamma_sum_partial + at));
+      while (stretch.step == 1 && at + LANES <= stretch.end) {
+        v_store_f32(to, v_load_f64(&grad_gamma_sum_partial[at]));
+        at += LANES;
+        to += LANES;
       }
-      for (; at < stretch.end; at++, to += stretch.step) {
+      while (at < stretch.end) {
         v_store_f32_one(to, v_splat((float)grad_gamma_sum_partial[at]));
+        at += 1;
+        to += stretch.step;
       }
     }
   }
@@ -292,21 +304,26 @@ static void convnext_norm_backward_avx2_finish(const nf_work *work) {
   // Write grad_beta
   {
     const int64_t size = nf_product(geometry->extent, NF_MEMBERS);
+    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS | NF_GROUPS);
     const int64_t first = nf_share(size, work->first, work->total, NF_POSITION_QUANTUM);
     const int64_t end = nf_share(size, work->last, work->total, NF_POSITION_QUANTUM);
-    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS | NF_GROUPS);
     for (int64_t copy = 1; copy < copies; copy++) {
       nf_add_doubles(grad_beta_sum_partial + first, grad_beta_sum_partial + copy * size + first,
           end - first);
     }
-    for (int64_t at = first; at < end;) {
+    int64_t at = first;
+    while (at < end) {
       const nf_stretch stretch = nf_stretch_at(geometry, LAYOUT, 9, NF_MEMBERS, at, end);
       float *to = grad_beta_data + stretch.offset;
-      for (; stretch.step == 1 && at + LANES <= stretch.end; at += LANES, to += LANES) {
-        v_store_f32(to, v_load_f64(grad_beta_sum_partial + at));
+      while (stretch.step == 1 && at + LANES <= stretch.end) {
+        v_store_f32(to, v_load_f64(&grad_beta_sum_partial[at]));
+        at += LANES;
+        to += LANES;
       }
-      for (; at < stretch.end; at++, to += stretch.step) {
+      while (at < stretch.end) {
         v_store_f32_one(to, v_splat((float)grad_beta_sum_partial[at]));
+        at += 1;
+        to += stretch.step;
       }
     }
   }
@@ -328,9 +345,12 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
-  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_beta_sum_partial
-  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1}, // normalized_kept
+  // grad_gamma_sum_partial
+  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1},
+  // grad_beta_sum_partial
+  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1},
+  // normalized_kept
+  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1},
 };
 
 static const nf_phase phases[] = {

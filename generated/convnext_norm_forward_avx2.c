@@ -24,6 +24,10 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
   const float *const x_data = (const float *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_channel = geometry->stride[0][NF_MEMBER];
+  float *const mean_data = (float *)work->args[1].out;
+  const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
+  float *const rstd_data = (float *)work->args[2].out;
+  const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const float eps_value = work->args[3].f32;
   const float *const gamma_data = (const float *)work->args[4].in;
   const int64_t gamma_per_channel = geometry->stride[4][NF_MEMBER];
@@ -32,11 +36,6 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
   float *const y_data = (float *)work->args[6].out;
   const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
   const int64_t y_per_channel = geometry->stride[6][NF_MEMBER];
-  const int fetches = geometry->distance != NF_IN_CORE;
-  float *const mean_data = (float *)work->args[1].out;
-  const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
-  float *const rstd_data = (float *)work->args[2].out;
-  const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   _Alignas(64) double norm_sums[256];
   _Alignas(64) float norm_sum_lanes[256];
   _Alignas(64) double norm_squares[256];
@@ -49,11 +48,12 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
   _Alignas(64) float mean_of[256];
   _Alignas(64) float rstd_of[256];
   nf_zero(norm_sum_lanes, TILE * sizeof(float));
-  int norm_acc_lines = 0;
   nf_zero(norm_square_lanes, TILE * sizeof(float));
+  int norm_acc_lines = 0;
   nf_stage_room y_stage;
   nf_writer y_writer = {y_stage.bytes, 0, 0, 0};
 
+  // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
@@ -75,9 +75,10 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
             const int64_t whole = stop - part;
             for (int64_t next = start; next < whole; next += 2 * LANES) {
               NF_UNROLL
-              for (int64_t turn = 0, position = next; turn < 2 && position < whole;
-                  turn++, position += LANES) {
-                const vec x_in = v_load_f32(x_at + position);
+              for (int64_t turn = 0; turn < 2; turn++) {
+                const int64_t position = next + turn * LANES;
+                if (position >= whole) break;
+                const vec x_in = v_load_f32(&x_at[position]);
                 v_store_lanes(&norm_sum_lanes[position - start],
                     v_add(v_load_lanes(&norm_sum_lanes[position - start]), x_in));
                 v_store_lanes(&norm_square_lanes[position - start],
@@ -86,22 +87,23 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
             }
             if (part) {
               const int64_t position = whole;
-              const vec x_in = v_load_f32_part(x_at + position, part);
+              const vec x_in = v_load_f32_part(&x_at[position], part);
               v_store_f32_part(&norm_sum_lanes[position - start],
                   v_add(v_load_f32_part(&norm_sum_lanes[position - start], part), x_in), part);
               v_store_f32_part(&norm_square_lanes[position - start],
                   v_fma(x_in, x_in, v_load_f32_part(&norm_square_lanes[position - start], part)),
                   part);
             }
-            if (++norm_acc_lines == NF_MOMENT_LINES || channel + 1 == channels) {
+            norm_acc_lines += 1;
+            if (norm_acc_lines == NF_MOMENT_LINES || channel + 1 == channels) {
               norm_acc_lines = 0;
-              nf_flush(&norm_sums[0], norm_sum_lanes, (stop - start));
-              nf_flush(&norm_squares[0], norm_square_lanes, (stop - start));
+              nf_flush(norm_sums, norm_sum_lanes, stop - start);
+              nf_flush(norm_squares, norm_square_lanes, stop - start);
             }
           }
-          const nf_statistics_at places = {mean_of, rstd_of, unit_of, scaled_mean_of,
-              scaled_rstd_of};
-          if (NF_UNLIKELY(!nf_conclude_plainly(places, norm_sums, norm_squares, (stop - start),
+          const nf_statistics_at places =
+              {mean_of, rstd_of, unit_of, scaled_mean_of, scaled_rstd_of};
+          if (NF_UNLIKELY(!nf_conclude_plainly(places, norm_sums, norm_squares, stop - start,
               channels, channels, eps_value))) {
             // Rarely, these are not accurate: then sum again, rescaled or about the mean
             for (int attempt = 0;; attempt++) {
@@ -124,7 +126,7 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
                 const int part = (int)((stop - start) % LANES);
                 const int64_t whole = stop - part;
                 for (int64_t position = start; position < whole; position += LANES) {
-                  const vec x_in = v_load_f32(x_at + position);
+                  const vec x_in = v_load_f32(&x_at[position]);
                   const vec frame_unit = v_load_lanes(&frame_units[position - start]);
                   const vec frame_centre = v_load_lanes(&frame_centres[position - start]);
                   const vec framed = v_fms(x_in, frame_unit, frame_centre);
@@ -135,7 +137,7 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
                 }
                 if (part) {
                   const int64_t position = whole;
-                  const vec x_in = v_load_f32_part(x_at + position, part);
+                  const vec x_in = v_load_f32_part(&x_at[position], part);
                   const vec frame_unit = v_load_f32_part(&frame_units[position - start], part);
                   const vec frame_centre = v_load_f32_part(&frame_centres[position - start], part);
                   const vec framed = v_fms(x_in, frame_unit, frame_centre);
@@ -146,10 +148,11 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
                       v_fma(framed, framed, v_load_f32_part(&norm_square_lanes[position - start],
                       part)), part);
                 }
-                if (++norm_acc_lines == NF_MOMENT_LINES || channel + 1 == channels) {
+                norm_acc_lines += 1;
+                if (norm_acc_lines == NF_MOMENT_LINES || channel + 1 == channels) {
                   norm_acc_lines = 0;
-                  nf_flush(&norm_sums[0], norm_sum_lanes, (stop - start));
-                  nf_flush(&norm_squares[0], norm_square_lanes, (stop - start));
+                  nf_flush(norm_sums, norm_sum_lanes, stop - start);
+                  nf_flush(norm_squares, norm_square_lanes, stop - start);
                 }
               }
             }
@@ -158,25 +161,26 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
                   norm_sums[position - start], norm_squares[position - start]},
                   frame_units[position - start], frame_centres[position - start]);
               const nf_statistics statistics = nf_statistics_of(moments, channels, eps_value);
-              mean_of[position - start] = statistics.mean;
-              rstd_of[position - start] = statistics.rstd;
               unit_of[position - start] = statistics.unit;
               scaled_mean_of[position - start] = statistics.scaled_mean;
               scaled_rstd_of[position - start] = statistics.scaled_rstd;
+              mean_of[position - start] = statistics.mean;
+              rstd_of[position - start] = statistics.rstd;
             }
           }
         }
 
         // Write y
         {
+          const int fetches = geometry->distance != NF_IN_CORE;
           for (int64_t channel = 0; channel < channels; channel++) {
-            const vec gamma_in = v_load_f32_one(gamma_data + channel * gamma_per_channel);
-            const vec beta_in = v_load_f32_one(beta_data + channel * beta_per_channel);
+            const vec gamma_in = v_load_f32_one(&gamma_data[channel * gamma_per_channel]);
+            const vec beta_in = v_load_f32_one(&beta_data[channel * beta_per_channel]);
             const float *const x_at = x_data + sample * x_per_sample + channel * x_per_channel;
             float *const y_at = y_data + sample * y_per_sample + channel * y_per_channel;
             const uintptr_t x_next =
                 (uintptr_t)(x_data + sample * x_per_sample + channel * x_per_channel) + 4 * TILE;
-            const nf_route y_route = nf_route_of(y_at + start, (stop - start), 4, geometry->stream);
+            const nf_route y_route = nf_route_of(y_at + start, stop - start, 4, geometry->stream);
             const int part = (int)((stop - start) % LANES);
             const int64_t whole = stop - part;
             for (int64_t block = start; block < whole; block += NF_BLOCK) {
@@ -189,22 +193,23 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
                   nf_prefetch_near(x_next + next * 4 + 64);
                 }
                 NF_UNROLL
-                for (int64_t turn = 0, position = next; turn < 2 && position < block_end;
-                    turn++, position += LANES) {
-                  const vec x_in = v_load_f32(x_at + position);
+                for (int64_t turn = 0; turn < 2; turn++) {
+                  const int64_t position = next + turn * LANES;
+                  if (position >= block_end) break;
+                  const vec x_in = v_load_f32(&x_at[position]);
                   const vec unit = v_load_lanes(&unit_of[position - start]);
                   const vec scaled_mean = v_load_lanes(&scaled_mean_of[position - start]);
                   const vec scaled_rstd = v_load_lanes(&scaled_rstd_of[position - start]);
                   const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
                   const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
-                  v_send_f32(y_to + (position - block), layer_norm_out, y_route);
+                  v_send_f32(&y_to[position - block], layer_norm_out, y_route);
                 }
               }
             }
             if (part) {
               const int64_t position = whole;
               float *const y_to = nf_place(&y_writer, y_route, y_at + whole, (int64_t)part * 4);
-              const vec x_in = v_load_f32_part(x_at + position, part);
+              const vec x_in = v_load_f32_part(&x_at[position], part);
               const vec unit = v_load_f32_part(&unit_of[position - start], part);
               const vec scaled_mean = v_load_f32_part(&scaled_mean_of[position - start], part);
               const vec scaled_rstd = v_load_f32_part(&scaled_rstd_of[position - start], part);
@@ -222,12 +227,12 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
           const int64_t whole = stop - part;
           for (int64_t position = start; position < whole; position += LANES) {
             const vec mean = v_load_lanes(&mean_of[position - start]);
-            v_store_f32(mean_at + position, mean);
+            v_store_f32(&mean_at[position], mean);
           }
           if (part) {
             const int64_t position = whole;
             const vec mean = v_load_f32_part(&mean_of[position - start], part);
-            v_store_f32_part(mean_at + position, mean, part);
+            v_store_f32_part(&mean_at[position], mean, part);
           }
         }
 
@@ -238,12 +243,12 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
           const int64_t whole = stop - part;
           for (int64_t position = start; position < whole; position += LANES) {
             const vec rstd = v_load_lanes(&rstd_of[position - start]);
-            v_store_f32(rstd_at + position, rstd);
+            v_store_f32(&rstd_at[position], rstd);
           }
           if (part) {
             const int64_t position = whole;
             const vec rstd = v_load_f32_part(&rstd_of[position - start], part);
-            v_store_f32_part(rstd_at + position, rstd, part);
+            v_store_f32_part(&rstd_at[position], rstd, part);
           }
         }
       }

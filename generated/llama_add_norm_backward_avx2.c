@@ -19,35 +19,36 @@
 
 static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  float *const restrict grad_gamma_sum_lanes = (float *)(work->scratch + geometry->offset[1]);
   const int64_t channels = geometry->extent[NF_MEMBER];
-  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
-  const float *const rstd_data = (const float *)work->args[3].in;
-  const int64_t rstd_per_sample = geometry->stride[3][NF_SAMPLE];
-  const int64_t rstd_per_position = geometry->stride[3][NF_POSITION];
-  const uint16_t *const grad_y_data = (const uint16_t *)work->args[11].in;
-  const int64_t grad_y_per_sample = geometry->stride[11][NF_SAMPLE];
-  const int64_t grad_y_per_position = geometry->stride[11][NF_POSITION];
-  const uint16_t *const gamma_data = (const uint16_t *)work->args[5].in;
   const uint16_t *const sum_data = (const uint16_t *)work->args[2].in;
   const int64_t sum_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t sum_per_position = geometry->stride[2][NF_POSITION];
-  float *const restrict g_kept = (float *)(work->scratch + geometry->offset[2]);
-  const uint16_t *const grad_sum_data = (const uint16_t *)work->args[9].in;
-  const int64_t grad_sum_per_sample = geometry->stride[9][NF_SAMPLE];
-  const int64_t grad_sum_per_position = geometry->stride[9][NF_POSITION];
+  const float *const rstd_data = (const float *)work->args[3].in;
+  const int64_t rstd_per_sample = geometry->stride[3][NF_SAMPLE];
+  const int64_t rstd_per_position = geometry->stride[3][NF_POSITION];
+  const uint16_t *const gamma_data = (const uint16_t *)work->args[5].in;
   uint16_t *const grad_x_data = (uint16_t *)work->args[7].out;
   const int64_t grad_x_per_sample = geometry->stride[7][NF_SAMPLE];
   const int64_t grad_x_per_position = geometry->stride[7][NF_POSITION];
   uint16_t *const grad_residual_data = (uint16_t *)work->args[8].out;
   const int64_t grad_residual_per_sample = geometry->stride[8][NF_SAMPLE];
   const int64_t grad_residual_per_position = geometry->stride[8][NF_POSITION];
-  const int fetches = geometry->distance == NF_IN_MEMORY;
+  const uint16_t *const grad_sum_data = (const uint16_t *)work->args[9].in;
+  const int64_t grad_sum_per_sample = geometry->stride[9][NF_SAMPLE];
+  const int64_t grad_sum_per_position = geometry->stride[9][NF_POSITION];
+  const uint16_t *const grad_y_data = (const uint16_t *)work->args[11].in;
+  const int64_t grad_y_per_sample = geometry->stride[11][NF_SAMPLE];
+  const int64_t grad_y_per_position = geometry->stride[11][NF_POSITION];
+  char *const scratch = work->scratch;
+  double *restrict const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
+  float *restrict const grad_gamma_sum_lanes = (float *)(scratch + geometry->offset[1]);
+  float *restrict const g_kept = (float *)(scratch + geometry->offset[2]);
   double g_dot_u_cells[3];
   float g_dot_u_of[3];
   nf_zero(grad_gamma_sum_lanes, channels * sizeof(float));
   int grad_gamma_sum_acc_lines = 0;
 
+  // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     double *const grad_gamma_sum_partial_here = grad_gamma_sum_partial +
@@ -64,7 +65,7 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
         {
           for (int64_t position = start; position < stop; position++) {
             const vec rstd_in =
-                v_load_f32_one(rstd_data + sample * rstd_per_sample + position * rstd_per_position);
+                v_load_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position]);
             const uint16_t *const grad_y_at =
                 grad_y_data + sample * grad_y_per_sample + position * grad_y_per_position;
             const uint16_t *const gamma_at = gamma_data;
@@ -78,12 +79,13 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
               vec g_dot_u_acc = v_splat(0);
               for (int64_t next = block; next < block_end; next += 2 * LANES) {
                 NF_UNROLL
-                for (int64_t turn = 0, channel = next; turn < 2 && channel < block_end;
-                    turn++, channel += LANES) {
-                  const vec grad_y_in = v_load_bf16(grad_y_at + channel);
-                  const vec gamma_in = v_load_bf16(gamma_at + channel);
+                for (int64_t turn = 0; turn < 2; turn++) {
+                  const int64_t channel = next + turn * LANES;
+                  if (channel >= block_end) break;
+                  const vec grad_y_in = v_load_bf16(&grad_y_at[channel]);
+                  const vec gamma_in = v_load_bf16(&gamma_at[channel]);
                   const vec g = v_mul(grad_y_in, gamma_in);
-                  const vec sum_in = v_load_bf16(sum_at + channel);
+                  const vec sum_in = v_load_bf16(&sum_at[channel]);
                   const vec normalized = v_mul(sum_in, rstd_in);
                   const vec t1 = v_round_normalized_bf16(normalized);
                   v_store_lanes(&g_kept[(position - start) * channels + channel], g);
@@ -96,10 +98,10 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
             }
             if (part) {
               const int64_t channel = whole;
-              const vec grad_y_in = v_load_bf16_part(grad_y_at + channel, part);
-              const vec gamma_in = v_load_bf16_part(gamma_at + channel, part);
+              const vec grad_y_in = v_load_bf16_part(&grad_y_at[channel], part);
+              const vec gamma_in = v_load_bf16_part(&gamma_at[channel], part);
               const vec g = v_mul(grad_y_in, gamma_in);
-              const vec sum_in = v_load_bf16_part(sum_at + channel, part);
+              const vec sum_in = v_load_bf16_part(&sum_at[channel], part);
               const vec normalized = v_mul(sum_in, rstd_in);
               const vec t1 = v_round_normalized_bf16(normalized);
               v_store_f32_part(&g_kept[(position - start) * channels + channel], g, part);
@@ -109,10 +111,11 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
                   part);
             }
             g_dot_u_cells[position - start] = w_total(g_dot_u_acc_total);
-            if (++grad_gamma_sum_acc_lines == NF_SUM_LINES ||
+            grad_gamma_sum_acc_lines += 1;
+            if (grad_gamma_sum_acc_lines == NF_SUM_LINES ||
                 (position + 1 == chunk.end[NF_POSITION] && sample + 1 == chunk.end[NF_SAMPLE])) {
               grad_gamma_sum_acc_lines = 0;
-              nf_flush(&grad_gamma_sum_partial_here[0], grad_gamma_sum_lanes, channels);
+              nf_flush(grad_gamma_sum_partial_here, grad_gamma_sum_lanes, channels);
             }
           }
           for (int64_t position = start; position < stop; position++) {
@@ -123,9 +126,10 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
 
         // Write grad_x, grad_residual
         {
+          const int fetches = geometry->distance == NF_IN_MEMORY;
           for (int64_t position = start; position < stop; position++) {
             const vec rstd_in =
-                v_load_f32_one(rstd_data + sample * rstd_per_sample + position * rstd_per_position);
+                v_load_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position]);
             const vec g_dot_u = v_load_f32_one(&g_dot_u_of[position - start]);
             const uint16_t *const sum_at =
                 sum_data + sample * sum_per_sample + position * sum_per_position;
@@ -135,13 +139,14 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
                 grad_x_data + sample * grad_x_per_sample + position * grad_x_per_position;
             uint16_t *const grad_residual_at = grad_residual_data +
                 sample * grad_residual_per_sample + position * grad_residual_per_position;
-            const uintptr_t grad_y_next = (uintptr_t)(grad_y_data + sample * grad_y_per_sample +
+            const uintptr_t grad_y_next =
+                (uintptr_t)(grad_y_data + sample * grad_y_per_sample +
                 position * grad_y_per_position) + 2 * TILE * grad_y_per_position;
             const uintptr_t sum_next = (uintptr_t)(sum_data + sample * sum_per_sample +
                 position * sum_per_position) + 2 * TILE * sum_per_position;
-            const uintptr_t grad_sum_next = (uintptr_t)(grad_sum_data +
-                sample * grad_sum_per_sample + position * grad_sum_per_position) +
-                2 * TILE * grad_sum_per_position;
+            const uintptr_t grad_sum_next =
+                (uintptr_t)(grad_sum_data + sample * grad_sum_per_sample +
+                position * grad_sum_per_position) + 2 * TILE * grad_sum_per_position;
             const nf_route grad_x_route = nf_route_of(grad_x_at, channels, 2, geometry->stream);
             const nf_route grad_residual_route =
                 nf_route_of(grad_residual_at, channels, 2, geometry->stream);
@@ -156,72 +161,78 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
                 nf_prefetch_near(grad_sum_next + next * 2);
               }
               NF_UNROLL
-              for (int64_t turn = 0, channel = next; turn < 2 && channel < whole;
-                  turn++, channel += LANES) {
-                const vec sum_in = v_load_bf16(sum_at + channel);
+              for (int64_t turn = 0; turn < 2; turn++) {
+                const int64_t channel = next + turn * LANES;
+                if (channel >= whole) break;
+                const vec sum_in = v_load_bf16(&sum_at[channel]);
                 const vec normalized = v_mul(sum_in, rstd_in);
                 const vec g = v_load_lanes(&g_kept[(position - start) * channels + channel]);
-                const vec grad_sum_in = v_load_bf16(grad_sum_at + channel);
+                const vec grad_sum_in = v_load_bf16(&grad_sum_at[channel]);
                 const vec grad_sum_out =
                     v_fma(v_fnma(normalized, g_dot_u, g), rstd_in, grad_sum_in);
                 grad_x_waiting[turn] = v_to_quiet_bf16(grad_sum_out);
                 grad_residual_waiting[turn] = v_to_quiet_bf16(grad_sum_out);
               }
               NF_UNROLL
-              for (int64_t turn = 0, channel = next; turn < 2 && channel < whole;
-                  turn++, channel += LANES) {
-                h_send(grad_x_at + channel, grad_x_waiting[turn], grad_x_route);
+              for (int64_t turn = 0; turn < 2; turn++) {
+                const int64_t channel = next + turn * LANES;
+                if (channel >= whole) break;
+                h_send(&grad_x_at[channel], grad_x_waiting[turn], grad_x_route);
               }
               NF_UNROLL
-              for (int64_t turn = 0, channel = next; turn < 2 && channel < whole;
-                  turn++, channel += LANES) {
-                h_send(grad_residual_at + channel, grad_residual_waiting[turn],
+              for (int64_t turn = 0; turn < 2; turn++) {
+                const int64_t channel = next + turn * LANES;
+                if (channel >= whole) break;
+                h_send(&grad_residual_at[channel], grad_residual_waiting[turn],
                     grad_residual_route);
               }
             }
             if (part) {
               const int64_t channel = whole;
-              const vec sum_in = v_load_bf16_part(sum_at + channel, part);
+              const vec sum_in = v_load_bf16_part(&sum_at[channel], part);
               const vec normalized = v_mul(sum_in, rstd_in);
               const vec g = v_load_f32_part(&g_kept[(position - start) * channels + channel], part);
-              const vec grad_sum_in = v_load_bf16_part(grad_sum_at + channel, part);
+              const vec grad_sum_in = v_load_bf16_part(&grad_sum_at[channel], part);
               const vec grad_sum_out = v_fma(v_fnma(normalized, g_dot_u, g), rstd_in, grad_sum_in);
-              v_store_bf16_part(grad_x_at + channel, grad_sum_out, part);
-              v_store_bf16_part(grad_residual_at + channel, grad_sum_out, part);
+              v_store_bf16_part(&grad_x_at[channel], grad_sum_out, part);
+              v_store_bf16_part(&grad_residual_at[channel], grad_sum_out, part);
             }
           }
         }
       }
     }
   }
-  if (geometry->stream) {
-    nf_stream_fence();
-  }
+  if (geometry->stream) nf_stream_fence();
 }
 
 static void llama_add_norm_backward_avx2_finish(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
   uint16_t *const grad_gamma_data = (uint16_t *)work->args[10].out;
+  double *restrict const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
 
   // Write grad_gamma
   {
     const int64_t size = nf_product(geometry->extent, NF_MEMBERS);
+    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS | NF_GROUPS);
     const int64_t first = nf_share(size, work->first, work->total, NF_POSITION_QUANTUM);
     const int64_t end = nf_share(size, work->last, work->total, NF_POSITION_QUANTUM);
-    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS | NF_GROUPS);
     for (int64_t copy = 1; copy < copies; copy++) {
       nf_add_doubles(grad_gamma_sum_partial + first, grad_gamma_sum_partial + copy * size + first,
           end - first);
     }
-    for (int64_t at = first; at < end;) {
+    int64_t at = first;
+    while (at < end) {
       const nf_stretch stretch = nf_stretch_at(geometry, LAYOUT, 10, NF_MEMBERS, at, end);
       uint16_t *to = grad_gamma_data + stretch.offset;
-      for (; stretch.step == 1 && at + LANES <= stretch.end; at += LANES, to += LANES) {
-        v_store_bf16(to, v_load_f64(grad_gamma_sum_partial + at));
+      while (stretch.step == 1 && at + LANES <= stretch.end) {
+        v_store_bf16(to, v_load_f64(&grad_gamma_sum_partial[at]));
+        at += LANES;
+        to += LANES;
       }
-      for (; at < stretch.end; at++, to += stretch.step) {
+      while (at < stretch.end) {
         v_store_bf16_one(to, v_splat((float)grad_gamma_sum_partial[at]));
+        at += 1;
+        to += stretch.step;
       }
     }
   }
@@ -244,9 +255,12 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
-  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1}, // grad_gamma_sum_lanes
-  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1}, // g_kept
+  // grad_gamma_sum_partial
+  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1},
+  // grad_gamma_sum_lanes
+  {.axes = NF_MEMBERS, .item_bytes = 4, .fan = 1},
+  // g_kept
+  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1},
 };
 
 static const nf_phase phases[] = {

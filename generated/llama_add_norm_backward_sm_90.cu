@@ -21,30 +21,31 @@
 
 extern "C" __global__ void
 llama_add_norm_backward_sm_90_launch1(const __grid_constant__ nf_work argument) {
-  const nf_work *const work = &argument, *const geometry = work;
+  const nf_work *const work = &argument;
+  const nf_geometry *const geometry = work;
   const int64_t channels = geometry->extent[NF_MEMBER];
-  const int64_t grad_y_per_sample = geometry->stride[11][NF_SAMPLE];
-  const int64_t grad_y_per_position = geometry->stride[11][NF_POSITION];
-  const uint16_t *const grad_y_data = (const uint16_t *)work->args[11].in;
-  const uint16_t *const gamma_data = (const uint16_t *)work->args[5].in;
+  const uint16_t *const sum_data = (const uint16_t *)work->args[2].in;
   const int64_t sum_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t sum_per_position = geometry->stride[2][NF_POSITION];
-  const uint16_t *const sum_data = (const uint16_t *)work->args[2].in;
-  const int64_t grad_sum_per_sample = geometry->stride[9][NF_SAMPLE];
-  const int64_t grad_sum_per_position = geometry->stride[9][NF_POSITION];
-  const uint16_t *const grad_sum_data = (const uint16_t *)work->args[9].in;
-  const int64_t grad_x_per_sample = geometry->stride[7][NF_SAMPLE];
-  const int64_t grad_x_per_position = geometry->stride[7][NF_POSITION];
-  uint16_t *const grad_x_data = (uint16_t *)work->args[7].out;
-  const int64_t grad_residual_per_sample = geometry->stride[8][NF_SAMPLE];
-  const int64_t grad_residual_per_position = geometry->stride[8][NF_POSITION];
-  uint16_t *const grad_residual_data = (uint16_t *)work->args[8].out;
-  double *const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
   const float *const rstd_data = (const float *)work->args[3].in;
   const int64_t rstd_per_sample = geometry->stride[3][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[3][NF_POSITION];
-  double *const g_dot_u_cells = (double *)(chip + 0);
-  float *const g_dot_u_of = (float *)(chip + 32);
+  const uint16_t *const gamma_data = (const uint16_t *)work->args[5].in;
+  uint16_t *const grad_x_data = (uint16_t *)work->args[7].out;
+  const int64_t grad_x_per_sample = geometry->stride[7][NF_SAMPLE];
+  const int64_t grad_x_per_position = geometry->stride[7][NF_POSITION];
+  uint16_t *const grad_residual_data = (uint16_t *)work->args[8].out;
+  const int64_t grad_residual_per_sample = geometry->stride[8][NF_SAMPLE];
+  const int64_t grad_residual_per_position = geometry->stride[8][NF_POSITION];
+  const uint16_t *const grad_sum_data = (const uint16_t *)work->args[9].in;
+  const int64_t grad_sum_per_sample = geometry->stride[9][NF_SAMPLE];
+  const int64_t grad_sum_per_position = geometry->stride[9][NF_POSITION];
+  const uint16_t *const grad_y_data = (const uint16_t *)work->args[11].in;
+  const int64_t grad_y_per_sample = geometry->stride[11][NF_SAMPLE];
+  const int64_t grad_y_per_position = geometry->stride[11][NF_POSITION];
+  double *const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
+  double *const g_dot_u_cells = (double *)shared_memory;
+  float *const g_dot_u_of = (float *)(shared_memory + 32);
   const int thread = threadIdx.y * BLOCK_X + threadIdx.x;
   const bool regular = !(nf_skew(grad_y_data) | nf_skew(gamma_data) | nf_skew(sum_data) |
       nf_skew(grad_sum_data) | nf_skew(grad_x_data) | nf_skew(grad_residual_data) |
@@ -52,6 +53,7 @@ llama_add_norm_backward_sm_90_launch1(const __grid_constant__ nf_work argument) 
       sum_per_position | grad_sum_per_sample | grad_sum_per_position | grad_x_per_sample |
       grad_x_per_position | grad_residual_per_sample | grad_residual_per_position) % WIDTH);
 
+  // This block's chunks
   NF_ROLLED
   for (int64_t index = blockIdx.x; index < geometry->chunks; index += gridDim.x) {
     const nf_chunk chunk = nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, index);
@@ -60,7 +62,7 @@ llama_add_norm_backward_sm_90_launch1(const __grid_constant__ nf_work argument) 
     NF_ROLLED
     for (int64_t i = thread; i < channels; i += THREADS) {
       const int64_t channel = i;
-      grad_gamma_sum_partial_here[channel] = {};
+      grad_gamma_sum_partial_here[channel] = 0;
     }
     __syncthreads();
     NF_ROLLED
@@ -79,34 +81,34 @@ llama_add_norm_backward_sm_90_launch1(const __grid_constant__ nf_work argument) 
             const bool active = true;
             const auto line = step;
             const int64_t position = start + line;
-            const vec rstd_in =
-                v_load_f32_one(rstd_data + sample * rstd_per_sample + position * rstd_per_position);
-            double g_dot_u_acc_total = 0;
             const uint16_t *const grad_y_at =
-                grad_y_data + sample * grad_y_per_sample + position * grad_y_per_position;
+                &grad_y_data[sample * grad_y_per_sample + position * grad_y_per_position];
             const uint16_t *const sum_at =
-                sum_data + sample * sum_per_sample + position * sum_per_position;
+                &sum_data[sample * sum_per_sample + position * sum_per_position];
+            const vec rstd_in =
+                v_load_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position]);
+            double g_dot_u_acc_total = 0;
             NF_ROLLED
             for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
-              nf_pack<uint16_t> grad_y_packs[BATCH];
-              nf_pack<uint16_t> sum_packs[BATCH];
+              nf_vector<uint16_t> grad_y_vectors[BATCH];
+              nf_vector<uint16_t> sum_vectors[BATCH];
               if (regular) {
                 NF_UNROLL
                 for (int item = 0; item < BATCH; item++) {
                   const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                   const int count = nf_count(channels - first);
-                  grad_y_packs[item] =
-                      nf_load_aligned<false>(grad_y_at + first, active ? count : 0);
-                  sum_packs[item] = nf_load_aligned<false>(sum_at + first, active ? count : 0);
+                  grad_y_vectors[item] =
+                      nf_load_aligned<false>(&grad_y_at[first], active ? count : 0);
+                  sum_vectors[item] = nf_load_aligned<false>(&sum_at[first], active ? count : 0);
                 }
               } else {
                 NF_UNROLL
                 for (int item = 0; item < BATCH; item++) {
                   const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                   const int count = nf_count(channels - first);
-                  grad_y_packs[item] = nf_load_across(grad_y_at + first, active ? count : 0,
+                  grad_y_vectors[item] = nf_load_across(&grad_y_at[first], active ? count : 0,
                       active && first > 0 && first + 2 * WIDTH <= channels);
-                  sum_packs[item] = nf_load_across(sum_at + first, active ? count : 0,
+                  sum_vectors[item] = nf_load_across(&sum_at[first], active ? count : 0,
                       active && first > 0 && first + 2 * WIDTH <= channels);
                 }
               }
@@ -115,49 +117,52 @@ llama_add_norm_backward_sm_90_launch1(const __grid_constant__ nf_work argument) 
                 const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                 const int count = nf_count(channels - first);
                 if (active && count > 0 && position + TILE < chunk.end[NF_POSITION]) {
-                  nf_prefetch(grad_y_data + sample * grad_y_per_sample +
-                      position * grad_y_per_position + first + TILE * grad_y_per_position);
-                  nf_prefetch(sum_data + sample * sum_per_sample + position * sum_per_position +
-                      first + TILE * sum_per_position);
-                  nf_prefetch(grad_sum_data + sample * grad_sum_per_sample +
-                      position * grad_sum_per_position + first + TILE * grad_sum_per_position);
+                  nf_prefetch(&grad_y_data[sample * grad_y_per_sample +
+                      position * grad_y_per_position + first + TILE * grad_y_per_position]);
+                  nf_prefetch(&sum_data[sample * sum_per_sample + position * sum_per_position +
+                      first + TILE * sum_per_position]);
+                  nf_prefetch(&grad_sum_data[sample * grad_sum_per_sample +
+                      position * grad_sum_per_position + first + TILE * grad_sum_per_position]);
                 }
                 if (active && count > 0) {
                   const uint16_t *const gamma_at = gamma_data;
-                  nf_pack<uint16_t> gamma_pack;
+                  nf_vector<uint16_t> gamma_vector;
                   if (regular) {
-                    gamma_pack = nf_load_aligned<true>(gamma_at + first, WIDTH);
+                    gamma_vector = nf_load_aligned<true>(&gamma_at[first], WIDTH);
                   } else {
-                    gamma_pack = nf_load<true>(gamma_at + first, count);
+                    gamma_vector = nf_load<true>(&gamma_at[first], count);
                   }
                   vec g_dot_u_acc = 0;
                   NF_UNROLL
                   for (int lane = 0; lane < WIDTH; lane++) {
                     const auto channel = first + (lane < count ? lane : 0);
-                    const vec grad_y_in = v_lane_bf16(grad_y_packs[item], lane);
-                    const vec gamma_in = v_lane_bf16(gamma_pack, lane);
+                    const vec grad_y_in = v_lane_bf16(grad_y_vectors[item], lane);
+                    const vec gamma_in = v_lane_bf16(gamma_vector, lane);
                     const vec g = v_mul(grad_y_in, gamma_in);
-                    const vec sum_in = v_lane_bf16(sum_packs[item], lane);
+                    const vec sum_in = v_lane_bf16(sum_vectors[item], lane);
                     const vec normalized = v_mul(sum_in, rstd_in);
                     const vec t1 = v_round_normalized_bf16(normalized);
                     if (lane < count) g_dot_u_acc = v_fma(g, normalized, g_dot_u_acc);
-                    if (lane < count)
+                    if (lane < count) {
                       grad_gamma_sum_partial_here[channel] += v_fma(grad_y_in, t1, 0);
+                    }
                   }
                   g_dot_u_acc_total += g_dot_u_acc;
                 }
               }
             }
             g_dot_u_acc_total = nf_warp_sum(g_dot_u_acc_total);
-            if (active && threadIdx.x % WARP == 0)
-              g_dot_u_cells[(threadIdx.x / WARP) * TILE + position - start] = g_dot_u_acc_total;
+            if (active && threadIdx.x % WARP == 0) {
+              g_dot_u_cells[threadIdx.x / WARP * TILE + position - start] = g_dot_u_acc_total;
+            }
           }
           __syncthreads();
           if (const int i = thread; i < length) {
             const int64_t position = start + i;
             double total = 0;
-            for (int copy = 0; copy < 4; copy++)
+            for (int copy = 0; copy < 4; copy++) {
               total += g_dot_u_cells[copy * TILE + position - start];
+            }
             g_dot_u_of[position - start] = (float)(total * nf_reciprocal(channels));
           }
           __syncthreads();
@@ -172,43 +177,44 @@ llama_add_norm_backward_sm_90_launch1(const __grid_constant__ nf_work argument) 
             const bool active = true;
             const auto line = step;
             const int64_t position = start + line;
-            const vec rstd_in =
-                v_load_f32_one(rstd_data + sample * rstd_per_sample + position * rstd_per_position);
-            const vec g_dot_u = v_load_f32_one(&g_dot_u_of[position - start]);
             uint16_t *const grad_x_at =
-                grad_x_data + sample * grad_x_per_sample + position * grad_x_per_position;
-            uint16_t *const grad_residual_at = grad_residual_data +
-                sample * grad_residual_per_sample + position * grad_residual_per_position;
+                &grad_x_data[sample * grad_x_per_sample + position * grad_x_per_position];
+            uint16_t *const grad_residual_at =
+                &grad_residual_data[sample * grad_residual_per_sample +
+                position * grad_residual_per_position];
             const uint16_t *const sum_at =
-                sum_data + sample * sum_per_sample + position * sum_per_position;
+                &sum_data[sample * sum_per_sample + position * sum_per_position];
             const uint16_t *const grad_y_at =
-                grad_y_data + sample * grad_y_per_sample + position * grad_y_per_position;
+                &grad_y_data[sample * grad_y_per_sample + position * grad_y_per_position];
             const uint16_t *const grad_sum_at =
-                grad_sum_data + sample * grad_sum_per_sample + position * grad_sum_per_position;
+                &grad_sum_data[sample * grad_sum_per_sample + position * grad_sum_per_position];
+            const vec rstd_in =
+                v_load_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position]);
+            const vec g_dot_u = v_load_f32_one(&g_dot_u_of[position - start]);
             NF_ROLLED
             for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
-              nf_pack<uint16_t> sum_packs[BATCH];
-              nf_pack<uint16_t> grad_y_packs[BATCH];
-              nf_pack<uint16_t> grad_sum_packs[BATCH];
+              nf_vector<uint16_t> sum_vectors[BATCH];
+              nf_vector<uint16_t> grad_y_vectors[BATCH];
+              nf_vector<uint16_t> grad_sum_vectors[BATCH];
               if (regular) {
                 NF_UNROLL
                 for (int item = 0; item < BATCH; item++) {
                   const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                   const int count = nf_count(channels - first);
-                  sum_packs[item] = nf_load_aligned<false>(sum_at + first, active ? count : 0);
-                  grad_y_packs[item] =
-                      nf_load_aligned<false>(grad_y_at + first, active ? count : 0);
-                  grad_sum_packs[item] =
-                      nf_load_aligned<false>(grad_sum_at + first, active ? count : 0);
+                  sum_vectors[item] = nf_load_aligned<false>(&sum_at[first], active ? count : 0);
+                  grad_y_vectors[item] =
+                      nf_load_aligned<false>(&grad_y_at[first], active ? count : 0);
+                  grad_sum_vectors[item] =
+                      nf_load_aligned<false>(&grad_sum_at[first], active ? count : 0);
                 }
               } else {
                 NF_UNROLL
                 for (int item = 0; item < BATCH; item++) {
                   const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                   const int count = nf_count(channels - first);
-                  sum_packs[item] = nf_load<false>(sum_at + first, active ? count : 0);
-                  grad_y_packs[item] = nf_load<false>(grad_y_at + first, active ? count : 0);
-                  grad_sum_packs[item] = nf_load<false>(grad_sum_at + first, active ? count : 0);
+                  sum_vectors[item] = nf_load<false>(&sum_at[first], active ? count : 0);
+                  grad_y_vectors[item] = nf_load<false>(&grad_y_at[first], active ? count : 0);
+                  grad_sum_vectors[item] = nf_load<false>(&grad_sum_at[first], active ? count : 0);
                 }
               }
               NF_UNROLL
@@ -217,29 +223,29 @@ llama_add_norm_backward_sm_90_launch1(const __grid_constant__ nf_work argument) 
                 const int count = nf_count(channels - first);
                 if (active && count > 0) {
                   const uint16_t *const gamma_at = gamma_data;
-                  nf_pack<uint16_t> gamma_pack;
+                  nf_vector<uint16_t> gamma_vector;
                   if (regular) {
-                    gamma_pack = nf_load_aligned<true>(gamma_at + first, WIDTH);
+                    gamma_vector = nf_load_aligned<true>(&gamma_at[first], WIDTH);
                   } else {
-                    gamma_pack = nf_load<true>(gamma_at + first, count);
+                    gamma_vector = nf_load<true>(&gamma_at[first], count);
                   }
                   vec grad_x_staged[WIDTH];
                   vec grad_residual_staged[WIDTH];
                   NF_UNROLL
                   for (int lane = 0; lane < WIDTH; lane++) {
-                    const vec sum_in = v_lane_bf16(sum_packs[item], lane);
+                    const vec sum_in = v_lane_bf16(sum_vectors[item], lane);
                     const vec normalized = v_mul(sum_in, rstd_in);
-                    const vec grad_y_in = v_lane_bf16(grad_y_packs[item], lane);
-                    const vec gamma_in = v_lane_bf16(gamma_pack, lane);
+                    const vec grad_y_in = v_lane_bf16(grad_y_vectors[item], lane);
+                    const vec gamma_in = v_lane_bf16(gamma_vector, lane);
                     const vec g = v_mul(grad_y_in, gamma_in);
-                    const vec grad_sum_in = v_lane_bf16(grad_sum_packs[item], lane);
+                    const vec grad_sum_in = v_lane_bf16(grad_sum_vectors[item], lane);
                     const vec grad_sum_out =
                         v_fma(v_fnma(normalized, g_dot_u, g), rstd_in, grad_sum_in);
                     grad_x_staged[lane] = grad_sum_out;
                     grad_residual_staged[lane] = grad_sum_out;
                   }
-                  nf_store(grad_x_at + first, nf_pack_bf16(grad_x_staged), count, regular);
-                  nf_store(grad_residual_at + first, nf_pack_bf16(grad_residual_staged), count,
+                  nf_store(&grad_x_at[first], nf_vector_bf16(grad_x_staged), count, regular);
+                  nf_store(&grad_residual_at[first], nf_vector_bf16(grad_residual_staged), count,
                       regular);
                 }
               }
@@ -253,9 +259,10 @@ llama_add_norm_backward_sm_90_launch1(const __grid_constant__ nf_work argument) 
 
 extern "C" __global__ void __launch_bounds__(FOLD_WARPS * WARP, 1)
 llama_add_norm_backward_sm_90_fold1(const __grid_constant__ nf_work argument) {
-  const nf_work *const work = &argument, *const geometry = work;
-  double *const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
+  const nf_work *const work = &argument;
+  const nf_geometry *const geometry = work;
   uint16_t *const grad_gamma_data = (uint16_t *)work->args[10].out;
+  double *const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
   __shared__ double shares[FOLD_WARPS * WARP];
 
   // Fold grad_gamma_sum_partial
@@ -272,24 +279,31 @@ llama_add_norm_backward_sm_90_fold1(const __grid_constant__ nf_work argument) {
       const double *next = &grad_gamma_sum_partial[threadIdx.y * size + channel];
       int64_t left = copies - threadIdx.y;
       NF_ROLLED
-      for (; left > 7 * FOLD_WARPS; left -= 8 * FOLD_WARPS) {
+      while (left > 7 * FOLD_WARPS) {
         double terms[8];
         NF_UNROLL
-        for (int i = 0; i < 8; i++, next += FOLD_WARPS * size) terms[i] = *next;
+        for (int i = 0; i < 8; i++) {
+          terms[i] = *next;
+          next += FOLD_WARPS * size;
+        }
         NF_UNROLL
         for (int i = 0; i < 8; i++) total += terms[i];
+        left -= 8 * FOLD_WARPS;
       }
       NF_ROLLED
-      for (; left > 0; left -= FOLD_WARPS, next += FOLD_WARPS * size) total += *next;
+      while (left > 0) {
+        total += *next;
+        next += FOLD_WARPS * size;
+        left -= FOLD_WARPS;
+      }
       double *const mine = (double *)shares + threadIdx.x;
       mine[threadIdx.y * WARP] = total;
       __syncthreads();
       if (threadIdx.y == 0 && first + threadIdx.x < results) {
         for (int warp = 1; warp < FOLD_WARPS; warp++) total += mine[warp * WARP];
-        v_store_bf16_one(grad_gamma_data + channel, (float)total);
+        v_store_bf16_one(&grad_gamma_data[channel], (float)total);
       }
       __syncthreads();
     }
   }
 }
-

@@ -30,22 +30,23 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
   uint16_t *const sum_data = (uint16_t *)work->args[2].out;
   const int64_t sum_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t sum_per_position = geometry->stride[2][NF_POSITION];
-  float *const restrict sum_out_kept = (float *)(work->scratch + geometry->offset[0]);
+  float *const rstd_data = (float *)work->args[3].out;
+  const int64_t rstd_per_sample = geometry->stride[3][NF_SAMPLE];
+  const int64_t rstd_per_position = geometry->stride[3][NF_POSITION];
   const float eps_value = work->args[4].f32;
   const uint16_t *const gamma_data = (const uint16_t *)work->args[5].in;
   uint16_t *const y_data = (uint16_t *)work->args[6].out;
   const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
   const int64_t y_per_position = geometry->stride[6][NF_POSITION];
-  const int fetches = geometry->distance == NF_IN_MEMORY;
-  float *const rstd_data = (float *)work->args[3].out;
-  const int64_t rstd_per_sample = geometry->stride[3][NF_SAMPLE];
-  const int64_t rstd_per_position = geometry->stride[3][NF_POSITION];
+  char *const scratch = work->scratch;
+  float *restrict const sum_out_kept = (float *)(scratch + geometry->offset[0]);
   double norm_squares[3];
   float frame_units[3];
   float unit_of[3];
   float scaled_rstd_of[3];
   float rstd_of[3];
 
+  // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
@@ -67,32 +68,34 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
             wide squares_total = w_zero();
             for (int64_t block = 0; block < whole; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, whole);
-              vec squares = v_splat(0), squares_other = v_splat(0);
+              vec squares = v_splat(0);
+              vec squares_other = v_splat(0);
               for (int64_t next = block; next < block_end; next += 2 * LANES) {
                 NF_UNROLL
-                for (int64_t turn = 0, channel = next; turn < 2 && channel < block_end;
-                    turn++, channel += LANES) {
-                  const vec x_in = v_load_bf16(x_at + channel);
-                  const vec residual_in = v_load_bf16(residual_at + channel);
+                for (int64_t turn = 0; turn < 2; turn++) {
+                  const int64_t channel = next + turn * LANES;
+                  if (channel >= block_end) break;
+                  const vec x_in = v_load_bf16(&x_at[channel]);
+                  const vec residual_in = v_load_bf16(&residual_at[channel]);
                   const vec residual_out = v_add(x_in, residual_in);
                   const vec sum_out = v_round_quiet_bf16(residual_out);
                   v_store_lanes(&sum_out_kept[(position - start) * channels + channel], sum_out);
                   squares = nf_take_turns(v_fma(sum_out, sum_out, squares), &squares_other);
-                  h_send(sum_at + channel, v_to_rounded_bf16(sum_out), sum_route);
+                  h_send(&sum_at[channel], v_to_rounded_bf16(sum_out), sum_route);
                 }
               }
               squares_total = w_add(squares_total, v_add(squares, squares_other));
             }
             if (part) {
               const int64_t channel = whole;
-              const vec x_in = v_load_bf16_part(x_at + channel, part);
-              const vec residual_in = v_load_bf16_part(residual_at + channel, part);
+              const vec x_in = v_load_bf16_part(&x_at[channel], part);
+              const vec residual_in = v_load_bf16_part(&residual_at[channel], part);
               const vec residual_out = v_add(x_in, residual_in);
               const vec sum_out = v_round_quiet_bf16(residual_out);
               v_store_f32_part(&sum_out_kept[(position - start) * channels + channel], sum_out,
                   part);
               squares_total = w_add(squares_total, v_first(v_mul(sum_out, sum_out), part));
-              v_store_bf16_part(sum_at + channel, sum_out, part);
+              v_store_bf16_part(&sum_at[channel], sum_out, part);
             }
             norm_squares[position - start] = w_total(squares_total);
           }
@@ -112,7 +115,8 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
               wide squares_total = w_zero();
               for (int64_t block = 0; block < whole; block += NF_BLOCK) {
                 const int64_t block_end = nf_least(block + NF_BLOCK, whole);
-                vec squares = v_splat(0), squares_other = v_splat(0);
+                vec squares = v_splat(0);
+                vec squares_other = v_splat(0);
                 for (int64_t channel = block; channel < block_end; channel += LANES) {
                   const vec sum_out =
                       v_load_lanes(&sum_out_kept[(position - start) * channels + channel]);
@@ -135,14 +139,15 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
             const nf_moments moments = nf_moments_of((nf_sums){channels, 0,
                 norm_squares[position - start]}, frame_units[position - start], 0);
             const nf_statistics statistics = nf_statistics_of(moments, channels, eps_value);
-            rstd_of[position - start] = statistics.rstd;
             unit_of[position - start] = statistics.unit;
             scaled_rstd_of[position - start] = statistics.scaled_rstd;
+            rstd_of[position - start] = statistics.rstd;
           }
         }
 
         // Write y
         {
+          const int fetches = geometry->distance == NF_IN_MEMORY;
           for (int64_t position = start; position < stop; position++) {
             const vec unit = v_load_f32_one(&unit_of[position - start]);
             const vec scaled_rstd = v_load_f32_one(&scaled_rstd_of[position - start]);
@@ -150,9 +155,9 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
             uint16_t *const y_at = y_data + sample * y_per_sample + position * y_per_position;
             const uintptr_t x_next = (uintptr_t)(x_data + sample * x_per_sample +
                 position * x_per_position) + 2 * TILE * x_per_position;
-            const uintptr_t residual_next = (uintptr_t)(residual_data +
-                sample * residual_per_sample + position * residual_per_position) +
-                2 * TILE * residual_per_position;
+            const uintptr_t residual_next =
+                (uintptr_t)(residual_data + sample * residual_per_sample +
+                position * residual_per_position) + 2 * TILE * residual_per_position;
             const nf_route y_route = nf_route_of(y_at, channels, 2, geometry->stream);
             const int part = (int)(channels % LANES);
             const int64_t whole = channels - part;
@@ -162,14 +167,15 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
                 nf_prefetch_near(residual_next + next * 2);
               }
               NF_UNROLL
-              for (int64_t turn = 0, channel = next; turn < 2 && channel < whole;
-                  turn++, channel += LANES) {
+              for (int64_t turn = 0; turn < 2; turn++) {
+                const int64_t channel = next + turn * LANES;
+                if (channel >= whole) break;
                 const vec sum_out =
                     v_load_lanes(&sum_out_kept[(position - start) * channels + channel]);
                 const vec normalized = v_mul(v_rescale(sum_out, unit), scaled_rstd);
-                const vec gamma_in = v_load_bf16(gamma_at + channel);
+                const vec gamma_in = v_load_bf16(&gamma_at[channel]);
                 const vec llama_norm_out = v_mul(v_round_normalized_bf16(normalized), gamma_in);
-                h_send(y_at + channel, v_to_quiet_bf16(llama_norm_out), y_route);
+                h_send(&y_at[channel], v_to_quiet_bf16(llama_norm_out), y_route);
               }
             }
             if (part) {
@@ -177,9 +183,9 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
               const vec sum_out =
                   v_load_f32_part(&sum_out_kept[(position - start) * channels + channel], part);
               const vec normalized = v_mul(v_rescale(sum_out, unit), scaled_rstd);
-              const vec gamma_in = v_load_bf16_part(gamma_at + channel, part);
+              const vec gamma_in = v_load_bf16_part(&gamma_at[channel], part);
               const vec llama_norm_out = v_mul(v_round_normalized_bf16(normalized), gamma_in);
-              v_store_bf16_part(y_at + channel, llama_norm_out, part);
+              v_store_bf16_part(&y_at[channel], llama_norm_out, part);
             }
           }
         }
@@ -188,16 +194,14 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
         if (rstd_data) {
           for (int64_t position = start; position < stop; position++) {
             const vec rstd = v_load_f32_one(&rstd_of[position - start]);
-            v_store_f32_one(rstd_data + sample * rstd_per_sample + position * rstd_per_position,
+            v_store_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position],
                 rstd);
           }
         }
       }
     }
   }
-  if (geometry->stream) {
-    nf_stream_fence();
-  }
+  if (geometry->stream) nf_stream_fence();
 }
 
 // Name, role, dtype, axes, optional, primal, value, and a scalar's range
@@ -217,7 +221,8 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1}, // sum_out_kept
+  // sum_out_kept
+  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1},
 };
 
 static const nf_phase phases[] = {

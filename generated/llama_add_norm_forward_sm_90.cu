@@ -21,37 +21,39 @@
 
 extern "C" __global__ void
 llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
-  const nf_work *const work = &argument, *const geometry = work;
+  const nf_work *const work = &argument;
+  const nf_geometry *const geometry = work;
   const int64_t channels = geometry->extent[NF_MEMBER];
+  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
-  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
+  const uint16_t *const residual_data = (const uint16_t *)work->args[1].in;
   const int64_t residual_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t residual_per_position = geometry->stride[1][NF_POSITION];
-  const uint16_t *const residual_data = (const uint16_t *)work->args[1].in;
-  const uint16_t *const gamma_data = (const uint16_t *)work->args[5].in;
+  uint16_t *const sum_data = (uint16_t *)work->args[2].out;
   const int64_t sum_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t sum_per_position = geometry->stride[2][NF_POSITION];
-  uint16_t *const sum_data = (uint16_t *)work->args[2].out;
-  const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
-  const int64_t y_per_position = geometry->stride[6][NF_POSITION];
-  uint16_t *const y_data = (uint16_t *)work->args[6].out;
-  double *const norm_squares = (double *)(chip + 0);
-  float *const frame_units = (float *)(chip + 32);
-  const float eps_value = work->args[4].f32;
-  float *const rstd_of = (float *)(chip + 80);
-  float *const unit_of = (float *)(chip + 48);
-  float *const scaled_rstd_of = (float *)(chip + 64);
   float *const rstd_data = (float *)work->args[3].out;
   const int64_t rstd_per_sample = geometry->stride[3][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[3][NF_POSITION];
+  const float eps_value = work->args[4].f32;
+  const uint16_t *const gamma_data = (const uint16_t *)work->args[5].in;
+  uint16_t *const y_data = (uint16_t *)work->args[6].out;
+  const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
+  const int64_t y_per_position = geometry->stride[6][NF_POSITION];
+  double *const norm_squares = (double *)shared_memory;
+  float *const frame_units = (float *)(shared_memory + 32);
+  float *const unit_of = (float *)(shared_memory + 48);
+  float *const scaled_rstd_of = (float *)(shared_memory + 64);
+  float *const rstd_of = (float *)(shared_memory + 80);
   const int thread = threadIdx.y * BLOCK_X + threadIdx.x;
   const bool regular = !(nf_skew(x_data) | nf_skew(residual_data) | nf_skew(gamma_data) |
       nf_skew(sum_data) | nf_skew(y_data) |
       (uint32_t)(channels | x_per_sample | x_per_position | residual_per_sample |
-      residual_per_position | sum_per_sample | sum_per_position | y_per_sample |
-      y_per_position) % WIDTH);
+      residual_per_position | sum_per_sample | sum_per_position | y_per_sample | y_per_position) %
+      WIDTH);
 
+  // This block's chunks
   NF_ROLLED
   for (int64_t index = blockIdx.x; index < geometry->chunks; index += gridDim.x) {
     const nf_chunk chunk = nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, index);
@@ -71,31 +73,31 @@ llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
             const bool active = true;
             const auto line = step;
             const int64_t position = start + line;
-            double squares_total = 0;
-            const uint16_t *const x_at = x_data + sample * x_per_sample + position * x_per_position;
+            const uint16_t *const x_at = &x_data[sample * x_per_sample + position * x_per_position];
             const uint16_t *const residual_at =
-                residual_data + sample * residual_per_sample + position * residual_per_position;
+                &residual_data[sample * residual_per_sample + position * residual_per_position];
+            double squares_total = 0;
             NF_ROLLED
             for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
-              nf_pack<uint16_t> x_packs[BATCH];
-              nf_pack<uint16_t> residual_packs[BATCH];
+              nf_vector<uint16_t> x_vectors[BATCH];
+              nf_vector<uint16_t> residual_vectors[BATCH];
               if (regular) {
                 NF_UNROLL
                 for (int item = 0; item < BATCH; item++) {
                   const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                   const int count = nf_count(channels - first);
-                  x_packs[item] = nf_load_aligned<false>(x_at + first, active ? count : 0);
-                  residual_packs[item] =
-                      nf_load_aligned<false>(residual_at + first, active ? count : 0);
+                  x_vectors[item] = nf_load_aligned<false>(&x_at[first], active ? count : 0);
+                  residual_vectors[item] =
+                      nf_load_aligned<false>(&residual_at[first], active ? count : 0);
                 }
               } else {
                 NF_UNROLL
                 for (int item = 0; item < BATCH; item++) {
                   const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                   const int count = nf_count(channels - first);
-                  x_packs[item] = nf_load_across(x_at + first, active ? count : 0,
+                  x_vectors[item] = nf_load_across(&x_at[first], active ? count : 0,
                       active && first > 0 && first + 2 * WIDTH <= channels);
-                  residual_packs[item] = nf_load_across(residual_at + first, active ? count : 0,
+                  residual_vectors[item] = nf_load_across(&residual_at[first], active ? count : 0,
                       active && first > 0 && first + 2 * WIDTH <= channels);
                 }
               }
@@ -107,8 +109,8 @@ llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
                   vec squares = 0;
                   NF_UNROLL
                   for (int lane = 0; lane < WIDTH; lane++) {
-                    const vec x_in = v_lane_bf16(x_packs[item], lane);
-                    const vec residual_in = v_lane_bf16(residual_packs[item], lane);
+                    const vec x_in = v_lane_bf16(x_vectors[item], lane);
+                    const vec residual_in = v_lane_bf16(residual_vectors[item], lane);
                     const vec residual_out = v_add(x_in, residual_in);
                     const vec sum_out = v_round_quiet_bf16(residual_out);
                     if (lane < count) squares = v_fma(sum_out, sum_out, squares);
@@ -118,8 +120,9 @@ llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
               }
             }
             squares_total = nf_warp_sum(squares_total);
-            if (active && threadIdx.x % WARP == 0)
-              norm_squares[(threadIdx.x / WARP) * TILE + position - start] = squares_total;
+            if (active && threadIdx.x % WARP == 0) {
+              norm_squares[threadIdx.x / WARP * TILE + position - start] = squares_total;
+            }
           }
           __syncthreads();
 
@@ -129,20 +132,23 @@ llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
             int again = 0;
             if (const int i = thread; i < length) {
               const int64_t position = start + i;
-              nf_sums sums = {channels, 0, 0};
-              for (int copy = 0; copy < 4; copy++)
-                sums.squares += norm_squares[copy * TILE + position - start];
-              if (nf_reframe(&frame_units[position - start], 0, sums, eps_value, attempt)) {
+              nf_sums total = {channels, 0, 0};
+              for (int copy = 0; copy < 4; copy++) {
+                total.squares += norm_squares[copy * TILE + position - start];
+              }
+              if (nf_reframe(&frame_units[position - start], 0, total, eps_value, attempt)) {
                 again = 1;
               } else {
-                const nf_statistics statistics = nf_statistics_of(nf_moments_of(sums,
-                    frame_units[position - start], 0), channels, eps_value);
-                rstd_of[position - start] = statistics.rstd;
+                const nf_statistics statistics =
+                    nf_statistics_of(nf_moments_of(total, frame_units[position - start], 0),
+                    channels, eps_value);
                 unit_of[position - start] = statistics.unit;
                 scaled_rstd_of[position - start] = statistics.scaled_rstd;
+                rstd_of[position - start] = statistics.rstd;
               }
             }
-            if (!NF_UNLIKELY(__syncthreads_or(again))) break;
+            again = __syncthreads_or(again);
+            if (!NF_UNLIKELY(again)) break;
             const int column = nf_column();
             constexpr int BATCH = 1;
             NF_ROLLED
@@ -150,33 +156,33 @@ llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
               const bool active = true;
               const auto line = step;
               const int64_t position = start + line;
+              const uint16_t *const x_at =
+                  &x_data[sample * x_per_sample + position * x_per_position];
+              const uint16_t *const residual_at =
+                  &residual_data[sample * residual_per_sample + position * residual_per_position];
               const vec frame_unit = v_load_f32_one(&frame_units[position - start]);
               double squares_total = 0;
-              const uint16_t *const x_at =
-                  x_data + sample * x_per_sample + position * x_per_position;
-              const uint16_t *const residual_at =
-                  residual_data + sample * residual_per_sample + position * residual_per_position;
               NF_ROLLED
               for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
-                nf_pack<uint16_t> x_packs[BATCH];
-                nf_pack<uint16_t> residual_packs[BATCH];
+                nf_vector<uint16_t> x_vectors[BATCH];
+                nf_vector<uint16_t> residual_vectors[BATCH];
                 if (regular) {
                   NF_UNROLL
                   for (int item = 0; item < BATCH; item++) {
                     const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                     const int count = nf_count(channels - first);
-                    x_packs[item] = nf_load_aligned<false>(x_at + first, active ? count : 0);
-                    residual_packs[item] =
-                        nf_load_aligned<false>(residual_at + first, active ? count : 0);
+                    x_vectors[item] = nf_load_aligned<false>(&x_at[first], active ? count : 0);
+                    residual_vectors[item] =
+                        nf_load_aligned<false>(&residual_at[first], active ? count : 0);
                   }
                 } else {
                   NF_UNROLL
                   for (int item = 0; item < BATCH; item++) {
                     const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                     const int count = nf_count(channels - first);
-                    x_packs[item] = nf_load_across(x_at + first, active ? count : 0,
+                    x_vectors[item] = nf_load_across(&x_at[first], active ? count : 0,
                         active && first > 0 && first + 2 * WIDTH <= channels);
-                    residual_packs[item] = nf_load_across(residual_at + first, active ? count : 0,
+                    residual_vectors[item] = nf_load_across(&residual_at[first], active ? count : 0,
                         active && first > 0 && first + 2 * WIDTH <= channels);
                   }
                 }
@@ -188,8 +194,8 @@ llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
                     vec squares = 0;
                     NF_UNROLL
                     for (int lane = 0; lane < WIDTH; lane++) {
-                      const vec x_in = v_lane_bf16(x_packs[item], lane);
-                      const vec residual_in = v_lane_bf16(residual_packs[item], lane);
+                      const vec x_in = v_lane_bf16(x_vectors[item], lane);
+                      const vec residual_in = v_lane_bf16(residual_vectors[item], lane);
                       const vec residual_out = v_add(x_in, residual_in);
                       const vec sum_out = v_round_quiet_bf16(residual_out);
                       const vec framed = v_mul(sum_out, frame_unit);
@@ -200,8 +206,9 @@ llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
                 }
               }
               squares_total = nf_warp_sum(squares_total);
-              if (active && threadIdx.x % WARP == 0)
-                norm_squares[(threadIdx.x / WARP) * TILE + position - start] = squares_total;
+              if (active && threadIdx.x % WARP == 0) {
+                norm_squares[threadIdx.x / WARP * TILE + position - start] = squares_total;
+              }
             }
             __syncthreads();
           }
@@ -216,34 +223,34 @@ llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
             const bool active = true;
             const auto line = step;
             const int64_t position = start + line;
+            uint16_t *const sum_at =
+                &sum_data[sample * sum_per_sample + position * sum_per_position];
+            uint16_t *const y_at = &y_data[sample * y_per_sample + position * y_per_position];
+            const uint16_t *const x_at = &x_data[sample * x_per_sample + position * x_per_position];
+            const uint16_t *const residual_at =
+                &residual_data[sample * residual_per_sample + position * residual_per_position];
             const vec unit = v_load_f32_one(&unit_of[position - start]);
             const vec scaled_rstd = v_load_f32_one(&scaled_rstd_of[position - start]);
-            uint16_t *const sum_at =
-                sum_data + sample * sum_per_sample + position * sum_per_position;
-            uint16_t *const y_at = y_data + sample * y_per_sample + position * y_per_position;
-            const uint16_t *const x_at = x_data + sample * x_per_sample + position * x_per_position;
-            const uint16_t *const residual_at =
-                residual_data + sample * residual_per_sample + position * residual_per_position;
             NF_ROLLED
             for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
-              nf_pack<uint16_t> x_packs[BATCH];
-              nf_pack<uint16_t> residual_packs[BATCH];
+              nf_vector<uint16_t> x_vectors[BATCH];
+              nf_vector<uint16_t> residual_vectors[BATCH];
               if (regular) {
                 NF_UNROLL
                 for (int item = 0; item < BATCH; item++) {
                   const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                   const int count = nf_count(channels - first);
-                  x_packs[item] = nf_load_aligned<false>(x_at + first, active ? count : 0);
-                  residual_packs[item] =
-                      nf_load_aligned<false>(residual_at + first, active ? count : 0);
+                  x_vectors[item] = nf_load_aligned<false>(&x_at[first], active ? count : 0);
+                  residual_vectors[item] =
+                      nf_load_aligned<false>(&residual_at[first], active ? count : 0);
                 }
               } else {
                 NF_UNROLL
                 for (int item = 0; item < BATCH; item++) {
                   const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                   const int count = nf_count(channels - first);
-                  x_packs[item] = nf_load<false>(x_at + first, active ? count : 0);
-                  residual_packs[item] = nf_load<false>(residual_at + first, active ? count : 0);
+                  x_vectors[item] = nf_load<false>(&x_at[first], active ? count : 0);
+                  residual_vectors[item] = nf_load<false>(&residual_at[first], active ? count : 0);
                 }
               }
               NF_UNROLL
@@ -252,28 +259,28 @@ llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
                 const int count = nf_count(channels - first);
                 if (active && count > 0) {
                   const uint16_t *const gamma_at = gamma_data;
-                  nf_pack<uint16_t> gamma_pack;
+                  nf_vector<uint16_t> gamma_vector;
                   if (regular) {
-                    gamma_pack = nf_load_aligned<true>(gamma_at + first, WIDTH);
+                    gamma_vector = nf_load_aligned<true>(&gamma_at[first], WIDTH);
                   } else {
-                    gamma_pack = nf_load<true>(gamma_at + first, count);
+                    gamma_vector = nf_load<true>(&gamma_at[first], count);
                   }
                   vec sum_staged[WIDTH];
                   vec y_staged[WIDTH];
                   NF_UNROLL
                   for (int lane = 0; lane < WIDTH; lane++) {
-                    const vec x_in = v_lane_bf16(x_packs[item], lane);
-                    const vec residual_in = v_lane_bf16(residual_packs[item], lane);
+                    const vec x_in = v_lane_bf16(x_vectors[item], lane);
+                    const vec residual_in = v_lane_bf16(residual_vectors[item], lane);
                     const vec residual_out = v_add(x_in, residual_in);
                     const vec sum_out = v_round_quiet_bf16(residual_out);
                     const vec normalized = v_mul(v_mul(sum_out, unit), scaled_rstd);
-                    const vec gamma_in = v_lane_bf16(gamma_pack, lane);
+                    const vec gamma_in = v_lane_bf16(gamma_vector, lane);
                     const vec llama_norm_out = v_mul(v_round_normalized_bf16(normalized), gamma_in);
                     sum_staged[lane] = sum_out;
                     y_staged[lane] = llama_norm_out;
                   }
-                  nf_store(sum_at + first, nf_pack_bf16(sum_staged), count, regular);
-                  nf_store(y_at + first, nf_pack_bf16(y_staged), count, regular);
+                  nf_store(&sum_at[first], nf_vector_bf16(sum_staged), count, regular);
+                  nf_store(&y_at[first], nf_vector_bf16(y_staged), count, regular);
                 }
               }
             }
@@ -285,7 +292,7 @@ llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
           if (const int i = thread; i < length) {
             const int64_t position = start + i;
             const vec rstd = v_load_f32_one(&rstd_of[position - start]);
-            v_store_f32_one(rstd_data + sample * rstd_per_sample + position * rstd_per_position,
+            v_store_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position],
                 rstd);
           }
         }
@@ -293,4 +300,3 @@ llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
     }
   }
 }
-

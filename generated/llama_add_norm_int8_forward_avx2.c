@@ -26,20 +26,20 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
   const uint16_t *const residual_data = (const uint16_t *)work->args[1].in;
   const int64_t residual_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t residual_per_position = geometry->stride[1][NF_POSITION];
-  float *const restrict residual_out_kept = (float *)(work->scratch + geometry->offset[0]);
-  const float eps_value = work->args[3].f32;
-  const uint16_t *const gamma_data = (const uint16_t *)work->args[4].in;
-  float *const restrict rms_norm_out_kept = (float *)(work->scratch + geometry->offset[1]);
-  int8_t *const y_data = (int8_t *)work->args[6].out;
-  const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
-  const int64_t y_per_position = geometry->stride[6][NF_POSITION];
-  const int fetches = geometry->distance == NF_IN_MEMORY;
-  float *const y_scale_data = (float *)work->args[5].out;
-  const int64_t y_scale_per_sample = geometry->stride[5][NF_SAMPLE];
-  const int64_t y_scale_per_position = geometry->stride[5][NF_POSITION];
   float *const rstd_data = (float *)work->args[2].out;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[2][NF_POSITION];
+  const float eps_value = work->args[3].f32;
+  const uint16_t *const gamma_data = (const uint16_t *)work->args[4].in;
+  float *const y_scale_data = (float *)work->args[5].out;
+  const int64_t y_scale_per_sample = geometry->stride[5][NF_SAMPLE];
+  const int64_t y_scale_per_position = geometry->stride[5][NF_POSITION];
+  int8_t *const y_data = (int8_t *)work->args[6].out;
+  const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
+  const int64_t y_per_position = geometry->stride[6][NF_POSITION];
+  char *const scratch = work->scratch;
+  float *restrict const residual_out_kept = (float *)(scratch + geometry->offset[0]);
+  float *restrict const rms_norm_out_kept = (float *)(scratch + geometry->offset[1]);
   double norm_squares[3];
   float frame_units[3];
   float unit_of[3];
@@ -48,6 +48,7 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
   double peak_cells[3];
   float peak_of[3];
 
+  // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
@@ -66,13 +67,15 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
             wide squares_total = w_zero();
             for (int64_t block = 0; block < whole; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, whole);
-              vec squares = v_splat(0), squares_other = v_splat(0);
+              vec squares = v_splat(0);
+              vec squares_other = v_splat(0);
               for (int64_t next = block; next < block_end; next += 2 * LANES) {
                 NF_UNROLL
-                for (int64_t turn = 0, channel = next; turn < 2 && channel < block_end;
-                    turn++, channel += LANES) {
-                  const vec x_in = v_load_bf16(x_at + channel);
-                  const vec residual_in = v_load_bf16(residual_at + channel);
+                for (int64_t turn = 0; turn < 2; turn++) {
+                  const int64_t channel = next + turn * LANES;
+                  if (channel >= block_end) break;
+                  const vec x_in = v_load_bf16(&x_at[channel]);
+                  const vec residual_in = v_load_bf16(&residual_at[channel]);
                   const vec residual_out = v_add(x_in, residual_in);
                   v_store_lanes(&residual_out_kept[(position - start) * channels + channel],
                       residual_out);
@@ -84,8 +87,8 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
             }
             if (part) {
               const int64_t channel = whole;
-              const vec x_in = v_load_bf16_part(x_at + channel, part);
-              const vec residual_in = v_load_bf16_part(residual_at + channel, part);
+              const vec x_in = v_load_bf16_part(&x_at[channel], part);
+              const vec residual_in = v_load_bf16_part(&residual_at[channel], part);
               const vec residual_out = v_add(x_in, residual_in);
               v_store_f32_part(&residual_out_kept[(position - start) * channels + channel],
                   residual_out, part);
@@ -110,7 +113,8 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
               wide squares_total = w_zero();
               for (int64_t block = 0; block < whole; block += NF_BLOCK) {
                 const int64_t block_end = nf_least(block + NF_BLOCK, whole);
-                vec squares = v_splat(0), squares_other = v_splat(0);
+                vec squares = v_splat(0);
+                vec squares_other = v_splat(0);
                 for (int64_t channel = block; channel < block_end; channel += LANES) {
                   const vec residual_out =
                       v_load_lanes(&residual_out_kept[(position - start) * channels + channel]);
@@ -133,13 +137,13 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
             const nf_moments moments = nf_moments_of((nf_sums){channels, 0,
                 norm_squares[position - start]}, frame_units[position - start], 0);
             const nf_statistics statistics = nf_statistics_of(moments, channels, eps_value);
-            rstd_of[position - start] = statistics.rstd;
             unit_of[position - start] = statistics.unit;
             scaled_rstd_of[position - start] = statistics.scaled_rstd;
+            rstd_of[position - start] = statistics.rstd;
           }
         }
 
-        // Peak of rms_norm_out, keep rms_norm_out
+        // Absmax of rms_norm_out, keep rms_norm_out
         {
           for (int64_t position = start; position < stop; position++) {
             const vec unit = v_load_f32_one(&unit_of[position - start]);
@@ -150,16 +154,17 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
             vec peak_acc = v_splat(0);
             for (int64_t next = 0; next < whole; next += 2 * LANES) {
               NF_UNROLL
-              for (int64_t turn = 0, channel = next; turn < 2 && channel < whole;
-                  turn++, channel += LANES) {
+              for (int64_t turn = 0; turn < 2; turn++) {
+                const int64_t channel = next + turn * LANES;
+                if (channel >= whole) break;
                 const vec residual_out =
                     v_load_lanes(&residual_out_kept[(position - start) * channels + channel]);
                 const vec normalized = v_mul(v_rescale(residual_out, unit), scaled_rstd);
-                const vec gamma_in = v_load_bf16(gamma_at + channel);
+                const vec gamma_in = v_load_bf16(&gamma_at[channel]);
                 const vec rms_norm_out = v_mul(normalized, gamma_in);
                 v_store_lanes(&rms_norm_out_kept[(position - start) * channels + channel],
                     rms_norm_out);
-                peak_acc = v_peak(peak_acc, rms_norm_out);
+                peak_acc = v_absmax(peak_acc, rms_norm_out);
               }
             }
             if (part) {
@@ -167,21 +172,22 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
               const vec residual_out = v_load_f32_part(&residual_out_kept[(position - start) *
                   channels + channel], part);
               const vec normalized = v_mul(v_rescale(residual_out, unit), scaled_rstd);
-              const vec gamma_in = v_load_bf16_part(gamma_at + channel, part);
+              const vec gamma_in = v_load_bf16_part(&gamma_at[channel], part);
               const vec rms_norm_out = v_mul(normalized, gamma_in);
               v_store_f32_part(&rms_norm_out_kept[(position - start) * channels + channel],
                   rms_norm_out, part);
-              peak_acc = v_peak(peak_acc, v_first(rms_norm_out, part));
+              peak_acc = v_absmax(peak_acc, v_first(rms_norm_out, part));
             }
-            peak_cells[position - start] = v_peak_of(peak_acc);
+            peak_cells[position - start] = v_absmax_of(peak_acc);
           }
           for (int64_t position = start; position < stop; position++) {
-            peak_of[position - start] = (float)(peak_cells[position - start]);
+            peak_of[position - start] = (float)peak_cells[position - start];
           }
         }
 
         // Write y
         {
+          const int fetches = geometry->distance == NF_IN_MEMORY;
           for (int64_t position = start; position < stop; position++) {
             const vec peak = v_load_f32_one(&peak_of[position - start]);
             const vec t1 = v_div(peak, v_splat(127.0f));
@@ -190,9 +196,9 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
             int8_t *const y_at = y_data + sample * y_per_sample + position * y_per_position;
             const uintptr_t x_next = (uintptr_t)(x_data + sample * x_per_sample +
                 position * x_per_position) + 2 * TILE * x_per_position;
-            const uintptr_t residual_next = (uintptr_t)(residual_data +
-                sample * residual_per_sample + position * residual_per_position) +
-                2 * TILE * residual_per_position;
+            const uintptr_t residual_next =
+                (uintptr_t)(residual_data + sample * residual_per_sample +
+                position * residual_per_position) + 2 * TILE * residual_per_position;
             const int part = (int)(channels % LANES);
             const int64_t whole = channels - part;
             for (int64_t channel = 0; channel < whole; channel += LANES) {
@@ -203,14 +209,14 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
               const vec rms_norm_out =
                   v_load_lanes(&rms_norm_out_kept[(position - start) * channels + channel]);
               const vec quantize_out = v_div(rms_norm_out, y_scale_out);
-              v_store_i8(y_at + channel, quantize_out);
+              v_store_i8(&y_at[channel], quantize_out);
             }
             if (part) {
               const int64_t channel = whole;
               const vec rms_norm_out = v_load_f32_part(&rms_norm_out_kept[(position - start) *
                   channels + channel], part);
               const vec quantize_out = v_div(rms_norm_out, y_scale_out);
-              v_store_i8_part(y_at + channel, quantize_out, part);
+              v_store_i8_part(&y_at[channel], quantize_out, part);
             }
           }
         }
@@ -222,8 +228,8 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
             const vec t1 = v_div(peak, v_splat(127.0f));
             const vec t2 = v_where(v_lt(t1, v_splat(NF_INFINITY)), t1, v_splat(NF_NAN));
             const vec y_scale_out = v_where(v_eq(t1, v_splat(0.0f)), v_splat(1.0f), t2);
-            v_store_f32_one(y_scale_data + sample * y_scale_per_sample +
-                position * y_scale_per_position, y_scale_out);
+            v_store_f32_one(&y_scale_data[sample * y_scale_per_sample +
+                position * y_scale_per_position], y_scale_out);
           }
         }
 
@@ -231,7 +237,7 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
         if (rstd_data) {
           for (int64_t position = start; position < stop; position++) {
             const vec rstd = v_load_f32_one(&rstd_of[position - start]);
-            v_store_f32_one(rstd_data + sample * rstd_per_sample + position * rstd_per_position,
+            v_store_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position],
                 rstd);
           }
         }
@@ -252,8 +258,10 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1}, // residual_out_kept
-  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1}, // rms_norm_out_kept
+  // residual_out_kept
+  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1},
+  // rms_norm_out_kept
+  {.axes = NF_POSITIONS | NF_MEMBERS, .item_bytes = 4, .fan = 1},
 };
 
 static const nf_phase phases[] = {

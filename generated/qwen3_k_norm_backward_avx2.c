@@ -22,49 +22,47 @@
 
 static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  float *const restrict grad_gamma_sum_lanes = (float *)(work->scratch + geometry->offset[1]);
-  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
-  const uint16_t *const gamma_data = (const uint16_t *)work->args[3].in;
-  const float *const rstd_data = (const float *)work->args[1].in;
-  const int64_t rstd_per_sample = geometry->stride[1][NF_SAMPLE];
-  const int64_t rstd_per_position = geometry->stride[1][NF_POSITION];
-  const int64_t rstd_per_group = geometry->stride[1][NF_GROUP];
-  const uint16_t *const grad_y_data = (const uint16_t *)work->args[7].in;
-  const int64_t grad_y_per_sample = geometry->stride[7][NF_SAMPLE];
-  const int64_t grad_y_per_position = geometry->stride[7][NF_POSITION];
-  const int64_t grad_y_per_group = geometry->stride[7][NF_GROUP];
   const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
   const int64_t x_per_group = geometry->stride[0][NF_GROUP];
+  const float *const rstd_data = (const float *)work->args[1].in;
+  const int64_t rstd_per_sample = geometry->stride[1][NF_SAMPLE];
+  const int64_t rstd_per_position = geometry->stride[1][NF_POSITION];
+  const int64_t rstd_per_group = geometry->stride[1][NF_GROUP];
+  const uint16_t *const gamma_data = (const uint16_t *)work->args[3].in;
   uint16_t *const grad_x_data = (uint16_t *)work->args[5].out;
   const int64_t grad_x_per_sample = geometry->stride[5][NF_SAMPLE];
   const int64_t grad_x_per_position = geometry->stride[5][NF_POSITION];
   const int64_t grad_x_per_group = geometry->stride[5][NF_GROUP];
-  const int fetches = geometry->distance == NF_IN_MEMORY;
+  const uint16_t *const grad_y_data = (const uint16_t *)work->args[7].in;
+  const int64_t grad_y_per_sample = geometry->stride[7][NF_SAMPLE];
+  const int64_t grad_y_per_position = geometry->stride[7][NF_POSITION];
+  const int64_t grad_y_per_group = geometry->stride[7][NF_GROUP];
+  char *const scratch = work->scratch;
+  double *restrict const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
+  float *restrict const grad_gamma_sum_lanes = (float *)(scratch + geometry->offset[1]);
   _Alignas(64) double g_dot_u_cells[24];
   _Alignas(64) float g_dot_u_of[24];
   _Alignas(64) float gamma_table[128];
   nf_zero(grad_gamma_sum_lanes, CHANNELS * sizeof(float));
   int grad_gamma_sum_acc_lines = 0;
 
+  // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     double *const grad_gamma_sum_partial_here = grad_gamma_sum_partial +
         nf_copy_of(geometry, &chunk, NF_MEMBERS) * nf_product(geometry->extent, NF_MEMBERS);
-    for (int64_t member = 0; member < MEMBERS; member++) {
-      grad_gamma_sum_partial_here[member] = 0;
-    }
+    for (int64_t member = 0; member < MEMBERS; member++) grad_gamma_sum_partial_here[member] = 0;
 
     // Keep gamma_in
     {
       const uint16_t *const gamma_at = gamma_data;
       for (int64_t member = 0; member < MEMBERS; member += LANES) {
-        const vec gamma_in = v_load_bf16(gamma_at + member);
+        const vec gamma_in = v_load_bf16(&gamma_at[member]);
         v_store_lanes(&gamma_table[member], gamma_in);
       }
     }
-
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION];
           start += TILE) {
@@ -74,8 +72,8 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
         {
           for (int64_t position = start; position < stop; position++) {
             for (int64_t group = 0; group < GROUPS; group++) {
-              const vec rstd_in = v_load_f32_one(rstd_data + sample * rstd_per_sample +
-                  position * rstd_per_position + group * rstd_per_group);
+              const vec rstd_in = v_load_f32_one(&rstd_data[sample * rstd_per_sample +
+                  position * rstd_per_position + group * rstd_per_group]);
               const uint16_t *const grad_y_at = grad_y_data + sample * grad_y_per_sample +
                   position * grad_y_per_position + group * grad_y_per_group;
               const uint16_t *const x_at =
@@ -86,11 +84,12 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
                 vec g_dot_u_acc = v_splat(0);
                 for (int64_t next = block; next < block_end; next += 2 * LANES) {
                   NF_UNROLL
-                  for (int64_t turn = 0, member = next; turn < 2; turn++, member += LANES) {
-                    const vec grad_y_in = v_load_bf16(grad_y_at + member);
+                  for (int64_t turn = 0; turn < 2; turn++) {
+                    const int64_t member = next + turn * LANES;
+                    const vec grad_y_in = v_load_bf16(&grad_y_at[member]);
                     const vec gamma_in = v_load_lanes(&gamma_table[member]);
                     const vec grad_round_out = v_mul(grad_y_in, gamma_in);
-                    const vec x_in = v_load_bf16(x_at + member);
+                    const vec x_in = v_load_bf16(&x_at[member]);
                     const vec normalized = v_mul(x_in, rstd_in);
                     const vec rms_norm_out = normalized;
                     const vec round_out = v_round_normalized_bf16(rms_norm_out);
@@ -104,19 +103,20 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
               }
               g_dot_u_cells[(position - start) * GROUPS + group] = w_total(g_dot_u_acc_total);
             }
-            if (++grad_gamma_sum_acc_lines == NF_SUM_LINES ||
+            grad_gamma_sum_acc_lines += 1;
+            if (grad_gamma_sum_acc_lines == NF_SUM_LINES ||
                 (position + 1 == chunk.end[NF_POSITION] && sample + 1 == chunk.end[NF_SAMPLE])) {
               grad_gamma_sum_acc_lines = 0;
               for (int64_t group = 0; group < GROUPS; group++) {
-                nf_flush(&grad_gamma_sum_partial_here[0], &grad_gamma_sum_lanes[group * MEMBERS],
+                nf_flush(grad_gamma_sum_partial_here, &grad_gamma_sum_lanes[group * MEMBERS],
                     MEMBERS);
               }
             }
           }
           for (int64_t position = start; position < stop; position++) {
             for (int64_t group = 0; group < GROUPS; group++) {
-              g_dot_u_of[(position - start) * GROUPS +
-                  group] = (float)(g_dot_u_cells[(position - start) * GROUPS + group] *
+              g_dot_u_of[(position - start) * GROUPS + group] =
+                  (float)(g_dot_u_cells[(position - start) * GROUPS + group] *
                   nf_reciprocal(MEMBERS));
             }
           }
@@ -124,10 +124,11 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
 
         // Write grad_x
         {
+          const int fetches = geometry->distance == NF_IN_MEMORY;
           for (int64_t position = start; position < stop; position++) {
             for (int64_t group = 0; group < GROUPS; group++) {
-              const vec rstd_in = v_load_f32_one(rstd_data + sample * rstd_per_sample +
-                  position * rstd_per_position + group * rstd_per_group);
+              const vec rstd_in = v_load_f32_one(&rstd_data[sample * rstd_per_sample +
+                  position * rstd_per_position + group * rstd_per_group]);
               const vec g_dot_u = v_load_f32_one(&g_dot_u_of[(position - start) * GROUPS + group]);
               const uint16_t *const x_at =
                   x_data + sample * x_per_sample + position * x_per_position + group * x_per_group;
@@ -135,7 +136,8 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
                   position * grad_y_per_position + group * grad_y_per_group;
               uint16_t *const grad_x_at = grad_x_data + sample * grad_x_per_sample +
                   position * grad_x_per_position + group * grad_x_per_group;
-              const uintptr_t grad_y_next = (uintptr_t)(grad_y_data + sample * grad_y_per_sample +
+              const uintptr_t grad_y_next =
+                  (uintptr_t)(grad_y_data + sample * grad_y_per_sample +
                   position * grad_y_per_position + group * grad_y_per_group) +
                   2 * TILE * grad_y_per_position;
               const uintptr_t x_next = (uintptr_t)(x_data + sample * x_per_sample +
@@ -147,14 +149,15 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
                   nf_prefetch_near(x_next + next * 2);
                 }
                 NF_UNROLL
-                for (int64_t turn = 0, member = next; turn < 2; turn++, member += LANES) {
-                  const vec x_in = v_load_bf16(x_at + member);
+                for (int64_t turn = 0; turn < 2; turn++) {
+                  const int64_t member = next + turn * LANES;
+                  const vec x_in = v_load_bf16(&x_at[member]);
                   const vec normalized = v_mul(x_in, rstd_in);
-                  const vec grad_y_in = v_load_bf16(grad_y_at + member);
+                  const vec grad_y_in = v_load_bf16(&grad_y_at[member]);
                   const vec gamma_in = v_load_lanes(&gamma_table[member]);
                   const vec grad_round_out = v_mul(grad_y_in, gamma_in);
                   const vec t1 = v_mul(v_fnma(normalized, g_dot_u, grad_round_out), rstd_in);
-                  h_send(grad_x_at + member, v_to_quiet_bf16(t1), grad_x_route);
+                  h_send(&grad_x_at[member], v_to_quiet_bf16(t1), grad_x_route);
                 }
               }
             }
@@ -163,34 +166,37 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
       }
     }
   }
-  if (geometry->stream) {
-    nf_stream_fence();
-  }
+  if (geometry->stream) nf_stream_fence();
 }
 
 static void qwen3_k_norm_backward_avx2_finish(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
   uint16_t *const grad_gamma_data = (uint16_t *)work->args[6].out;
+  double *restrict const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
 
   // Write grad_gamma
   {
     const int64_t size = nf_product(geometry->extent, NF_MEMBERS);
+    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS | NF_GROUPS);
     const int64_t first = nf_share(size, work->first, work->total, NF_POSITION_QUANTUM);
     const int64_t end = nf_share(size, work->last, work->total, NF_POSITION_QUANTUM);
-    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS | NF_GROUPS);
     for (int64_t copy = 1; copy < copies; copy++) {
       nf_add_doubles(grad_gamma_sum_partial + first, grad_gamma_sum_partial + copy * size + first,
           end - first);
     }
-    for (int64_t at = first; at < end;) {
+    int64_t at = first;
+    while (at < end) {
       const nf_stretch stretch = nf_stretch_at(geometry, LAYOUT, 6, NF_MEMBERS, at, end);
       uint16_t *to = grad_gamma_data + stretch.offset;
-      for (; stretch.step == 1 && at + LANES <= stretch.end; at += LANES, to += LANES) {
-        v_store_bf16(to, v_load_f64(grad_gamma_sum_partial + at));
+      while (stretch.step == 1 && at + LANES <= stretch.end) {
+        v_store_bf16(to, v_load_f64(&grad_gamma_sum_partial[at]));
+        at += LANES;
+        to += LANES;
       }
-      for (; at < stretch.end; at++, to += stretch.step) {
+      while (at < stretch.end) {
         v_store_bf16_one(to, v_splat((float)grad_gamma_sum_partial[at]));
+        at += 1;
+        to += stretch.step;
       }
     }
   }
@@ -199,7 +205,8 @@ static void qwen3_k_norm_backward_avx2_finish(const nf_work *work) {
 // Name, role, dtype, axes, optional, primal, value, and a scalar's range
 static const nf_slot slots[] = {
   {"x", NF_INPUT, NF_BF16, NF_ALL_AXES, 0, -1, 0.0f, 0, 0},
-  {"rstd", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS | NF_GROUPS, 0, -1, 0.0f, 0, 0},
+  {"rstd",
+   NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS | NF_GROUPS, 0, -1, 0.0f, 0, 0},
   {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-06f, -NF_INFINITY, NF_INFINITY},
   {"gamma", NF_INPUT, NF_BF16, NF_MEMBERS, 1, -1, 1.0f, 0, 0},
   {"y", NF_OUTPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},
@@ -209,8 +216,10 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
-  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // grad_gamma_sum_lanes
+  // grad_gamma_sum_partial
+  {.axes = NF_MEMBERS, .item_bytes = 8, .shared = 1, .fan = 1},
+  // grad_gamma_sum_lanes
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1},
 };
 
 static const nf_phase phases[] = {

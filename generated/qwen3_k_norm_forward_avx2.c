@@ -24,21 +24,20 @@
 
 static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  const uint16_t *const gamma_data = (const uint16_t *)work->args[3].in;
   const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
   const int64_t x_per_group = geometry->stride[0][NF_GROUP];
-  const float eps_value = work->args[2].f32;
-  uint16_t *const y_data = (uint16_t *)work->args[4].out;
-  const int64_t y_per_sample = geometry->stride[4][NF_SAMPLE];
-  const int64_t y_per_position = geometry->stride[4][NF_POSITION];
-  const int64_t y_per_group = geometry->stride[4][NF_GROUP];
-  const int fetches = geometry->distance == NF_IN_MEMORY;
   float *const rstd_data = (float *)work->args[1].out;
   const int64_t rstd_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t rstd_per_position = geometry->stride[1][NF_POSITION];
   const int64_t rstd_per_group = geometry->stride[1][NF_GROUP];
+  const float eps_value = work->args[2].f32;
+  const uint16_t *const gamma_data = (const uint16_t *)work->args[3].in;
+  uint16_t *const y_data = (uint16_t *)work->args[4].out;
+  const int64_t y_per_sample = geometry->stride[4][NF_SAMPLE];
+  const int64_t y_per_position = geometry->stride[4][NF_POSITION];
+  const int64_t y_per_group = geometry->stride[4][NF_GROUP];
   _Alignas(64) double norm_squares[24];
   _Alignas(64) float frame_units[24];
   _Alignas(64) float unit_of[24];
@@ -46,6 +45,7 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
   _Alignas(64) float rstd_of[24];
   _Alignas(64) float gamma_table[128];
 
+  // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
 
@@ -53,11 +53,10 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
     {
       const uint16_t *const gamma_at = gamma_data;
       for (int64_t member = 0; member < MEMBERS; member += LANES) {
-        const vec gamma_in = v_load_bf16(gamma_at + member);
+        const vec gamma_in = v_load_bf16(&gamma_at[member]);
         v_store_lanes(&gamma_table[member], gamma_in);
       }
     }
-
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION];
           start += TILE) {
@@ -72,11 +71,13 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
               wide squares_total = w_zero();
               for (int64_t block = 0; block < MEMBERS; block += NF_BLOCK) {
                 const int64_t block_end = nf_least(block + NF_BLOCK, MEMBERS);
-                vec squares = v_splat(0), squares_other = v_splat(0);
+                vec squares = v_splat(0);
+                vec squares_other = v_splat(0);
                 for (int64_t next = block; next < block_end; next += 2 * LANES) {
                   NF_UNROLL
-                  for (int64_t turn = 0, member = next; turn < 2; turn++, member += LANES) {
-                    const vec x_in = v_load_bf16(x_at + member);
+                  for (int64_t turn = 0; turn < 2; turn++) {
+                    const int64_t member = next + turn * LANES;
+                    const vec x_in = v_load_bf16(&x_at[member]);
                     squares = nf_take_turns(v_fma(x_in, x_in, squares), &squares_other);
                   }
                 }
@@ -108,9 +109,10 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
                   wide squares_total = w_zero();
                   for (int64_t block = 0; block < MEMBERS; block += NF_BLOCK) {
                     const int64_t block_end = nf_least(block + NF_BLOCK, MEMBERS);
-                    vec squares = v_splat(0), squares_other = v_splat(0);
+                    vec squares = v_splat(0);
+                    vec squares_other = v_splat(0);
                     for (int64_t member = block; member < block_end; member += LANES) {
-                      const vec x_in = v_load_bf16(x_at + member);
+                      const vec x_in = v_load_bf16(&x_at[member]);
                       const vec framed = v_mul(x_in, frame_unit);
                       squares = nf_take_turns(v_fma(framed, framed, squares), &squares_other);
                     }
@@ -126,9 +128,9 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
                     norm_squares[(position - start) * GROUPS + group]},
                     frame_units[(position - start) * GROUPS + group], 0);
                 const nf_statistics statistics = nf_statistics_of(moments, MEMBERS, eps_value);
-                rstd_of[(position - start) * GROUPS + group] = statistics.rstd;
                 unit_of[(position - start) * GROUPS + group] = statistics.unit;
                 scaled_rstd_of[(position - start) * GROUPS + group] = statistics.scaled_rstd;
+                rstd_of[(position - start) * GROUPS + group] = statistics.rstd;
               }
             }
           }
@@ -136,6 +138,7 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
 
         // Write y
         {
+          const int fetches = geometry->distance == NF_IN_MEMORY;
           for (int64_t position = start; position < stop; position++) {
             for (int64_t group = 0; group < GROUPS; group++) {
               const vec unit = v_load_f32_one(&unit_of[(position - start) * GROUPS + group]);
@@ -149,17 +152,16 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
                   position * x_per_position + group * x_per_group) + 2 * TILE * x_per_position;
               const nf_route y_route = nf_route_of(y_at, MEMBERS, 2, geometry->stream);
               for (int64_t next = 0; next < MEMBERS; next += 2 * LANES) {
-                if (fetches) {
-                  nf_prefetch_near(x_next + next * 2);
-                }
+                if (fetches) nf_prefetch_near(x_next + next * 2);
                 NF_UNROLL
-                for (int64_t turn = 0, member = next; turn < 2; turn++, member += LANES) {
-                  const vec x_in = v_load_bf16(x_at + member);
+                for (int64_t turn = 0; turn < 2; turn++) {
+                  const int64_t member = next + turn * LANES;
+                  const vec x_in = v_load_bf16(&x_at[member]);
                   const vec rms_norm_out = v_mul(v_rescale(x_in, unit), scaled_rstd);
                   const vec round_out = v_round_normalized_bf16(rms_norm_out);
                   const vec gamma_in = v_load_lanes(&gamma_table[member]);
                   const vec scale_out = v_mul(round_out, gamma_in);
-                  h_send(y_at + member, v_to_quiet_bf16(scale_out), y_route);
+                  h_send(&y_at[member], v_to_quiet_bf16(scale_out), y_route);
                 }
               }
             }
@@ -171,23 +173,22 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
           for (int64_t position = start; position < stop; position++) {
             for (int64_t group = 0; group < GROUPS; group++) {
               const vec rstd = v_load_f32_one(&rstd_of[(position - start) * GROUPS + group]);
-              v_store_f32_one(rstd_data + sample * rstd_per_sample + position * rstd_per_position +
-                  group * rstd_per_group, rstd);
+              v_store_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position +
+                  group * rstd_per_group], rstd);
             }
           }
         }
       }
     }
   }
-  if (geometry->stream) {
-    nf_stream_fence();
-  }
+  if (geometry->stream) nf_stream_fence();
 }
 
 // Name, role, dtype, axes, optional, primal, value, and a scalar's range
 static const nf_slot slots[] = {
   {"x", NF_INPUT, NF_BF16, NF_ALL_AXES, 0, -1, 0.0f, 0, 0},
-  {"rstd", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS | NF_GROUPS, 0, -1, 0.0f, 0, 0},
+  {"rstd",
+   NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS | NF_GROUPS, 0, -1, 0.0f, 0, 0},
   {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-06f, -NF_INFINITY, NF_INFINITY},
   {"gamma", NF_INPUT, NF_BF16, NF_MEMBERS, 1, -1, 1.0f, 0, 0},
   {"y", NF_OUTPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},

@@ -20,11 +20,11 @@
 
 static void unet_block_backward_avx2_launch1(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  double *const restrict g_mean_partial = (double *)(work->shared + geometry->offset[0]);
-  double *const restrict g_dot_u_partial = (double *)(work->shared + geometry->offset[1]);
-  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[2]);
   const int64_t members = geometry->extent[NF_MEMBER];
-  double *const restrict grad_beta_sum_partial = (double *)(work->shared + geometry->offset[3]);
+  const float *const x_data = (const float *)work->args[0].in;
+  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
+  const int64_t x_per_group = geometry->stride[0][NF_GROUP];
+  const int64_t x_per_member = geometry->stride[0][NF_MEMBER];
   const float *const mean_data = (const float *)work->args[1].in;
   const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t mean_per_group = geometry->stride[1][NF_GROUP];
@@ -41,13 +41,15 @@ static void unet_block_backward_avx2_launch1(const nf_work *work) {
   const int64_t grad_y_per_sample = geometry->stride[10][NF_SAMPLE];
   const int64_t grad_y_per_group = geometry->stride[10][NF_GROUP];
   const int64_t grad_y_per_member = geometry->stride[10][NF_MEMBER];
-  const float *const x_data = (const float *)work->args[0].in;
-  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
-  const int64_t x_per_group = geometry->stride[0][NF_GROUP];
-  const int64_t x_per_member = geometry->stride[0][NF_MEMBER];
-  float *const restrict g_relay = (float *)(work->scratch + geometry->offset[4]);
+  char *const scratch = work->scratch;
+  double *restrict const g_mean_partial = (double *)(work->shared + geometry->offset[0]);
+  double *restrict const g_dot_u_partial = (double *)(work->shared + geometry->offset[1]);
+  double *restrict const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[2]);
+  double *restrict const grad_beta_sum_partial = (double *)(work->shared + geometry->offset[3]);
+  float *restrict const g_relay = (float *)(scratch + geometry->offset[4]);
   float *g_relay_next1 = g_relay;
 
+  // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     double *const g_mean_partial_here = g_mean_partial +
@@ -90,22 +92,22 @@ static void unet_block_backward_avx2_launch1(const nf_work *work) {
         {
           for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
             const vec mean_in =
-                v_load_f32_one(mean_data + sample * mean_per_sample + group * mean_per_group);
+                v_load_f32_one(&mean_data[sample * mean_per_sample + group * mean_per_group]);
             const vec half_mean = v_mul(mean_in, v_splat(0.5f));
             const vec rstd_in =
-                v_load_f32_one(rstd_data + sample * rstd_per_sample + group * rstd_per_group);
+                v_load_f32_one(&rstd_data[sample * rstd_per_sample + group * rstd_per_group]);
             const vec twice_rstd = v_add(rstd_in, rstd_in);
             for (int64_t member = chunk.first[NF_MEMBER]; member < chunk.end[NF_MEMBER]; member++) {
               const vec gamma_in =
-                  v_load_f32_one(gamma_data + group * gamma_per_group + member * gamma_per_member);
+                  v_load_f32_one(&gamma_data[group * gamma_per_group + member * gamma_per_member]);
               const vec beta_in =
-                  v_load_f32_one(beta_data + group * beta_per_group + member * beta_per_member);
+                  v_load_f32_one(&beta_data[group * beta_per_group + member * beta_per_member]);
               const float *const grad_y_at = grad_y_data + sample * grad_y_per_sample +
                   group * grad_y_per_group + member * grad_y_per_member;
               const float *const x_at =
                   x_data + sample * x_per_sample + group * x_per_group + member * x_per_member;
               float *const g_relay_at = g_relay_next1;
-              g_relay_next1 += (stop - start);
+              g_relay_next1 += stop - start;
               const int part = (int)((stop - start) % LANES);
               const int64_t whole = stop - part;
               wide g_mean_acc_total = w_zero();
@@ -123,9 +125,10 @@ static void unet_block_backward_avx2_launch1(const nf_work *work) {
                   vec group_norm_out_batch[16];
                   vec t1_batch[16];
                   NF_ROLLED
-                  for (int64_t turn = 0, position = next; turn < 16 && position < block_end;
-                      turn++, position += LANES) {
-                    const vec x_in = v_load_f32(x_at + position);
+                  for (int64_t turn = 0; turn < 16; turn++) {
+                    const int64_t position = next + turn * LANES;
+                    if (position >= block_end) break;
+                    const vec x_in = v_load_f32(&x_at[position]);
                     const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
                     const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
                     const vec t1 = v_short_sigmoid(group_norm_out);
@@ -134,12 +137,13 @@ static void unet_block_backward_avx2_launch1(const nf_work *work) {
                     t1_batch[turn] = t1;
                   }
                   NF_ROLLED
-                  for (int64_t turn = 0, position = next; turn < 16 && position < block_end;
-                      turn++, position += LANES) {
+                  for (int64_t turn = 0; turn < 16; turn++) {
+                    const int64_t position = next + turn * LANES;
+                    if (position >= block_end) break;
                     const vec normalized = normalized_batch[turn];
                     const vec group_norm_out = group_norm_out_batch[turn];
                     const vec t1 = t1_batch[turn];
-                    const vec grad_y_in = v_load_f32(grad_y_at + position);
+                    const vec grad_y_in = v_load_f32(&grad_y_at[position]);
                     const vec t2 = v_mul(v_mul(grad_y_in, group_norm_out),
                         v_mul(t1, v_sub(v_splat(1.0f), t1)));
                     const vec grad_group_norm_out = v_fma(grad_y_in, t1, t2);
@@ -158,8 +162,8 @@ static void unet_block_backward_avx2_launch1(const nf_work *work) {
               }
               if (part) {
                 const int64_t position = whole;
-                const vec grad_y_in = v_load_f32_part(grad_y_at + position, part);
-                const vec x_in = v_load_f32_part(x_at + position, part);
+                const vec grad_y_in = v_load_f32_part(&grad_y_at[position], part);
+                const vec x_in = v_load_f32_part(&x_at[position], part);
                 const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
                 const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
                 const vec t1 = v_short_sigmoid(group_norm_out);
@@ -191,31 +195,33 @@ static void unet_block_backward_avx2_launch1(const nf_work *work) {
 
 static void unet_block_backward_avx2_launch2(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  double *const restrict g_dot_u_partial = (double *)(work->shared + geometry->offset[1]);
   const int64_t members = geometry->extent[NF_MEMBER];
   const int64_t positions = geometry->extent[NF_POSITION];
-  double *const restrict g_mean_partial = (double *)(work->shared + geometry->offset[0]);
+  const float *const x_data = (const float *)work->args[0].in;
+  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
+  const int64_t x_per_group = geometry->stride[0][NF_GROUP];
+  const int64_t x_per_member = geometry->stride[0][NF_MEMBER];
   const float *const mean_data = (const float *)work->args[1].in;
   const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t mean_per_group = geometry->stride[1][NF_GROUP];
   const float *const rstd_data = (const float *)work->args[2].in;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_group = geometry->stride[2][NF_GROUP];
-  const float *const x_data = (const float *)work->args[0].in;
-  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
-  const int64_t x_per_group = geometry->stride[0][NF_GROUP];
-  const int64_t x_per_member = geometry->stride[0][NF_MEMBER];
   float *const grad_x_data = (float *)work->args[7].out;
   const int64_t grad_x_per_sample = geometry->stride[7][NF_SAMPLE];
   const int64_t grad_x_per_group = geometry->stride[7][NF_GROUP];
   const int64_t grad_x_per_member = geometry->stride[7][NF_MEMBER];
-  float *const restrict g_relay = (float *)(work->scratch + geometry->offset[4]);
-  float *g_relay_next1 = g_relay;
+  char *const scratch = work->scratch;
+  double *restrict const g_mean_partial = (double *)(work->shared + geometry->offset[0]);
+  double *restrict const g_dot_u_partial = (double *)(work->shared + geometry->offset[1]);
+  float *restrict const g_relay = (float *)(scratch + geometry->offset[4]);
   float g_dot_u_of[1] = {0};
   float g_mean_of[1] = {0};
+  float *g_relay_next1 = g_relay;
   nf_stage_room grad_x_stage;
   nf_writer grad_x_writer = {grad_x_stage.bytes, 0, 0, 0};
 
+  // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
@@ -225,8 +231,9 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
         const int64_t copies = nf_product(geometry->cuts, NF_POSITIONS | NF_MEMBERS);
         for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
           double total = 0;
-          for (int64_t copy = 0; copy < copies; copy++)
+          for (int64_t copy = 0; copy < copies; copy++) {
             total += g_dot_u_partial[copy * size + sample * GROUPS + group];
+          }
           g_dot_u_of[0] = (float)(total * nf_reciprocal(members * positions));
         }
       }
@@ -237,36 +244,36 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
         const int64_t copies = nf_product(geometry->cuts, NF_POSITIONS | NF_MEMBERS);
         for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
           double total = 0;
-          for (int64_t copy = 0; copy < copies; copy++)
+          for (int64_t copy = 0; copy < copies; copy++) {
             total += g_mean_partial[copy * size + sample * GROUPS + group];
+          }
           g_mean_of[0] = (float)(total * nf_reciprocal(members * positions));
         }
       }
-
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION];
           start += TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
 
         // Write grad_x
         {
+          const vec g_dot_u = v_load_f32_one(g_dot_u_of);
+          const vec g_mean = v_load_f32_one(g_mean_of);
           for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
             const vec mean_in =
-                v_load_f32_one(mean_data + sample * mean_per_sample + group * mean_per_group);
+                v_load_f32_one(&mean_data[sample * mean_per_sample + group * mean_per_group]);
             const vec half_mean = v_mul(mean_in, v_splat(0.5f));
             const vec rstd_in =
-                v_load_f32_one(rstd_data + sample * rstd_per_sample + group * rstd_per_group);
+                v_load_f32_one(&rstd_data[sample * rstd_per_sample + group * rstd_per_group]);
             const vec twice_rstd = v_add(rstd_in, rstd_in);
-            const vec g_dot_u = v_load_f32_one(&g_dot_u_of[0]);
-            const vec g_mean = v_load_f32_one(&g_mean_of[0]);
             for (int64_t member = chunk.first[NF_MEMBER]; member < chunk.end[NF_MEMBER]; member++) {
               const float *const x_at =
                   x_data + sample * x_per_sample + group * x_per_group + member * x_per_member;
               float *const grad_x_at = grad_x_data + sample * grad_x_per_sample +
                   group * grad_x_per_group + member * grad_x_per_member;
               float *const g_relay_at = g_relay_next1;
-              g_relay_next1 += (stop - start);
+              g_relay_next1 += stop - start;
               const nf_route grad_x_route =
-                  nf_route_of(grad_x_at + start, (stop - start), 4, geometry->stream);
+                  nf_route_of(grad_x_at + start, stop - start, 4, geometry->stream);
               const int part = (int)((stop - start) % LANES);
               const int64_t whole = stop - part;
               for (int64_t block = start; block < whole; block += NF_BLOCK) {
@@ -275,14 +282,15 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
                     (block_end - block) * 4);
                 for (int64_t next = block; next < block_end; next += 2 * LANES) {
                   NF_UNROLL
-                  for (int64_t turn = 0, position = next; turn < 2 && position < block_end;
-                      turn++, position += LANES) {
-                    const vec x_in = v_load_f32(x_at + position);
+                  for (int64_t turn = 0; turn < 2; turn++) {
+                    const int64_t position = next + turn * LANES;
+                    if (position >= block_end) break;
+                    const vec x_in = v_load_f32(&x_at[position]);
                     const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
                     const vec g = v_load_lanes(&g_relay_at[position - start]);
                     const vec t3 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
                     const vec t4 = v_mul(t3, rstd_in);
-                    v_send_f32(grad_x_to + (position - block), t4, grad_x_route);
+                    v_send_f32(&grad_x_to[position - block], t4, grad_x_route);
                   }
                 }
               }
@@ -290,7 +298,7 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
                 const int64_t position = whole;
                 float *const grad_x_to =
                     nf_place(&grad_x_writer, grad_x_route, grad_x_at + whole, (int64_t)part * 4);
-                const vec x_in = v_load_f32_part(x_at + position, part);
+                const vec x_in = v_load_f32_part(&x_at[position], part);
                 const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
                 const vec g = v_load_f32_part(&g_relay_at[position - start], part);
                 const vec t3 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
@@ -311,29 +319,34 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
 
 static void unet_block_backward_avx2_finish(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  double *const restrict grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[2]);
   float *const grad_gamma_data = (float *)work->args[8].out;
-  double *const restrict grad_beta_sum_partial = (double *)(work->shared + geometry->offset[3]);
   float *const grad_beta_data = (float *)work->args[9].out;
+  double *restrict const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[2]);
+  double *restrict const grad_beta_sum_partial = (double *)(work->shared + geometry->offset[3]);
 
   // Write grad_gamma
   {
     const int64_t size = nf_product(geometry->extent, NF_CHANNELS);
+    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS);
     const int64_t first = nf_share(size, work->first, work->total, NF_POSITION_QUANTUM);
     const int64_t end = nf_share(size, work->last, work->total, NF_POSITION_QUANTUM);
-    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS);
     for (int64_t copy = 1; copy < copies; copy++) {
       nf_add_doubles(grad_gamma_sum_partial + first, grad_gamma_sum_partial + copy * size + first,
           end - first);
     }
-    for (int64_t at = first; at < end;) {
+    int64_t at = first;
+    while (at < end) {
       const nf_stretch stretch = nf_stretch_at(geometry, LAYOUT, 8, NF_CHANNELS, at, end);
       float *to = grad_gamma_data + stretch.offset;
-      for (; stretch.step == 1 && at + LANES <= stretch.end; at += LANES, to += LANES) {
-        v_store_f32(to, v_load_f64(grad_gamma_sum_partial + at));
+      while (stretch.step == 1 && at + LANES <= stretch.end) {
+        v_store_f32(to, v_load_f64(&grad_gamma_sum_partial[at]));
+        at += LANES;
+        to += LANES;
       }
-      for (; at < stretch.end; at++, to += stretch.step) {
+      while (at < stretch.end) {
         v_store_f32_one(to, v_splat((float)grad_gamma_sum_partial[at]));
+        at += 1;
+        to += stretch.step;
       }
     }
   }
@@ -341,21 +354,26 @@ static void unet_block_backward_avx2_finish(const nf_work *work) {
   // Write grad_beta
   {
     const int64_t size = nf_product(geometry->extent, NF_CHANNELS);
+    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS);
     const int64_t first = nf_share(size, work->first, work->total, NF_POSITION_QUANTUM);
     const int64_t end = nf_share(size, work->last, work->total, NF_POSITION_QUANTUM);
-    const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS);
     for (int64_t copy = 1; copy < copies; copy++) {
       nf_add_doubles(grad_beta_sum_partial + first, grad_beta_sum_partial + copy * size + first,
           end - first);
     }
-    for (int64_t at = first; at < end;) {
+    int64_t at = first;
+    while (at < end) {
       const nf_stretch stretch = nf_stretch_at(geometry, LAYOUT, 9, NF_CHANNELS, at, end);
       float *to = grad_beta_data + stretch.offset;
-      for (; stretch.step == 1 && at + LANES <= stretch.end; at += LANES, to += LANES) {
-        v_store_f32(to, v_load_f64(grad_beta_sum_partial + at));
+      while (stretch.step == 1 && at + LANES <= stretch.end) {
+        v_store_f32(to, v_load_f64(&grad_beta_sum_partial[at]));
+        at += LANES;
+        to += LANES;
       }
-      for (; at < stretch.end; at++, to += stretch.step) {
+      while (at < stretch.end) {
         v_store_f32_one(to, v_splat((float)grad_beta_sum_partial[at]));
+        at += 1;
+        to += stretch.step;
       }
     }
   }
@@ -377,11 +395,16 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {.axes = NF_SAMPLES | NF_GROUPS, .item_bytes = 8, .shared = 1, .fan = 1}, // g_mean_partial
-  {.axes = NF_SAMPLES | NF_GROUPS, .item_bytes = 8, .shared = 1, .fan = 1}, // g_dot_u_partial
-  {.axes = NF_CHANNELS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_gamma_sum_partial
-  {.axes = NF_CHANNELS, .item_bytes = 8, .shared = 1, .fan = 1}, // grad_beta_sum_partial
-  {.axes = NF_ALL_AXES, .item_bytes = 4, .fan = 1}, // g_relay
+  // g_mean_partial
+  {.axes = NF_SAMPLES | NF_GROUPS, .item_bytes = 8, .shared = 1, .fan = 1},
+  // g_dot_u_partial
+  {.axes = NF_SAMPLES | NF_GROUPS, .item_bytes = 8, .shared = 1, .fan = 1},
+  // grad_gamma_sum_partial
+  {.axes = NF_CHANNELS, .item_bytes = 8, .shared = 1, .fan = 1},
+  // grad_beta_sum_partial
+  {.axes = NF_CHANNELS, .item_bytes = 8, .shared = 1, .fan = 1},
+  // g_relay
+  {.axes = NF_ALL_AXES, .item_bytes = 4, .fan = 1},
 };
 
 static const nf_phase phases[] = {

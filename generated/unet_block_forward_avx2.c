@@ -21,17 +21,18 @@
 
 static void unet_block_forward_avx2_launch1(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  nf_moments *const restrict norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
   const float *const x_data = (const float *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_group = geometry->stride[0][NF_GROUP];
   const int64_t x_per_member = geometry->stride[0][NF_MEMBER];
   const float eps_value = work->args[3].f32;
+  nf_moments *restrict const norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
   double norm_sums[1] = {0};
   double norm_squares[1] = {0};
   float frame_units[1] = {0};
   float frame_centres[1] = {0};
 
+  // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     nf_moments *const norm_partial_here = norm_partial +
@@ -69,9 +70,10 @@ static void unet_block_forward_avx2_launch1(const nf_work *work) {
                 vec squares = v_splat(0);
                 for (int64_t next = block; next < block_end; next += 2 * LANES) {
                   NF_UNROLL
-                  for (int64_t turn = 0, position = next; turn < 2 && position < block_end;
-                      turn++, position += LANES) {
-                    const vec x_in = v_load_f32(x_at + position);
+                  for (int64_t turn = 0; turn < 2; turn++) {
+                    const int64_t position = next + turn * LANES;
+                    if (position >= block_end) break;
+                    const vec x_in = v_load_f32(&x_at[position]);
                     sum = v_add(sum, x_in);
                     squares = v_fma(x_in, x_in, squares);
                   }
@@ -81,7 +83,7 @@ static void unet_block_forward_avx2_launch1(const nf_work *work) {
               }
               if (part) {
                 const int64_t position = whole;
-                const vec x_in = v_load_f32_part(x_at + position, part);
+                const vec x_in = v_load_f32_part(&x_at[position], part);
                 sum_total = w_add(sum_total, v_first(x_in, part));
                 squares_total = w_add(squares_total, v_first(v_mul(x_in, x_in), part));
               }
@@ -94,7 +96,7 @@ static void unet_block_forward_avx2_launch1(const nf_work *work) {
           for (int attempt = 0;; attempt++) {
             int again = 0;
             for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
-              again |= nf_reframe(&frame_units[0], &frame_centres[0],
+              again |= nf_reframe(frame_units, frame_centres,
                   (nf_sums){(chunk.end[NF_MEMBER] - chunk.first[NF_MEMBER]) * (stop - start),
                   norm_sums[0], norm_squares[0]}, eps_value, attempt);
             }
@@ -105,9 +107,9 @@ static void unet_block_forward_avx2_launch1(const nf_work *work) {
             for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
               norm_squares[0] = 0;
             }
+            const vec frame_unit = v_load_f32_one(frame_units);
+            const vec frame_centre = v_load_f32_one(frame_centres);
             for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
-              const vec frame_unit = v_load_f32_one(&frame_units[0]);
-              const vec frame_centre = v_load_f32_one(&frame_centres[0]);
               for (int64_t member = chunk.first[NF_MEMBER]; member < chunk.end[NF_MEMBER];
                   member++) {
                 const float *const x_at =
@@ -121,7 +123,7 @@ static void unet_block_forward_avx2_launch1(const nf_work *work) {
                   vec sum = v_splat(0);
                   vec squares = v_splat(0);
                   for (int64_t position = block; position < block_end; position += LANES) {
-                    const vec x_in = v_load_f32(x_at + position);
+                    const vec x_in = v_load_f32(&x_at[position]);
                     const vec framed = v_fms(x_in, frame_unit, frame_centre);
                     sum = v_add(sum, framed);
                     squares = v_fma(framed, framed, squares);
@@ -131,7 +133,7 @@ static void unet_block_forward_avx2_launch1(const nf_work *work) {
                 }
                 if (part) {
                   const int64_t position = whole;
-                  const vec x_in = v_load_f32_part(x_at + position, part);
+                  const vec x_in = v_load_f32_part(&x_at[position], part);
                   const vec framed = v_fms(x_in, frame_unit, frame_centre);
                   sum_total = w_add(sum_total, v_first(framed, part));
                   squares_total = w_add(squares_total, v_first(v_mul(framed, framed), part));
@@ -155,30 +157,30 @@ static void unet_block_forward_avx2_launch1(const nf_work *work) {
 
 static void unet_block_forward_avx2_launch2(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  nf_moments *const restrict norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
   const int64_t members = geometry->extent[NF_MEMBER];
   const int64_t positions = geometry->extent[NF_POSITION];
-  const float eps_value = work->args[3].f32;
+  const float *const x_data = (const float *)work->args[0].in;
+  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
+  const int64_t x_per_group = geometry->stride[0][NF_GROUP];
+  const int64_t x_per_member = geometry->stride[0][NF_MEMBER];
   float *const mean_data = (float *)work->args[1].out;
   const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t mean_per_group = geometry->stride[1][NF_GROUP];
   float *const rstd_data = (float *)work->args[2].out;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_group = geometry->stride[2][NF_GROUP];
+  const float eps_value = work->args[3].f32;
   const float *const gamma_data = (const float *)work->args[4].in;
   const int64_t gamma_per_group = geometry->stride[4][NF_GROUP];
   const int64_t gamma_per_member = geometry->stride[4][NF_MEMBER];
   const float *const beta_data = (const float *)work->args[5].in;
   const int64_t beta_per_group = geometry->stride[5][NF_GROUP];
   const int64_t beta_per_member = geometry->stride[5][NF_MEMBER];
-  const float *const x_data = (const float *)work->args[0].in;
-  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
-  const int64_t x_per_group = geometry->stride[0][NF_GROUP];
-  const int64_t x_per_member = geometry->stride[0][NF_MEMBER];
   float *const y_data = (float *)work->args[6].out;
   const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
   const int64_t y_per_group = geometry->stride[6][NF_GROUP];
   const int64_t y_per_member = geometry->stride[6][NF_MEMBER];
+  nf_moments *restrict const norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
   float unit_of[1] = {0};
   float scaled_mean_of[1] = {0};
   float scaled_rstd_of[1] = {0};
@@ -187,6 +189,7 @@ static void unet_block_forward_avx2_launch2(const nf_work *work) {
   nf_stage_room y_stage;
   nf_writer y_writer = {y_stage.bytes, 0, 0, 0};
 
+  // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
@@ -196,54 +199,53 @@ static void unet_block_forward_avx2_launch2(const nf_work *work) {
         const int64_t copies = nf_product(geometry->cuts, NF_POSITIONS | NF_MEMBERS);
         for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
           nf_moments total = {0};
-          for (int64_t copy = 0; copy < copies; copy++)
+          for (int64_t copy = 0; copy < copies; copy++) {
             nf_merge(&total, norm_partial[copy * size + sample * GROUPS + group]);
+          }
           const nf_statistics statistics = nf_statistics_of(total, members * positions, eps_value);
-          mean_of[0] = statistics.mean;
-          rstd_of[0] = statistics.rstd;
           unit_of[0] = statistics.unit;
           scaled_mean_of[0] = statistics.scaled_mean;
           scaled_rstd_of[0] = statistics.scaled_rstd;
+          mean_of[0] = statistics.mean;
+          rstd_of[0] = statistics.rstd;
         }
       }
 
       // Write mean
       if (mean_data && nf_copy_of(geometry, &chunk, NF_SAMPLES | NF_GROUPS) == 0) {
+        const vec mean = v_load_f32_one(mean_of);
         for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
-          const vec mean = v_load_f32_one(&mean_of[0]);
-          v_store_f32_one(mean_data + sample * mean_per_sample + group * mean_per_group, mean);
+          v_store_f32_one(&mean_data[sample * mean_per_sample + group * mean_per_group], mean);
         }
       }
 
       // Write rstd
       if (rstd_data && nf_copy_of(geometry, &chunk, NF_SAMPLES | NF_GROUPS) == 0) {
+        const vec rstd = v_load_f32_one(rstd_of);
         for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
-          const vec rstd = v_load_f32_one(&rstd_of[0]);
-          v_store_f32_one(rstd_data + sample * rstd_per_sample + group * rstd_per_group, rstd);
+          v_store_f32_one(&rstd_data[sample * rstd_per_sample + group * rstd_per_group], rstd);
         }
       }
-
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION];
           start += TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
 
         // Write y
         {
+          const vec unit = v_load_f32_one(unit_of);
+          const vec scaled_mean = v_load_f32_one(scaled_mean_of);
+          const vec scaled_rstd = v_load_f32_one(scaled_rstd_of);
           for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
-            const vec unit = v_load_f32_one(&unit_of[0]);
-            const vec scaled_mean = v_load_f32_one(&scaled_mean_of[0]);
-            const vec scaled_rstd = v_load_f32_one(&scaled_rstd_of[0]);
             for (int64_t member = chunk.first[NF_MEMBER]; member < chunk.end[NF_MEMBER]; member++) {
               const vec gamma_in =
-                  v_load_f32_one(gamma_data + group * gamma_per_group + member * gamma_per_member);
+                  v_load_f32_one(&gamma_data[group * gamma_per_group + member * gamma_per_member]);
               const vec beta_in =
-                  v_load_f32_one(beta_data + group * beta_per_group + member * beta_per_member);
+                  v_load_f32_one(&beta_data[group * beta_per_group + member * beta_per_member]);
               const float *const x_at =
                   x_data + sample * x_per_sample + group * x_per_group + member * x_per_member;
               float *const y_at =
                   y_data + sample * y_per_sample + group * y_per_group + member * y_per_member;
-              const nf_route y_route =
-                  nf_route_of(y_at + start, (stop - start), 4, geometry->stream);
+              const nf_route y_route = nf_route_of(y_at + start, stop - start, 4, geometry->stream);
               const int part = (int)((stop - start) % LANES);
               const int64_t whole = stop - part;
               for (int64_t block = start; block < whole; block += NF_BLOCK) {
@@ -252,20 +254,21 @@ static void unet_block_forward_avx2_launch2(const nf_work *work) {
                     nf_place(&y_writer, y_route, y_at + block, (block_end - block) * 4);
                 for (int64_t next = block; next < block_end; next += 2 * LANES) {
                   NF_UNROLL
-                  for (int64_t turn = 0, position = next; turn < 2 && position < block_end;
-                      turn++, position += LANES) {
-                    const vec x_in = v_load_f32(x_at + position);
+                  for (int64_t turn = 0; turn < 2; turn++) {
+                    const int64_t position = next + turn * LANES;
+                    if (position >= block_end) break;
+                    const vec x_in = v_load_f32(&x_at[position]);
                     const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
                     const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
                     const vec silu_out = v_mul(group_norm_out, v_short_sigmoid(group_norm_out));
-                    v_send_f32(y_to + (position - block), silu_out, y_route);
+                    v_send_f32(&y_to[position - block], silu_out, y_route);
                   }
                 }
               }
               if (part) {
                 const int64_t position = whole;
                 float *const y_to = nf_place(&y_writer, y_route, y_at + whole, (int64_t)part * 4);
-                const vec x_in = v_load_f32_part(x_at + position, part);
+                const vec x_in = v_load_f32_part(&x_at[position], part);
                 const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
                 const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
                 const vec silu_out = v_mul(group_norm_out, v_short_sigmoid(group_norm_out));
@@ -299,7 +302,8 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {.axes = NF_SAMPLES | NF_GROUPS, .item_bytes = 32, .shared = 1, .fan = 1}, // norm_partial
+  // norm_partial
+  {.axes = NF_SAMPLES | NF_GROUPS, .item_bytes = 32, .shared = 1, .fan = 1},
 };
 
 static const nf_phase phases[] = {

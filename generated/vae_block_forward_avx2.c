@@ -20,23 +20,25 @@
 
 static void vae_block_forward_avx2_launch1(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  float *const restrict norm_sum_lanes = (float *)(work->scratch + geometry->offset[2]);
-  const int64_t channels = GROUPS * geometry->extent[NF_MEMBER];
-  float *const restrict norm_square_lanes = (float *)(work->scratch + geometry->offset[4]);
-  nf_moments *const restrict norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
-  double *const restrict norm_sums = (double *)(work->scratch + geometry->offset[1]);
-  double *const restrict norm_squares = (double *)(work->scratch + geometry->offset[3]);
+  const int64_t members = geometry->extent[NF_MEMBER];
+  const int64_t channels = GROUPS * members;
   const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
-  const int64_t members = geometry->extent[NF_MEMBER];
-  float *const restrict frame_centres = (float *)(work->scratch + geometry->offset[6]);
-  float *const restrict frame_units = (float *)(work->scratch + geometry->offset[5]);
   const float eps_value = work->args[3].f32;
+  char *const scratch = work->scratch;
+  nf_moments *restrict const norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
+  double *restrict const norm_sums = (double *)(scratch + geometry->offset[1]);
+  float *restrict const norm_sum_lanes = (float *)(scratch + geometry->offset[2]);
+  double *restrict const norm_squares = (double *)(scratch + geometry->offset[3]);
+  float *restrict const norm_square_lanes = (float *)(scratch + geometry->offset[4]);
+  float *restrict const frame_units = (float *)(scratch + geometry->offset[5]);
+  float *restrict const frame_centres = (float *)(scratch + geometry->offset[6]);
   nf_zero(norm_sum_lanes, channels * sizeof(float));
-  int norm_acc_lines = 0;
   nf_zero(norm_square_lanes, channels * sizeof(float));
+  int norm_acc_lines = 0;
 
+  // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
     nf_moments *const norm_partial_here = norm_partial +
@@ -54,21 +56,18 @@ static void vae_block_forward_avx2_launch1(const nf_work *work) {
 
         // Moments of x_in
         {
-          for (int64_t channel = 0; channel < channels; channel++) {
-            norm_sums[channel] = 0;
-          }
-          for (int64_t channel = 0; channel < channels; channel++) {
-            norm_squares[channel] = 0;
-          }
+          for (int64_t channel = 0; channel < channels; channel++) norm_sums[channel] = 0;
+          for (int64_t channel = 0; channel < channels; channel++) norm_squares[channel] = 0;
           for (int64_t position = start; position < stop; position++) {
             const uint16_t *const x_at = x_data + sample * x_per_sample + position * x_per_position;
             const int part = (int)(channels % LANES);
             const int64_t whole = channels - part;
             for (int64_t next = 0; next < whole; next += 2 * LANES) {
               NF_UNROLL
-              for (int64_t turn = 0, channel = next; turn < 2 && channel < whole;
-                  turn++, channel += LANES) {
-                const vec x_in = v_load_bf16(x_at + channel);
+              for (int64_t turn = 0; turn < 2; turn++) {
+                const int64_t channel = next + turn * LANES;
+                if (channel >= whole) break;
+                const vec x_in = v_load_bf16(&x_at[channel]);
                 v_store_lanes(&norm_sum_lanes[channel],
                     v_add(v_load_lanes(&norm_sum_lanes[channel]), x_in));
                 v_store_lanes(&norm_square_lanes[channel],
@@ -77,16 +76,17 @@ static void vae_block_forward_avx2_launch1(const nf_work *work) {
             }
             if (part) {
               const int64_t channel = whole;
-              const vec x_in = v_load_bf16_part(x_at + channel, part);
+              const vec x_in = v_load_bf16_part(&x_at[channel], part);
               v_store_f32_part(&norm_sum_lanes[channel],
                   v_add(v_load_f32_part(&norm_sum_lanes[channel], part), x_in), part);
               v_store_f32_part(&norm_square_lanes[channel],
                   v_fma(x_in, x_in, v_load_f32_part(&norm_square_lanes[channel], part)), part);
             }
-            if (++norm_acc_lines == NF_MOMENT_LINES || position + 1 == stop) {
+            norm_acc_lines += 1;
+            if (norm_acc_lines == NF_MOMENT_LINES || position + 1 == stop) {
               norm_acc_lines = 0;
-              nf_flush(&norm_sums[0], norm_sum_lanes, channels);
-              nf_flush(&norm_squares[0], norm_square_lanes, channels);
+              nf_flush(norm_sums, norm_sum_lanes, channels);
+              nf_flush(norm_squares, norm_square_lanes, channels);
             }
           }
 
@@ -104,19 +104,15 @@ static void vae_block_forward_avx2_launch1(const nf_work *work) {
               nf_repeat_first(&frame_units[group * members], members);
               nf_repeat_first(&frame_centres[group * members], members);
             }
-            for (int64_t channel = 0; channel < channels; channel++) {
-              norm_sums[channel] = 0;
-            }
-            for (int64_t channel = 0; channel < channels; channel++) {
-              norm_squares[channel] = 0;
-            }
+            for (int64_t channel = 0; channel < channels; channel++) norm_sums[channel] = 0;
+            for (int64_t channel = 0; channel < channels; channel++) norm_squares[channel] = 0;
             for (int64_t position = start; position < stop; position++) {
               const uint16_t *const x_at =
                   x_data + sample * x_per_sample + position * x_per_position;
               const int part = (int)(channels % LANES);
               const int64_t whole = channels - part;
               for (int64_t channel = 0; channel < whole; channel += LANES) {
-                const vec x_in = v_load_bf16(x_at + channel);
+                const vec x_in = v_load_bf16(&x_at[channel]);
                 const vec frame_unit = v_load_lanes(&frame_units[channel]);
                 const vec frame_centre = v_load_lanes(&frame_centres[channel]);
                 const vec framed = v_fms(x_in, frame_unit, frame_centre);
@@ -127,7 +123,7 @@ static void vae_block_forward_avx2_launch1(const nf_work *work) {
               }
               if (part) {
                 const int64_t channel = whole;
-                const vec x_in = v_load_bf16_part(x_at + channel, part);
+                const vec x_in = v_load_bf16_part(&x_at[channel], part);
                 const vec frame_unit = v_load_f32_part(&frame_units[channel], part);
                 const vec frame_centre = v_load_f32_part(&frame_centres[channel], part);
                 const vec framed = v_fms(x_in, frame_unit, frame_centre);
@@ -137,10 +133,11 @@ static void vae_block_forward_avx2_launch1(const nf_work *work) {
                     v_fma(framed, framed, v_load_f32_part(&norm_square_lanes[channel], part)),
                     part);
               }
-              if (++norm_acc_lines == NF_MOMENT_LINES || position + 1 == stop) {
+              norm_acc_lines += 1;
+              if (norm_acc_lines == NF_MOMENT_LINES || position + 1 == stop) {
                 norm_acc_lines = 0;
-                nf_flush(&norm_sums[0], norm_sum_lanes, channels);
-                nf_flush(&norm_squares[0], norm_square_lanes, channels);
+                nf_flush(norm_sums, norm_sum_lanes, channels);
+                nf_flush(norm_squares, norm_square_lanes, channels);
               }
             }
           }
@@ -159,38 +156,40 @@ static void vae_block_forward_avx2_launch1(const nf_work *work) {
 
 static void vae_block_forward_avx2_launch2(const nf_work *work) {
   const nf_geometry *const geometry = work->geometry;
-  const int64_t members = geometry->extent[NF_MEMBER];
-  const uint16_t *const gamma_data = (const uint16_t *)work->args[4].in;
-  const int64_t gamma_per_group = geometry->stride[4][NF_GROUP];
-  float *const restrict gamma_table = (float *)(work->scratch + geometry->offset[10]);
-  const uint16_t *const beta_data = (const uint16_t *)work->args[5].in;
-  const int64_t beta_per_group = geometry->stride[5][NF_GROUP];
-  float *const restrict beta_table = (float *)(work->scratch + geometry->offset[11]);
-  nf_moments *const restrict norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
   const int64_t positions = geometry->extent[NF_POSITION];
-  const float eps_value = work->args[3].f32;
-  float *const restrict unit_table = (float *)(work->scratch + geometry->offset[7]);
-  float *const restrict scaled_mean_table = (float *)(work->scratch + geometry->offset[8]);
-  float *const restrict scaled_rstd_table = (float *)(work->scratch + geometry->offset[9]);
+  const int64_t members = geometry->extent[NF_MEMBER];
+  const int64_t channels = GROUPS * members;
+  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
+  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
+  const int64_t x_per_position = geometry->stride[0][NF_POSITION];
   float *const mean_data = (float *)work->args[1].out;
   const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t mean_per_group = geometry->stride[1][NF_GROUP];
   float *const rstd_data = (float *)work->args[2].out;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_group = geometry->stride[2][NF_GROUP];
-  const int64_t channels = GROUPS * geometry->extent[NF_MEMBER];
-  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
-  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
-  const int64_t x_per_position = geometry->stride[0][NF_POSITION];
+  const float eps_value = work->args[3].f32;
+  const uint16_t *const gamma_data = (const uint16_t *)work->args[4].in;
+  const int64_t gamma_per_group = geometry->stride[4][NF_GROUP];
+  const uint16_t *const beta_data = (const uint16_t *)work->args[5].in;
+  const int64_t beta_per_group = geometry->stride[5][NF_GROUP];
   uint16_t *const y_data = (uint16_t *)work->args[6].out;
   const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
   const int64_t y_per_position = geometry->stride[6][NF_POSITION];
+  char *const scratch = work->scratch;
+  nf_moments *restrict const norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
+  float *restrict const unit_table = (float *)(scratch + geometry->offset[7]);
+  float *restrict const scaled_mean_table = (float *)(scratch + geometry->offset[8]);
+  float *restrict const scaled_rstd_table = (float *)(scratch + geometry->offset[9]);
+  float *restrict const gamma_table = (float *)(scratch + geometry->offset[10]);
+  float *restrict const beta_table = (float *)(scratch + geometry->offset[11]);
   _Alignas(64) float unit_of[32];
   _Alignas(64) float scaled_mean_of[32];
   _Alignas(64) float scaled_rstd_of[32];
   _Alignas(64) float mean_of[32];
   _Alignas(64) float rstd_of[32];
 
+  // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
 
@@ -201,12 +200,12 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
         const int part = (int)(members % LANES);
         const int64_t whole = members - part;
         for (int64_t member = 0; member < whole; member += LANES) {
-          const vec gamma_in = v_load_bf16(gamma_at + member);
+          const vec gamma_in = v_load_bf16(&gamma_at[member]);
           v_store_lanes(&gamma_table[group * members + member], gamma_in);
         }
         if (part) {
           const int64_t member = whole;
-          const vec gamma_in = v_load_bf16_part(gamma_at + member, part);
+          const vec gamma_in = v_load_bf16_part(&gamma_at[member], part);
           v_store_f32_part(&gamma_table[group * members + member], gamma_in, part);
         }
       }
@@ -219,17 +218,16 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
         const int part = (int)(members % LANES);
         const int64_t whole = members - part;
         for (int64_t member = 0; member < whole; member += LANES) {
-          const vec beta_in = v_load_bf16(beta_at + member);
+          const vec beta_in = v_load_bf16(&beta_at[member]);
           v_store_lanes(&beta_table[group * members + member], beta_in);
         }
         if (part) {
           const int64_t member = whole;
-          const vec beta_in = v_load_bf16_part(beta_at + member, part);
+          const vec beta_in = v_load_bf16_part(&beta_at[member], part);
           v_store_f32_part(&beta_table[group * members + member], beta_in, part);
         }
       }
     }
-
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       // Gather norm_partial
       {
@@ -237,14 +235,15 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
         const int64_t copies = nf_product(geometry->cuts, NF_POSITIONS | NF_MEMBERS);
         for (int64_t group = 0; group < GROUPS; group++) {
           nf_moments total = {0};
-          for (int64_t copy = 0; copy < copies; copy++)
+          for (int64_t copy = 0; copy < copies; copy++) {
             nf_merge(&total, norm_partial[copy * size + sample * GROUPS + group]);
+          }
           const nf_statistics statistics = nf_statistics_of(total, positions * members, eps_value);
-          mean_of[group] = statistics.mean;
-          rstd_of[group] = statistics.rstd;
           unit_of[group] = statistics.unit;
           scaled_mean_of[group] = statistics.scaled_mean;
           scaled_rstd_of[group] = statistics.scaled_rstd;
+          mean_of[group] = statistics.mean;
+          rstd_of[group] = statistics.rstd;
         }
       }
 
@@ -300,7 +299,7 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
       if (mean_data && nf_copy_of(geometry, &chunk, NF_SAMPLES | NF_GROUPS) == 0) {
         for (int64_t group = 0; group < GROUPS; group++) {
           const vec mean = v_load_f32_one(&mean_of[group]);
-          v_store_f32_one(mean_data + sample * mean_per_sample + group * mean_per_group, mean);
+          v_store_f32_one(&mean_data[sample * mean_per_sample + group * mean_per_group], mean);
         }
       }
 
@@ -308,10 +307,9 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
       if (rstd_data && nf_copy_of(geometry, &chunk, NF_SAMPLES | NF_GROUPS) == 0) {
         for (int64_t group = 0; group < GROUPS; group++) {
           const vec rstd = v_load_f32_one(&rstd_of[group]);
-          v_store_f32_one(rstd_data + sample * rstd_per_sample + group * rstd_per_group, rstd);
+          v_store_f32_one(&rstd_data[sample * rstd_per_sample + group * rstd_per_group], rstd);
         }
       }
-
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION];
           start += TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -327,9 +325,10 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
               vec group_norm_out_batch[16];
               vec t1_batch[16];
               NF_ROLLED
-              for (int64_t turn = 0, channel = next; turn < 16 && channel < whole;
-                  turn++, channel += LANES) {
-                const vec x_in = v_load_bf16(x_at + channel);
+              for (int64_t turn = 0; turn < 16; turn++) {
+                const int64_t channel = next + turn * LANES;
+                if (channel >= whole) break;
+                const vec x_in = v_load_bf16(&x_at[channel]);
                 const vec unit = v_load_lanes(&unit_table[channel]);
                 const vec scaled_mean = v_load_lanes(&scaled_mean_table[channel]);
                 const vec scaled_rstd = v_load_lanes(&scaled_rstd_table[channel]);
@@ -340,24 +339,26 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
                 group_norm_out_batch[turn] = group_norm_out;
               }
               NF_ROLLED
-              for (int64_t turn = 0, channel = next; turn < 16 && channel < whole;
-                  turn++, channel += LANES) {
+              for (int64_t turn = 0; turn < 16; turn++) {
+                const int64_t channel = next + turn * LANES;
+                if (channel >= whole) break;
                 const vec group_norm_out = group_norm_out_batch[turn];
                 const vec t1 = v_short_sigmoid(group_norm_out);
                 t1_batch[turn] = t1;
               }
               NF_ROLLED
-              for (int64_t turn = 0, channel = next; turn < 16 && channel < whole;
-                  turn++, channel += LANES) {
+              for (int64_t turn = 0; turn < 16; turn++) {
+                const int64_t channel = next + turn * LANES;
+                if (channel >= whole) break;
                 const vec group_norm_out = group_norm_out_batch[turn];
                 const vec t1 = t1_batch[turn];
                 const vec silu_out = v_mul(group_norm_out, t1);
-                v_store_quiet_bf16(y_at + channel, silu_out);
+                v_store_quiet_bf16(&y_at[channel], silu_out);
               }
             }
             if (part) {
               const int64_t channel = whole;
-              const vec x_in = v_load_bf16_part(x_at + channel, part);
+              const vec x_in = v_load_bf16_part(&x_at[channel], part);
               const vec unit = v_load_f32_part(&unit_table[channel], part);
               const vec scaled_mean = v_load_f32_part(&scaled_mean_table[channel], part);
               const vec scaled_rstd = v_load_f32_part(&scaled_rstd_table[channel], part);
@@ -367,7 +368,7 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
               const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
               const vec t1 = v_short_sigmoid(group_norm_out);
               const vec silu_out = v_mul(group_norm_out, t1);
-              v_store_bf16_part(y_at + channel, silu_out, part);
+              v_store_bf16_part(&y_at[channel], silu_out, part);
             }
           }
         }
@@ -388,18 +389,30 @@ static const nf_slot slots[] = {
 };
 
 static const nf_buffer_shape buffers[] = {
-  {.axes = NF_SAMPLES | NF_GROUPS, .item_bytes = 32, .shared = 1, .fan = 1}, // norm_partial
-  {.axes = NF_CHANNELS, .item_bytes = 8, .fan = 1}, // norm_sums
-  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // norm_sum_lanes
-  {.axes = NF_CHANNELS, .item_bytes = 8, .fan = 1}, // norm_squares
-  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // norm_square_lanes
-  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // frame_units
-  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // frame_centres
-  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // unit_table
-  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // scaled_mean_table
-  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // scaled_rstd_table
-  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // gamma_table
-  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1}, // beta_table
+  // norm_partial
+  {.axes = NF_SAMPLES | NF_GROUPS, .item_bytes = 32, .shared = 1, .fan = 1},
+  // norm_sums
+  {.axes = NF_CHANNELS, .item_bytes = 8, .fan = 1},
+  // norm_sum_lanes
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1},
+  // norm_squares
+  {.axes = NF_CHANNELS, .item_bytes = 8, .fan = 1},
+  // norm_square_lanes
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1},
+  // frame_units
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1},
+  // frame_centres
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1},
+  // unit_table
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1},
+  // scaled_mean_table
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1},
+  // scaled_rstd_table
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1},
+  // gamma_table
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1},
+  // beta_table
+  {.axes = NF_CHANNELS, .item_bytes = 4, .fan = 1},
 };
 
 static const nf_phase phases[] = {

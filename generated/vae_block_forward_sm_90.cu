@@ -24,23 +24,25 @@
 
 extern "C" __global__ void
 vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
-  const nf_work *const work = &argument, *const geometry = work;
-  const int64_t channels = GROUPS * geometry->extent[NF_MEMBER];
+  const nf_work *const work = &argument;
+  const nf_geometry *const geometry = work;
+  const int64_t members = geometry->extent[NF_MEMBER];
+  const int64_t channels = GROUPS * members;
+  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
   const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
   const int64_t x_per_position = geometry->stride[0][NF_POSITION];
-  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
-  nf_moments *const norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
+  const float eps_value = work->args[3].f32;
   char *const scratch = work->scratch + blockIdx.x * geometry->private_bytes;
+  nf_moments *const norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
   double *const norm_sums = (double *)(scratch + geometry->offset[1]);
   double *const norm_squares = (double *)(scratch + geometry->offset[2]);
-  const int64_t members = geometry->extent[NF_MEMBER];
-  float *const frame_centres = (float *)(chip + 128);
-  float *const frame_units = (float *)(chip + 0);
-  const float eps_value = work->args[3].f32;
+  float *const frame_units = (float *)shared_memory;
+  float *const frame_centres = (float *)(shared_memory + 128);
   const int thread = threadIdx.y * BLOCK_X + threadIdx.x;
   const bool regular =
       !(nf_skew(x_data) | (uint32_t)(channels | x_per_sample | x_per_position) % WIDTH);
 
+  // This block's chunks
   NF_ROLLED
   for (int64_t index = blockIdx.x; index < geometry->chunks; index += gridDim.x) {
     const nf_chunk chunk = nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, index);
@@ -82,23 +84,23 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
             const bool active = step * BLOCK_Y + (int)threadIdx.y < lines;
             const auto line = active ? step * BLOCK_Y + (int)threadIdx.y : 0;
             const int64_t position = start + line;
-            const uint16_t *const x_at = x_data + sample * x_per_sample + position * x_per_position;
+            const uint16_t *const x_at = &x_data[sample * x_per_sample + position * x_per_position];
             NF_ROLLED
             for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
-              nf_pack<uint16_t> x_packs[BATCH];
+              nf_vector<uint16_t> x_vectors[BATCH];
               if (regular) {
                 NF_UNROLL
                 for (int item = 0; item < BATCH; item++) {
                   const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                   const int count = nf_count(channels - first);
-                  x_packs[item] = nf_load_aligned<false>(x_at + first, active ? count : 0);
+                  x_vectors[item] = nf_load_aligned<false>(&x_at[first], active ? count : 0);
                 }
               } else {
                 NF_UNROLL
                 for (int item = 0; item < BATCH; item++) {
                   const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                   const int count = nf_count(channels - first);
-                  x_packs[item] = nf_load_across(x_at + first, active ? count : 0,
+                  x_vectors[item] = nf_load_across(&x_at[first], active ? count : 0,
                       active && first > 0 && first + 2 * WIDTH <= channels);
                 }
               }
@@ -107,18 +109,18 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
                 const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                 const int count = nf_count(channels - first);
                 if (active && count > 0 && position + TILE < chunk.end[NF_POSITION]) {
-                  nf_prefetch(x_data + sample * x_per_sample + position * x_per_position + first +
-                      TILE * x_per_position);
+                  nf_prefetch(&x_data[sample * x_per_sample + position * x_per_position + first +
+                      TILE * x_per_position]);
                 }
                 if (active && count > 0) {
                   NF_UNROLL
                   for (int lane = 0; lane < WIDTH; lane++) {
                     const auto channel = first + (lane < count ? lane : 0);
-                    const vec x_in = v_lane_bf16(x_packs[item], lane);
-                    if (lane < count)
-                      norm_sums[(threadIdx.y) * channels + channel] += v_add(0, x_in);
-                    if (lane < count)
-                      norm_squares[(threadIdx.y) * channels + channel] += v_fma(x_in, x_in, 0);
+                    const vec x_in = v_lane_bf16(x_vectors[item], lane);
+                    if (lane < count) norm_sums[threadIdx.y * channels + channel] += v_add(0, x_in);
+                    if (lane < count) {
+                      norm_squares[threadIdx.y * channels + channel] += v_fma(x_in, x_in, 0);
+                    }
                   }
                 }
               }
@@ -132,19 +134,22 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
             int again = 0;
             if (const int i = thread; i < GROUPS) {
               const int64_t group = i;
-              nf_sums sums = {length * members, 0, 0};
+              nf_sums total = {length * members, 0, 0};
               for (int64_t member = 0; member < members; member++) {
-                for (int copy = 0; copy < 4; copy++)
-                  sums.sum += norm_sums[copy * channels + group * members + member];
-                for (int copy = 0; copy < 4; copy++)
-                  sums.squares += norm_squares[copy * channels + group * members + member];
+                for (int copy = 0; copy < 4; copy++) {
+                  total.sum += norm_sums[copy * channels + group * members + member];
+                }
+                for (int copy = 0; copy < 4; copy++) {
+                  total.squares += norm_squares[copy * channels + group * members + member];
+                }
               }
-              if (nf_reframe(&frame_units[group], &frame_centres[group], sums, eps_value,
+              if (nf_reframe(&frame_units[group], &frame_centres[group], total, eps_value,
                   attempt)) {
                 again = 1;
               }
             }
-            if (!NF_UNLIKELY(__syncthreads_or(again))) break;
+            again = __syncthreads_or(again);
+            if (!NF_UNLIKELY(again)) break;
             NF_ROLLED
             for (int64_t i = thread; i < channels; i += THREADS) {
               const int64_t channel = i;
@@ -165,23 +170,23 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
               const auto line = active ? step * BLOCK_Y + (int)threadIdx.y : 0;
               const int64_t position = start + line;
               const uint16_t *const x_at =
-                  x_data + sample * x_per_sample + position * x_per_position;
+                  &x_data[sample * x_per_sample + position * x_per_position];
               NF_ROLLED
               for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
-                nf_pack<uint16_t> x_packs[BATCH];
+                nf_vector<uint16_t> x_vectors[BATCH];
                 if (regular) {
                   NF_UNROLL
                   for (int item = 0; item < BATCH; item++) {
                     const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                     const int count = nf_count(channels - first);
-                    x_packs[item] = nf_load_aligned<false>(x_at + first, active ? count : 0);
+                    x_vectors[item] = nf_load_aligned<false>(&x_at[first], active ? count : 0);
                   }
                 } else {
                   NF_UNROLL
                   for (int item = 0; item < BATCH; item++) {
                     const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                     const int count = nf_count(channels - first);
-                    x_packs[item] = nf_load_across(x_at + first, active ? count : 0,
+                    x_vectors[item] = nf_load_across(&x_at[first], active ? count : 0,
                         active && first > 0 && first + 2 * WIDTH <= channels);
                   }
                 }
@@ -194,15 +199,16 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
                     for (int lane = 0; lane < WIDTH; lane++) {
                       const auto channel = first + (lane < count ? lane : 0);
                       const auto group = channel / members;
-                      const vec x_in = v_lane_bf16(x_packs[item], lane);
+                      const vec x_in = v_lane_bf16(x_vectors[item], lane);
                       const vec frame_unit = v_load_f32_one(&frame_units[group]);
                       const vec frame_centre = v_load_f32_one(&frame_centres[group]);
                       const vec framed = v_fms(x_in, frame_unit, frame_centre);
-                      if (lane < count)
-                        norm_sums[(threadIdx.y) * channels + channel] += v_add(0, framed);
-                      if (lane < count)
-                        norm_squares[(threadIdx.y) * channels + channel] += v_fma(framed, framed,
-                            0);
+                      if (lane < count) {
+                        norm_sums[threadIdx.y * channels + channel] += v_add(0, framed);
+                      }
+                      if (lane < count) {
+                        norm_squares[threadIdx.y * channels + channel] += v_fma(framed, framed, 0);
+                      }
                     }
                   }
                 }
@@ -212,15 +218,17 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
           }
           if (const int i = thread; i < GROUPS) {
             const int64_t group = i;
-            nf_sums sums = {length * members, 0, 0};
+            nf_sums total = {length * members, 0, 0};
             for (int64_t member = 0; member < members; member++) {
-              for (int copy = 0; copy < 4; copy++)
-                sums.sum += norm_sums[copy * channels + group * members + member];
-              for (int copy = 0; copy < 4; copy++)
-                sums.squares += norm_squares[copy * channels + group * members + member];
+              for (int copy = 0; copy < 4; copy++) {
+                total.sum += norm_sums[copy * channels + group * members + member];
+              }
+              for (int copy = 0; copy < 4; copy++) {
+                total.squares += norm_squares[copy * channels + group * members + member];
+              }
             }
             nf_merge(&norm_partial_here[sample * GROUPS + group],
-                nf_moments_of(sums, frame_units[group], frame_centres[group]));
+                nf_moments_of(total, frame_units[group], frame_centres[group]));
           }
           __syncthreads();
         }
@@ -231,7 +239,8 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
 
 extern "C" __global__ void __launch_bounds__(FOLD_WARPS * WARP, 1)
 vae_block_forward_sm_90_fold1(const __grid_constant__ nf_work argument) {
-  const nf_work *const work = &argument, *const geometry = work;
+  const nf_work *const work = &argument;
+  const nf_geometry *const geometry = work;
   nf_moments *const norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
   __shared__ nf_moments shares[FOLD_WARPS * WARP];
 
@@ -250,15 +259,23 @@ vae_block_forward_sm_90_fold1(const __grid_constant__ nf_work argument) {
       const nf_moments *next = &norm_partial[threadIdx.y * size + sample * GROUPS + group];
       int64_t left = copies - threadIdx.y;
       NF_ROLLED
-      for (; left > 3 * FOLD_WARPS; left -= 4 * FOLD_WARPS) {
+      while (left > 3 * FOLD_WARPS) {
         nf_moments terms[4];
         NF_UNROLL
-        for (int i = 0; i < 4; i++, next += FOLD_WARPS * size) terms[i] = *next;
+        for (int i = 0; i < 4; i++) {
+          terms[i] = *next;
+          next += FOLD_WARPS * size;
+        }
         NF_UNROLL
         for (int i = 0; i < 4; i++) nf_merge(&total, terms[i]);
+        left -= 4 * FOLD_WARPS;
       }
       NF_ROLLED
-      for (; left > 0; left -= FOLD_WARPS, next += FOLD_WARPS * size) nf_merge(&total, *next);
+      while (left > 0) {
+        nf_merge(&total, *next);
+        next += FOLD_WARPS * size;
+        left -= FOLD_WARPS;
+      }
       nf_moments *const mine = (nf_moments *)shares + threadIdx.x;
       mine[threadIdx.y * WARP] = total;
       __syncthreads();
@@ -273,36 +290,38 @@ vae_block_forward_sm_90_fold1(const __grid_constant__ nf_work argument) {
 
 extern "C" __global__ void
 vae_block_forward_sm_90_launch2(const __grid_constant__ nf_work argument) {
-  const nf_work *const work = &argument, *const geometry = work;
-  const int64_t channels = GROUPS * geometry->extent[NF_MEMBER];
-  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
-  const int64_t x_per_position = geometry->stride[0][NF_POSITION];
-  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
-  const uint16_t *const gamma_data = (const uint16_t *)work->args[4].in;
-  const uint16_t *const beta_data = (const uint16_t *)work->args[5].in;
-  const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
-  const int64_t y_per_position = geometry->stride[6][NF_POSITION];
-  uint16_t *const y_data = (uint16_t *)work->args[6].out;
-  nf_moments *const norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
+  const nf_work *const work = &argument;
+  const nf_geometry *const geometry = work;
   const int64_t positions = geometry->extent[NF_POSITION];
   const int64_t members = geometry->extent[NF_MEMBER];
-  const float eps_value = work->args[3].f32;
-  float *const mean_of = (float *)(chip + 384);
-  float *const rstd_of = (float *)(chip + 512);
-  float *const unit_of = (float *)(chip + 0);
-  float *const scaled_mean_of = (float *)(chip + 128);
-  float *const scaled_rstd_of = (float *)(chip + 256);
+  const int64_t channels = GROUPS * members;
+  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
+  const int64_t x_per_sample = geometry->stride[0][NF_SAMPLE];
+  const int64_t x_per_position = geometry->stride[0][NF_POSITION];
   float *const mean_data = (float *)work->args[1].out;
   const int64_t mean_per_sample = geometry->stride[1][NF_SAMPLE];
   const int64_t mean_per_group = geometry->stride[1][NF_GROUP];
   float *const rstd_data = (float *)work->args[2].out;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_group = geometry->stride[2][NF_GROUP];
+  const float eps_value = work->args[3].f32;
+  const uint16_t *const gamma_data = (const uint16_t *)work->args[4].in;
+  const uint16_t *const beta_data = (const uint16_t *)work->args[5].in;
+  uint16_t *const y_data = (uint16_t *)work->args[6].out;
+  const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
+  const int64_t y_per_position = geometry->stride[6][NF_POSITION];
+  nf_moments *const norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
+  float *const unit_of = (float *)shared_memory;
+  float *const scaled_mean_of = (float *)(shared_memory + 128);
+  float *const scaled_rstd_of = (float *)(shared_memory + 256);
+  float *const mean_of = (float *)(shared_memory + 384);
+  float *const rstd_of = (float *)(shared_memory + 512);
   const int thread = threadIdx.y * BLOCK_X + threadIdx.x;
   const bool regular = !(nf_skew(x_data) | nf_skew(gamma_data) | nf_skew(beta_data) |
       nf_skew(y_data) | (uint32_t)(channels | x_per_sample | x_per_position | y_per_sample |
       y_per_position) % WIDTH);
 
+  // This block's chunks
   NF_ROLLED
   for (int64_t index = blockIdx.x; index < geometry->chunks; index += gridDim.x) {
     const nf_chunk chunk = nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, index);
@@ -314,11 +333,11 @@ vae_block_forward_sm_90_launch2(const __grid_constant__ nf_work argument) {
           const int64_t group = i;
           const nf_statistics statistics = nf_statistics_of(norm_partial[sample * GROUPS + group],
               positions * members, eps_value);
-          mean_of[group] = statistics.mean;
-          rstd_of[group] = statistics.rstd;
           unit_of[group] = statistics.unit;
           scaled_mean_of[group] = statistics.scaled_mean;
           scaled_rstd_of[group] = statistics.scaled_rstd;
+          mean_of[group] = statistics.mean;
+          rstd_of[group] = statistics.rstd;
         }
         __syncthreads();
       }
@@ -328,7 +347,7 @@ vae_block_forward_sm_90_launch2(const __grid_constant__ nf_work argument) {
         if (const int i = thread; i < GROUPS) {
           const int64_t group = i;
           const vec mean = v_load_f32_one(&mean_of[group]);
-          v_store_f32_one(mean_data + sample * mean_per_sample + group * mean_per_group, mean);
+          v_store_f32_one(&mean_data[sample * mean_per_sample + group * mean_per_group], mean);
         }
       }
 
@@ -337,10 +356,9 @@ vae_block_forward_sm_90_launch2(const __grid_constant__ nf_work argument) {
         if (const int i = thread; i < GROUPS) {
           const int64_t group = i;
           const vec rstd = v_load_f32_one(&rstd_of[group]);
-          v_store_f32_one(rstd_data + sample * rstd_per_sample + group * rstd_per_group, rstd);
+          v_store_f32_one(&rstd_data[sample * rstd_per_sample + group * rstd_per_group], rstd);
         }
       }
-
       NF_ROLLED
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION];
           start += TILE) {
@@ -356,24 +374,24 @@ vae_block_forward_sm_90_launch2(const __grid_constant__ nf_work argument) {
             const bool active = step * BLOCK_Y + (int)threadIdx.y < lines;
             const auto line = active ? step * BLOCK_Y + (int)threadIdx.y : 0;
             const int64_t position = start + line;
-            uint16_t *const y_at = y_data + sample * y_per_sample + position * y_per_position;
-            const uint16_t *const x_at = x_data + sample * x_per_sample + position * x_per_position;
+            uint16_t *const y_at = &y_data[sample * y_per_sample + position * y_per_position];
+            const uint16_t *const x_at = &x_data[sample * x_per_sample + position * x_per_position];
             NF_ROLLED
             for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
-              nf_pack<uint16_t> x_packs[BATCH];
+              nf_vector<uint16_t> x_vectors[BATCH];
               if (regular) {
                 NF_UNROLL
                 for (int item = 0; item < BATCH; item++) {
                   const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                   const int count = nf_count(channels - first);
-                  x_packs[item] = nf_load_aligned<false>(x_at + first, active ? count : 0);
+                  x_vectors[item] = nf_load_aligned<false>(&x_at[first], active ? count : 0);
                 }
               } else {
                 NF_UNROLL
                 for (int item = 0; item < BATCH; item++) {
                   const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                   const int count = nf_count(channels - first);
-                  x_packs[item] = nf_load<false>(x_at + first, active ? count : 0);
+                  x_vectors[item] = nf_load<false>(&x_at[first], active ? count : 0);
                 }
               }
               NF_UNROLL
@@ -381,38 +399,38 @@ vae_block_forward_sm_90_launch2(const __grid_constant__ nf_work argument) {
                 const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
                 const int count = nf_count(channels - first);
                 if (active && count > 0 && position + TILE < chunk.end[NF_POSITION]) {
-                  nf_prefetch(x_data + sample * x_per_sample + position * x_per_position + first +
-                      TILE * x_per_position);
+                  nf_prefetch(&x_data[sample * x_per_sample + position * x_per_position + first +
+                      TILE * x_per_position]);
                 }
                 if (active && count > 0) {
                   const uint16_t *const gamma_at = gamma_data;
                   const uint16_t *const beta_at = beta_data;
-                  nf_pack<uint16_t> gamma_pack;
-                  nf_pack<uint16_t> beta_pack;
+                  nf_vector<uint16_t> gamma_vector;
+                  nf_vector<uint16_t> beta_vector;
                   if (regular) {
-                    gamma_pack = nf_load_aligned<true>(gamma_at + first, WIDTH);
-                    beta_pack = nf_load_aligned<true>(beta_at + first, WIDTH);
+                    gamma_vector = nf_load_aligned<true>(&gamma_at[first], WIDTH);
+                    beta_vector = nf_load_aligned<true>(&beta_at[first], WIDTH);
                   } else {
-                    gamma_pack = nf_load<true>(gamma_at + first, count);
-                    beta_pack = nf_load<true>(beta_at + first, count);
+                    gamma_vector = nf_load<true>(&gamma_at[first], count);
+                    beta_vector = nf_load<true>(&beta_at[first], count);
                   }
                   vec y_staged[WIDTH];
                   NF_UNROLL
                   for (int lane = 0; lane < WIDTH; lane++) {
                     const auto channel = first + (lane < count ? lane : 0);
                     const auto group = channel / members;
-                    const vec x_in = v_lane_bf16(x_packs[item], lane);
+                    const vec x_in = v_lane_bf16(x_vectors[item], lane);
                     const vec unit = v_load_f32_one(&unit_of[group]);
                     const vec scaled_mean = v_load_f32_one(&scaled_mean_of[group]);
                     const vec scaled_rstd = v_load_f32_one(&scaled_rstd_of[group]);
                     const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
-                    const vec gamma_in = v_lane_bf16(gamma_pack, lane);
-                    const vec beta_in = v_lane_bf16(beta_pack, lane);
+                    const vec gamma_in = v_lane_bf16(gamma_vector, lane);
+                    const vec beta_in = v_lane_bf16(beta_vector, lane);
                     const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
                     const vec silu_out = v_mul(group_norm_out, v_short_sigmoid(group_norm_out));
                     y_staged[lane] = silu_out;
                   }
-                  nf_store(y_at + first, nf_pack_bf16(y_staged), count, regular);
+                  nf_store(&y_at[first], nf_vector_bf16(y_staged), count, regular);
                 }
               }
             }
@@ -422,4 +440,3 @@ vae_block_forward_sm_90_launch2(const __grid_constant__ nf_work argument) {
     }
   }
 }
-

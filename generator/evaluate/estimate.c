@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "generator/graph/dtype.h"
-#include "generator/graph/ops.h"
 
 // The contract's figures: of a normalized group, of its mean over its deviation, and of a sum over
 // the magnitudes of its terms.

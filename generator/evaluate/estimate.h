@@ -2,7 +2,13 @@
 #ifndef NF_GENERATOR_EVALUATE_ESTIMATE_H
 #define NF_GENERATOR_EVALUATE_ESTIMATE_H
 
-#include "evaluate.h"
+#include "generator/graph/graph.h"
+
+// Before the rounding to the stored dtype. An infinite bound allows anything: an f32 kernel may
+// have overflowed on the way, or divided by what it cannot tell from zero.
+typedef struct {
+  double value, bound;
+} nf_estimate;
 
 // Estimates along a stretch of elements: the i-th is at[i * step], and step is 0 or 1.
 typedef struct {

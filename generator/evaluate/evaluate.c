@@ -2,9 +2,7 @@
 // the innermost axis at a time, so that it needs memory only for the results of reductions.
 #include "evaluate.h"
 
-#include "estimate.h"
 #include "generator/graph/dtype.h"
-#include "generator/graph/ops.h"
 
 enum { STRETCH = 128 };
 

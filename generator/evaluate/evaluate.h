@@ -3,6 +3,7 @@
 #ifndef NF_GENERATOR_EVALUATE_EVALUATE_H
 #define NF_GENERATOR_EVALUATE_EVALUATE_H
 
+#include "estimate.h"
 #include "generator/graph/computation.h"
 
 typedef struct {
@@ -10,12 +11,6 @@ typedef struct {
   int64_t stride[NF_MAX_SLOTS][NF_AXIS_COUNT]; // 0 along an axis that a tensor lacks
   nf_arg args[NF_MAX_SLOTS];
 } nf_data;
-
-// Before the rounding to the stored dtype. An infinite bound allows anything: an f32 kernel may
-// have overflowed on the way, or divided by what it cannot tell from zero.
-typedef struct {
-  double value, bound;
-} nf_estimate;
 
 // Gets one element of the computation's store number `store`.
 typedef void nf_visitor(void *context, int store, const int64_t index[NF_AXIS_COUNT],

@@ -5,8 +5,6 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "ops.h"
-
 // A gradient that is `value` where `taken` holds (null: everywhere) and zero elsewhere. The zero is
 // put in as late as possible: any sooner, and an untaken branch could multiply it by NaN.
 typedef struct {

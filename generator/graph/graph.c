@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "dtype.h"
-#include "ops.h"
 
 enum { BUCKETS = 512, MAX_UNROLLED_POWER = 1024 };
 

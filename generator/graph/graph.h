@@ -6,65 +6,7 @@
 #include <normforge/abi.h>
 
 #include "generator/arena.h"
-
-// ops.c has a row for each.
-typedef enum {
-  // Leaves
-  NF_CONSTANT,
-  NF_LOAD, // of a tensor or a scalar
-  // Arithmetic. min and max give NaN when either side is NaN.
-  NF_ADD,
-  NF_SUB,
-  NF_MUL,
-  NF_DIV,
-  NF_NEG,
-  NF_ABS,
-  NF_MIN,
-  NF_MAX,
-  NF_FLOOR,
-  NF_MOD,      // has the sign of the divisor, as in Lua and Python
-  NF_FLOORDIV, // the quotient that goes with it
-  NF_COPYSIGN,
-  NF_SQRT,
-  NF_RSQRT,
-  NF_POW,
-  NF_EXP,
-  NF_EXPM1,
-  NF_LOG,
-  NF_LOG1P,
-  NF_TANH,
-  NF_SIGMOID,
-  NF_ERF,
-  NF_NORMAL_CDF,
-  NF_SIN,
-  NF_COS,
-  NF_ATAN,
-  // Conditions. One used as a number is 0 or 1; a number used as one is true unless it is 0.
-  NF_LT,
-  NF_LE,
-  NF_EQ,
-  NF_NE,
-  NF_AND,
-  NF_OR,
-  NF_NOT,
-  NF_WHERE,
-  // With attributes
-  NF_ROUND,        // to `dtype`
-  NF_DRAW,         // (p): 16 random bits for each index of `axes`, from random step number `slot`
-  NF_NORMALIZE,    // (value, eps), over the axes `over`
-  NF_SUM,          // over `over`, then divided by `divisor`
-  NF_ABSMAX,       // the largest magnitude over `over`, or NaN
-  NF_STATISTIC_OF, // (value, eps): `statistic` of a normalization
-  // Made when a kernel is specialised
-  NF_NORMAL_PDF,
-  NF_SHORT_SIGMOID, // NF_SIGMOID as a factor, as in SiLU
-  // Made by lowering alone
-  NF_FMA,     // a * b + c
-  NF_FMS,     // a * b - c
-  NF_FNMA,    // c - a * b
-  NF_RESCALE, // a * b, where b is the same in all lanes and nearly always 1
-  NF_OP_COUNT
-} nf_op;
+#include "ops.h"
 
 typedef enum { NF_BY_ONE, NF_BY_COUNT, NF_BY_COUNT_LESS_ONE } nf_divisor;
 
@@ -104,6 +46,19 @@ struct nf_node {
   const char *name; // a hint for printing, or null
   nf_node *same_hash;
 };
+
+static inline int nf_cost_of(const nf_node *node) {
+  if (node->op == NF_ROUND && node->dtype == NF_F32) return 0;
+  return node->bounded ? 3 : nf_ops[node->op].cost;
+}
+
+static inline bool nf_is_reduction(const nf_node *node) {
+  return nf_ops[node->op].flags & NF_OP_REDUCTION;
+}
+
+static inline bool nf_is_condition(const nf_node *node) {
+  return nf_ops[node->op].flags & NF_OP_CONDITION;
+}
 
 typedef struct {
   nf_arena *arena;

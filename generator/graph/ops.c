@@ -1,6 +1,7 @@
 #include "ops.h"
 
 #include <math.h>
+#include <stdbool.h>
 #include <string.h>
 
 // A condition counts as true above one half, so that the evaluator can vary a doubtful one.
@@ -118,6 +119,7 @@ const nf_op_info nf_ops[NF_OP_COUNT] = {
     [NF_DRAW] = {"draw", 1, .cost = 20},
     [NF_NORMALIZE] = {"normalize", 2, .cost = 2, .flags = NF_OP_REDUCTION},
     [NF_SUM] = {"sum", 1, .cost = 1, .flags = NF_OP_REDUCTION},
+    // Stored packs and records are found by a hash that has this name in it.
     [NF_ABSMAX] = {"peak", 1, .cost = 2, .flags = NF_OP_REDUCTION},
     [NF_STATISTIC_OF] = {"statistic", 2, .cost = 2, .flags = NF_OP_REDUCTION},
 

@@ -1,7 +1,6 @@
 // Lowering: places each reduction in the earliest launch and pass that can compute its terms, and
 // every full-size store in the last pass of all, or the last that reads an input. Within that pass
 // an element is read before it is written, which is what makes running in place safe.
-#include "generator/graph/ops.h"
 #include "generator/lower/cpu/arrange.h"
 #include "generator/lower/cuda/block.h"
 #include "pass.h"

@@ -1,7 +1,5 @@
 #include "pass.h"
 
-#include "generator/graph/ops.h"
-
 // Past this many buffers a program recomputes, whatever the cost.
 enum { MAX_OPTIONAL_BUFFERS = NF_MAX_BUFFERS / 4 };
 

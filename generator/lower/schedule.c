@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "generator/graph/ops.h"
-
 enum { MAX_TRIES = 12, SEGMENT_QUANTUM = 512 };
 
 static const char *const stream_names[] = {"never", "auto", "always"};

@@ -74,8 +74,9 @@ const char *nf_emit(const nf_program *program) {
 }
 
 const char *nf_expand_includes(nf_arena *arena, const char *source, nf_names *headers) {
-  static const char directive[] = "\n#include \"";
+  static const char directive[] = "#include \"";
   const char *start = strstr(source, directive);
+  while (start && start > source && start[-1] != '\n') start = strstr(start + 1, directive);
   if (!start) return source;
   const char *name = start + strlen(directive), *end = strchr(name, '"');
   const nf_file *header = nf_embedded(nf_format(arena, "%.*s", (int)(end - name), name));
@@ -85,5 +86,5 @@ const char *nf_expand_includes(nf_arena *arena, const char *source, nf_names *he
   if (!seen) NF_APPEND(arena, *headers, header->name);
   const char *text = seen ? "" : nf_expand_includes(arena, header->text, headers);
   const char *rest = nf_expand_includes(arena, end + 1, headers);
-  return nf_format(arena, "%.*s\n%s%s", (int)(start - source), source, text, rest);
+  return nf_format(arena, "%.*s%s%s", (int)(start - source), source, text, rest);
 }

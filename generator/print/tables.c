@@ -7,6 +7,8 @@
 
 #include "describe.h"
 
+enum { LONGEST_ROW = 80 };
+
 // ---- Values. Each of these gives null for zero.
 
 static const char *text_of_INTEGER(nf_arena *arena, int64_t value) {
@@ -49,15 +51,14 @@ static void set(initialiser *list, const char *member, const char *value) {
 
 // On one line if that is short, and otherwise with a line for each member.
 static const char *in_braces(const initialiser *list, const char *indent) {
-  enum { LONGEST_LINE = 80 };
   nf_arena *arena = list->arena;
   const char *line = "", *lines = "";
   for (int i = 0; i < list->members.count; i++) {
     line = nf_format(arena, "%s%s%s", line, i ? ", " : "", list->members.items[i]);
     lines = nf_format(arena, "%s%s  %s,\n", lines, indent, list->members.items[i]);
   }
-  return strlen(line) <= LONGEST_LINE ? nf_format(arena, "{%s}", line)
-                                      : nf_format(arena, "{\n%s%s}", lines, indent);
+  return strlen(line) <= LONGEST_ROW ? nf_format(arena, "{%s}", line)
+                                     : nf_format(arena, "{\n%s%s}", lines, indent);
 }
 
 const char *nf_print_slots(nf_arena *arena, const nf_signature *signature, const char *name) {
@@ -71,10 +72,12 @@ const char *nf_print_slots(nf_arena *arena, const nf_signature *signature, const
                             ? "0, 0"
                             : nf_format(arena, "%s, %s", nf_float_text(arena, slot->low),
                                         nf_float_text(arena, slot->high));
-    rows = nf_format(arena, "%s  {\"%s\", NF_%s, NF_%s, %s, %d, %d, %s, %s},\n", rows, slot->name,
-                     roles[slot->role], dtypes[slot->dtype],
-                     slot->axes ? text_of_AXES(arena, slot->axes) : "0", slot->optional,
-                     slot->primal, nf_float_text(arena, slot->value), range);
+    const char *rest =
+        nf_format(arena, "NF_%s, NF_%s, %s, %d, %d, %s, %s", roles[slot->role], dtypes[slot->dtype],
+                  slot->axes ? text_of_AXES(arena, slot->axes) : "0", slot->optional, slot->primal,
+                  nf_float_text(arena, slot->value), range);
+    rows = nf_format(arena, "%s  {\"%s\",%s%s},\n", rows, slot->name,
+                     strlen(slot->name) + strlen(rest) > LONGEST_ROW ? "\n   " : " ", rest);
   }
   return nf_format(arena,
                    "// Name, role, dtype, axes, optional, primal, value, and a scalar's range\n"
@@ -114,8 +117,8 @@ static const char *print_buffers(nf_arena *arena, const nf_program *program,
     const nf_buffer_shape *row = &module->buffers[i];
     initialiser list = {arena};
     NF_BUFFER_FIELDS(SET_FIELD)
-    rows = nf_format(arena, "%s  %s, // %s\n", rows, in_braces(&list, "  "),
-                     program->workspace.items[i]->name);
+    rows = nf_format(arena, "%s  // %s\n  %s,\n", rows, program->workspace.items[i]->name,
+                     in_braces(&list, "  "));
   }
   return *rows ? nf_format(arena, "static const nf_buffer_shape buffers[] = {\n%s};\n\n", rows)
                : "";

@@ -3,7 +3,7 @@
 #ifndef NF_GENERATOR_SPEC_DERIVE_H
 #define NF_GENERATOR_SPEC_DERIVE_H
 
-#include "spec.h"
+#include "generator/graph/definition.h"
 
 // Those that the spec itself gives.
 nf_settings nf_settings_of(const nf_definition *traced);

@@ -8,7 +8,6 @@
 
 #include "derive.h"
 #include "generator/graph/dtype.h"
-#include "generator/graph/ops.h"
 #include "generator/list.h"
 
 #define OPENING "normforge kernel 1"

@@ -4,8 +4,7 @@
 
 #include "generator/graph/definition.h"
 
-// docs/spec.md states these.
-enum { NF_MAX_SPEC_BYTES = 1 << 20, NF_MAX_KERNELS = 1000 };
+enum { NF_MAX_SPEC_BYTES = 1 << 20 }; // docs/spec.md states this
 
 // The first of a list of at least one. `path` names the spec in messages, and c_function looks for
 // files beside it.

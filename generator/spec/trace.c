@@ -5,7 +5,6 @@
 
 #include "derive.h"
 #include "generator/graph/dtype.h"
-#include "generator/graph/ops.h"
 
 enum { MAX_C_ARGUMENTS = 16 };
 

@@ -4,9 +4,11 @@
 #ifndef NF_GENERATOR_SPEC_TRACE_H
 #define NF_GENERATOR_SPEC_TRACE_H
 
+#include "generator/graph/definition.h"
 #include "generator/interpreter.h"
 #include "import_c.h"
-#include "spec.h"
+
+enum { NF_MAX_KERNELS = 1000 }; // in one spec; docs/spec.md states this
 
 typedef struct {
   nf_arena *arena;

@@ -4,7 +4,6 @@
 #include <normforge/derive.h>
 
 #include "generator/graph/dtype.h"
-#include "generator/graph/ops.h"
 #include "generator/graph/specialise.h"
 #include "generator/spec/derive.h"
 #include "generator/spec/saved.h"

@@ -7,7 +7,6 @@
 #include <xxhash.h>
 
 #include "generator/graph/dtype.h"
-#include "generator/graph/ops.h"
 #include "generator/list.h"
 #include "generator/spec/derive.h"
 

@@ -142,6 +142,18 @@ Test(cli, backward_of_a_row_norm_reads_memory_once) {
   cr_expect_eq(count_of(reads, "bytes moved per element: 12 (the minimum is 12)"), 2, "%s", reads);
 }
 
+Test(cli, explain_shows_the_loops_when_asked) {
+  write_text("wide.lua", "kernel 'wide' { channels = 4096, rms_norm }");
+  cr_expect_null(strstr(expect_exit(0, "$NF explain wide.lua").out, "function launch"));
+  const char *cpu = expect_exit(0, "$NF explain wide.lua --target avx2 --ir").out;
+  expect_part(cpu, "function launch\n");
+  expect_part(cpu, "load.vector.f32(&x_at[channel])");
+  cr_expect_null(strstr(cpu, "barrier"), "%s", cpu);
+  const char *cuda = expect_exit(0, "$NF explain wide.lua --target sm_90 --ir").out;
+  expect_part(cuda, "shuffle.sum");
+  expect_part(cuda, "barrier");
+}
+
 // ---- check and bench
 
 Test(cli, check_finds_a_miscompiled_kernel) {

@@ -6,7 +6,6 @@
 
 #include "generator/evaluate/estimate.h"
 #include "generator/graph/dtype.h"
-#include "generator/graph/ops.h"
 #include "generator/graph/specialise.h"
 #include "runtime/tune/trial.h"
 #include "runtime/tune/verify.h"

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "generator/graph/ops.h"
+#include "generator/graph/graph.h"
 
 static nf_arena *arena;
 static nf_graph *graph;

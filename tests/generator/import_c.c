@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "generator/graph/ops.h"
 #include "generator/spec/import_c.h"
 #include "generator/spec/import_c/libclang.h"
 

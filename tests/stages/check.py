@@ -1,4 +1,4 @@
-"""Checks that no files of the runtime form a circle, and that no folder reaches a later stage.
+"""Checks that no files form a circle, and that no folder reaches a later stage.
 
 A unit is a .c file with its .h. It depends on the units that it includes, and on those whose
 functions it names, wherever they are declared.
@@ -53,9 +53,7 @@ def faults(files):
             if not may_use(stage_of(unit), stage_of(other)):
                 yield f"{unit} uses {other}, which is of a later stage"
     try:
-        graphlib.TopologicalSorter(
-            {unit: uses[unit] for unit in uses if stage_of(unit) != "generator"}
-        ).prepare()
+        graphlib.TopologicalSorter(uses).prepare()
     except graphlib.CycleError as error:
         yield "a circle: " + " uses ".join(reversed(error.args[1]))
 

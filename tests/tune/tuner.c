@@ -72,7 +72,7 @@ static void miscompile(const char *mark) {
 Test(tuner, wrong_code_is_never_timed) {
   static const char *const specs[] = {
       SCALED, "kernel 'k' { invariant = false, function(x) return x * 3.25 end }"};
-  miscompile("tile=4,");
+  miscompile("define TILE 4$");
   for (int i = 0; i < 2; i++) {
     open_spec(specs[i], (nf_jit_options){0});
     nf_tune_result result;
@@ -82,7 +82,7 @@ Test(tuner, wrong_code_is_never_timed) {
 }
 
 Test(tuner, a_wrong_default_is_an_error) {
-  miscompile("tile=");
+  miscompile("define TILE");
   open_spec(SCALED, (nf_jit_options){0});
   cr_expect_eq(tune_by_cost(indifferent, wide, (nf_tune_options){0}, NULL), NF_ERROR_COMPILE);
   expect_part(error.message, "wrong results");

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "generator/graph/ops.h"
-
 // In rough instructions: an operation that is a long chain of them, and the least work after and
 // before such chains that pays for a loop of its own.
 enum { LONG_CHAIN = 12, LEAST_TAIL = 8, LEAST_HEAD = 5 };

@@ -86,10 +86,10 @@ static void one_vector(nf_loop_builder *b, const run *r, bool part) {
 // has chosen: a processor overlaps the turns of a short loop far better.
 
 static void open_turns(nf_loop_builder *b, const run *r, int count, const nf_expr *end) {
-  nf_statement *loop = nf_loop(b->ir, r->pass->batch ? NF_ROLLED : NF_UNROLLED, "int64_t", "turn",
-                               EXPR("0"), EXPR("%d", count), NULL);
-  if (end) loop->condition = EXPR("$ && next + turn * LANES < $", loop->condition, end);
+  nf_loop(b->ir, r->pass->batch ? NF_ROLLED : NF_UNROLLED, "int64_t", "turn", EXPR("0"),
+          EXPR("%d", count), NULL);
   nf_let(b->ir, "int64_t", r->index->text, EXPR("next + turn * LANES"));
+  if (end) nf_break_if(b->ir, EXPR("$ >= $", r->index, end));
 }
 
 // What one of those loops takes from the loops before it, computes, and leaves for later ones.

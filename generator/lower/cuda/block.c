@@ -1,7 +1,6 @@
 #include "block.h"
 
 #include "carry.h"
-#include "generator/graph/ops.h"
 
 enum {
   ACCESS_BYTES = 16,

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "generator/graph/ops.h"
-
 // Holding a byte for each element is reckoned to cost as much as this many instructions.
 enum { BYTE_COST = 2, MAX_CARRIED = 4 };
 

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "generator/graph/dtype.h"
-#include "generator/graph/ops.h"
 
 // A longer expression than this, in characters, gets a variable even if it is used once.
 enum { MAX_INLINE_WIDTH = 44 };

@@ -3,7 +3,6 @@
 
 #include <math.h>
 
-#include "generator/graph/ops.h"
 #include "maths.h"
 
 #define OP(name) NF_CXBinaryOperator_##name
