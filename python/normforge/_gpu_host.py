@@ -52,7 +52,10 @@ def _export(array: Any) -> object:
     stream = _call.get().stream
     if stream == _LEGACY_STREAM or not _is_on_cuda(array):
         return export(array)
-    return export(array, stream=stream)
+    try:
+        return array.__dlpack__(max_version=(1, 0), stream=stream)
+    except TypeError:
+        return array.__dlpack__(stream=stream)
 
 
 def _is_capturing() -> bool:

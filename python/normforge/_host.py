@@ -12,12 +12,11 @@ from ._call import Host, View
 _ELEMENTS_PER_THREAD = 1 << 18
 
 
-def export(array: Any, **options: Any) -> object:
+def export(array: Any) -> object:
     try:
-        # Only this form shows a read-only array.
-        return array.__dlpack__(max_version=(1, 0), **options)
+        return array.__dlpack__(max_version=(1, 0))  # only this form shows a read-only array
     except TypeError:
-        return array.__dlpack__(**options)
+        return array.__dlpack__()
 
 
 @functools.cache
