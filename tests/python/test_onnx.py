@@ -217,7 +217,7 @@ def test_functions_modules_and_drop_in_layers(exporter):
 
 @pytest.mark.parametrize("exporter", usually("torchscript", "dynamo", "decomposed program"))
 def test_a_norm_with_its_weights_is_one_operator(exporter):
-    call = lambda k, x, w, b: k(x, residual=x, gamma=w, beta=b)  # noqa: E731
+    call = lambda k, x, w, b: k(x, bias=None, residual=x, gamma=w, beta=b)  # noqa: E731
     model = Cases(kernel("bias(), dropout(0.1), residual(), layer_norm()", call))
     assert check(model, exporter) == {"Add": 1, "LayerNormalization": 1}
 
