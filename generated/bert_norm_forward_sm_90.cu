@@ -4,14 +4,14 @@
 // x         f32, 768 channels
 // layout    channels_last, as rows
 // target    sm_90, compiled with --fmad=false -std=c++17
-// schedule  items=4,hold=registers,chunks=512
+// schedule  items=4,rows=0,hold=registers,chunks=512
 // reads     x, eps, gamma, beta
 // writes    mean, rstd, y
 
 #define CHANNELS 768
-#define TILE 2
+#define TILE 1
 #define BLOCK_X 64
-#define BLOCK_Y 2
+#define BLOCK_Y 1
 #define WIDTH 4
 #define ITEMS 3
 #define SLOTS 7
@@ -20,6 +20,244 @@
 #include "nf_cuda.h"
 #include "nf_block.h"
 #include "nf_moments.h"
+#include "nf_statistics.h"
+
+extern "C" __global__ void
+bert_norm_forward_sm_90_launch1_aligned(const __grid_constant__ nf_work argument) {
+  const nf_work *const work = &argument;
+  const nf_geometry *const geometry = work;
+  const float *const x_data = (const float *)work->args[0].in;
+  const int x_per_sample = (int)geometry->stride[0][NF_SAMPLE];
+  const int x_per_position = (int)geometry->stride[0][NF_POSITION];
+  float *const mean_data = (float *)work->args[1].out;
+  const int mean_per_sample = (int)geometry->stride[1][NF_SAMPLE];
+  const int mean_per_position = (int)geometry->stride[1][NF_POSITION];
+  float *const rstd_data = (float *)work->args[2].out;
+  const int rstd_per_sample = (int)geometry->stride[2][NF_SAMPLE];
+  const int rstd_per_position = (int)geometry->stride[2][NF_POSITION];
+  const float eps_value = work->args[3].f32;
+  const float *const gamma_data = (const float *)work->args[4].in;
+  const float *const beta_data = (const float *)work->args[5].in;
+  float *const y_data = (float *)work->args[6].out;
+  const int y_per_sample = (int)geometry->stride[6][NF_SAMPLE];
+  const int y_per_position = (int)geometry->stride[6][NF_POSITION];
+  float *const norm_sums = (float *)shared_memory;
+  float *const norm_squares = (float *)(shared_memory + 16);
+  int turn = 0;
+  float unit_of;
+  float scaled_mean_of;
+  float scaled_rstd_of;
+  float mean_of;
+  float rstd_of;
+  nf_vector<float> x_held[ITEMS];
+  nf_vector<float> gamma_held[ITEMS];
+  nf_vector<float> beta_held[ITEMS];
+
+  // This block's chunk
+  const int index = blockIdx.x;
+  const nf_chunk chunk = nf_chunk_at(geometry, true, NF_POSITIONS, 0, 0, 1, index);
+  const int sample = (int)chunk.first[NF_SAMPLE];
+  const int start = (int)chunk.first[NF_POSITION];
+
+  // Issue every load before any is needed
+  {
+    const int column = nf_column() * WIDTH;
+    const bool active = true;
+    const auto line = 0;
+    const int position = start + line;
+    const float *const x_at = &x_data[sample * x_per_sample + position * x_per_position + column];
+    const float *const gamma_at = &gamma_data[column];
+    const float *const beta_at = &beta_data[column];
+    NF_UNROLL
+    for (int item = 0; item < ITEMS; item++) {
+      const int onward = item * BLOCK_X * WIDTH;
+      const int count = WIDTH;
+      x_held[item] = nf_load_aligned<false>(&x_at[onward], active ? count : 0);
+    }
+    NF_UNROLL
+    for (int item = 0; item < ITEMS; item++) {
+      const int onward = item * BLOCK_X * WIDTH;
+      const int count = WIDTH;
+      gamma_held[item] = nf_load_aligned<true>(&gamma_at[onward], count);
+      beta_held[item] = nf_load_aligned<true>(&beta_at[onward], count);
+    }
+  }
+
+  // Moments of x_in
+  {
+    constexpr int BATCH = 3;
+    const bool active = true;
+    float sum_total = 0;
+    float squares_total = 0;
+    NF_UNROLL
+    for (int base = 0; base < ITEMS; base += BATCH) {
+      nf_vector<float> x_vectors[BATCH];
+      NF_UNROLL
+      for (int item = 0; item < BATCH; item++) x_vectors[item] = x_held[base + item];
+      NF_UNROLL
+      for (int item = 0; item < BATCH; item++) {
+        const int count = WIDTH;
+        if (active && count > 0) {
+          vec sum = 0;
+          vec squares = 0;
+          NF_UNROLL
+          for (int lane = 0; lane < WIDTH; lane++) {
+            const vec x_in = v_lane_f32(x_vectors[item], lane);
+            sum = v_add(sum, x_in);
+            squares = v_fma(x_in, x_in, squares);
+          }
+          sum_total += sum;
+          squares_total += squares;
+        }
+      }
+    }
+    sum_total = nf_warp_sum(sum_total);
+    squares_total = nf_warp_sum(squares_total);
+    float *const sum_cells = norm_sums + turn * BLOCK_Y * 2;
+    if (threadIdx.x % WARP == 0) sum_cells[threadIdx.x / WARP] = sum_total;
+    float *const squares_cells = norm_squares + turn * BLOCK_Y * 2;
+    if (threadIdx.x % WARP == 0) squares_cells[threadIdx.x / WARP] = squares_total;
+    __syncthreads();
+    sum_total = sum_cells[0];
+    NF_UNROLL
+    for (int warp = 1; warp < 2; warp++) sum_total += sum_cells[warp];
+    squares_total = squares_cells[0];
+    NF_UNROLL
+    for (int warp = 1; warp < 2; warp++) squares_total += squares_cells[warp];
+    turn = 1 - turn;
+    nf_statistics statistics;
+    const bool doubtful =
+        !nf_try_statistics(&statistics, CHANNELS, sum_total, squares_total, CHANNELS, eps_value);
+    int any_doubt = doubtful;
+    if (NF_UNLIKELY(any_doubt)) {
+      nf_sums total = {CHANNELS, sum_total, squares_total};
+      float frame_units;
+      float frame_centres;
+
+      // Rarely, these are not accurate: then sum again, rescaled or about the mean
+      NF_ROLLED
+      for (int attempt = 0;; attempt++) {
+        int again = 0;
+        again = nf_reframe(&frame_units, &frame_centres, total, eps_value, attempt);
+        if (!again) break;
+        constexpr int BATCH = 3;
+        const bool active = true;
+        const vec frame_unit = v_load_f32_one(&frame_units);
+        const vec frame_centre = v_load_f32_one(&frame_centres);
+        float sum_total = 0;
+        float squares_total = 0;
+        NF_UNROLL
+        for (int base = 0; base < ITEMS; base += BATCH) {
+          nf_vector<float> x_vectors[BATCH];
+          NF_UNROLL
+          for (int item = 0; item < BATCH; item++) x_vectors[item] = x_held[base + item];
+          NF_UNROLL
+          for (int item = 0; item < BATCH; item++) {
+            const int count = WIDTH;
+            if (active && count > 0) {
+              vec sum = 0;
+              vec squares = 0;
+              NF_UNROLL
+              for (int lane = 0; lane < WIDTH; lane++) {
+                const vec x_in = v_lane_f32(x_vectors[item], lane);
+                const vec framed = v_fms(x_in, frame_unit, frame_centre);
+                sum = v_add(sum, framed);
+                squares = v_fma(framed, framed, squares);
+              }
+              sum_total += sum;
+              squares_total += squares;
+            }
+          }
+        }
+        sum_total = nf_warp_sum(sum_total);
+        squares_total = nf_warp_sum(squares_total);
+        float *const sum_cells = norm_sums + turn * BLOCK_Y * 2;
+        if (threadIdx.x % WARP == 0) sum_cells[threadIdx.x / WARP] = sum_total;
+        float *const squares_cells = norm_squares + turn * BLOCK_Y * 2;
+        if (threadIdx.x % WARP == 0) squares_cells[threadIdx.x / WARP] = squares_total;
+        __syncthreads();
+        sum_total = sum_cells[0];
+        NF_UNROLL
+        for (int warp = 1; warp < 2; warp++) sum_total += sum_cells[warp];
+        squares_total = squares_cells[0];
+        NF_UNROLL
+        for (int warp = 1; warp < 2; warp++) squares_total += squares_cells[warp];
+        turn = 1 - turn;
+        total = {CHANNELS, sum_total, squares_total};
+      }
+      if (doubtful) {
+        statistics =
+            nf_statistics_of(nf_moments_of(total, frame_units, frame_centres), CHANNELS, eps_value);
+      }
+    }
+    unit_of = statistics.unit;
+    scaled_mean_of = statistics.scaled_mean;
+    scaled_rstd_of = statistics.scaled_rstd;
+    mean_of = statistics.mean;
+    rstd_of = statistics.rstd;
+  }
+
+  // Write y
+  {
+    const int column = nf_column() * WIDTH;
+    constexpr int BATCH = 3;
+    const bool active = true;
+    const auto line = 0;
+    const int position = start + line;
+    float *const y_at = &y_data[sample * y_per_sample + position * y_per_position + column];
+    const vec unit = v_load_f32_one(&unit_of);
+    const vec scaled_mean = v_load_f32_one(&scaled_mean_of);
+    const vec scaled_rstd = v_load_f32_one(&scaled_rstd_of);
+    NF_UNROLL
+    for (int base = 0; base < ITEMS; base += BATCH) {
+      nf_vector<float> x_vectors[BATCH];
+      NF_UNROLL
+      for (int item = 0; item < BATCH; item++) x_vectors[item] = x_held[base + item];
+      NF_UNROLL
+      for (int item = 0; item < BATCH; item++) {
+        const int onward = (base + item) * BLOCK_X * WIDTH;
+        const int count = WIDTH;
+        if (active && count > 0) {
+          nf_vector<float> gamma_vector = gamma_held[base + item];
+          nf_vector<float> beta_vector = beta_held[base + item];
+          vec y_staged[WIDTH];
+          NF_UNROLL
+          for (int lane = 0; lane < WIDTH; lane++) {
+            const vec x_in = v_lane_f32(x_vectors[item], lane);
+            const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
+            const vec gamma_in = v_lane_f32(gamma_vector, lane);
+            const vec beta_in = v_lane_f32(beta_vector, lane);
+            const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
+            y_staged[lane] = layer_norm_out;
+          }
+          nf_store_aligned(&y_at[onward], nf_vector_f32(y_staged));
+        }
+      }
+    }
+  }
+
+  // Write mean
+  if (mean_data) {
+    const bool active = true;
+    const auto line = 0;
+    const int position = start + line;
+    if (active && threadIdx.x == 0) {
+      const vec mean = v_load_f32_one(&mean_of);
+      v_store_f32_one(&mean_data[sample * mean_per_sample + position * mean_per_position], mean);
+    }
+  }
+
+  // Write rstd
+  if (rstd_data) {
+    const bool active = true;
+    const auto line = 0;
+    const int position = start + line;
+    if (active && threadIdx.x == 0) {
+      const vec rstd = v_load_f32_one(&rstd_of);
+      v_store_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position], rstd);
+    }
+  }
+}
 
 extern "C" __global__ void
 bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
@@ -40,131 +278,111 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
   float *const y_data = (float *)work->args[6].out;
   const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
   const int64_t y_per_position = geometry->stride[6][NF_POSITION];
-  double *const norm_sums = (double *)shared_memory;
-  double *const norm_squares = (double *)(shared_memory + 32);
-  float *const frame_units = (float *)(shared_memory + 64);
-  float *const frame_centres = (float *)(shared_memory + 80);
-  float *const unit_of = (float *)(shared_memory + 96);
-  float *const scaled_mean_of = (float *)(shared_memory + 112);
-  float *const scaled_rstd_of = (float *)(shared_memory + 128);
-  float *const mean_of = (float *)(shared_memory + 144);
-  float *const rstd_of = (float *)(shared_memory + 160);
-  const int thread = threadIdx.y * BLOCK_X + threadIdx.x;
+  float *const norm_sums = (float *)shared_memory;
+  float *const norm_squares = (float *)(shared_memory + 16);
+  int turn = 0;
+  float unit_of;
+  float scaled_mean_of;
+  float scaled_rstd_of;
+  float mean_of;
+  float rstd_of;
   nf_vector<float> x_held[ITEMS];
-  const bool regular = !(nf_skew(x_data) | nf_skew(gamma_data) | nf_skew(beta_data) |
-      nf_skew(y_data) | (uint32_t)(x_per_sample | x_per_position | y_per_sample | y_per_position) %
-      WIDTH);
+  nf_vector<float> gamma_held[ITEMS];
+  nf_vector<float> beta_held[ITEMS];
 
   // This block's chunks
   NF_ROLLED
   for (int64_t index = blockIdx.x; index < geometry->chunks; index += gridDim.x) {
-    const nf_chunk chunk = nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, index);
-    NF_ROLLED
-    for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
-      NF_ROLLED
-      for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION];
-          start += TILE) {
-        const int length = (int)nf_least(chunk.end[NF_POSITION] - start, TILE);
+    const nf_chunk chunk =
+        nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, NF_SAMPLES, 0, 1, index);
+    if (const int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]) {
+      if (const int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]) {
+        // Issue every load before any is needed
+        {
+          const int column = nf_fresh_column() * WIDTH;
+          const bool active = true;
+          const auto line = 0;
+          const int64_t position = start + line;
+          const float *const x_at =
+              &x_data[sample * x_per_sample + position * x_per_position + column];
+          const float *const gamma_at = &gamma_data[column];
+          const float *const beta_at = &beta_data[column];
+          NF_UNROLL
+          for (int item = 0; item < ITEMS; item++) {
+            const int onward = item * BLOCK_X * WIDTH;
+            const int count = WIDTH;
+            x_held[item] = nf_load<false>(&x_at[onward], active ? count : 0);
+          }
+          NF_UNROLL
+          for (int item = 0; item < ITEMS; item++) {
+            const int onward = item * BLOCK_X * WIDTH;
+            const int count = WIDTH;
+            gamma_held[item] = nf_load<true>(&gamma_at[onward], count);
+            beta_held[item] = nf_load<true>(&beta_at[onward], count);
+          }
+        }
 
         // Moments of x_in
         {
-          const int column = nf_column();
           constexpr int BATCH = 3;
-          const int lines = length;
-          NF_ROLLED
-          for (int step = 0; step < 1; step++) {
-            const bool active = step * BLOCK_Y + (int)threadIdx.y < lines;
-            const auto line = active ? step * BLOCK_Y + (int)threadIdx.y : 0;
-            const int64_t position = start + line;
-            const float *const x_at = &x_data[sample * x_per_sample + position * x_per_position];
-            float sum_total = 0;
-            float squares_total = 0;
+          const bool active = true;
+          float sum_total = 0;
+          float squares_total = 0;
+          NF_UNROLL
+          for (int base = 0; base < ITEMS; base += BATCH) {
+            nf_vector<float> x_vectors[BATCH];
             NF_UNROLL
-            for (int base = 0; base < ITEMS; base += BATCH) {
-              nf_vector<float> x_vectors[BATCH];
-              if (regular) {
+            for (int item = 0; item < BATCH; item++) x_vectors[item] = x_held[base + item];
+            NF_UNROLL
+            for (int item = 0; item < BATCH; item++) {
+              const int count = WIDTH;
+              if (active && count > 0) {
+                vec sum = 0;
+                vec squares = 0;
                 NF_UNROLL
-                for (int item = 0; item < BATCH; item++) {
-                  const int first = ((base + item) * BLOCK_X + column) * WIDTH;
-                  const int count = WIDTH;
-                  x_vectors[item] = nf_load_aligned<false>(&x_at[first], active ? count : 0);
+                for (int lane = 0; lane < WIDTH; lane++) {
+                  const vec x_in = v_lane_f32(x_vectors[item], lane);
+                  sum = v_add(sum, x_in);
+                  squares = v_fma(x_in, x_in, squares);
                 }
-              } else {
-                NF_UNROLL
-                for (int item = 0; item < BATCH; item++) {
-                  const int first = ((base + item) * BLOCK_X + column) * WIDTH;
-                  const int count = WIDTH;
-                  x_vectors[item] = nf_load<false>(&x_at[first], active ? count : 0);
-                }
+                sum_total += sum;
+                squares_total += squares;
               }
-              NF_UNROLL
-              for (int item = 0; item < BATCH; item++) x_held[base + item] = x_vectors[item];
-              NF_UNROLL
-              for (int item = 0; item < BATCH; item++) {
-                const int count = WIDTH;
-                if (active && count > 0) {
-                  vec sum = 0;
-                  vec squares = 0;
-                  NF_UNROLL
-                  for (int lane = 0; lane < WIDTH; lane++) {
-                    const vec x_in = v_lane_f32(x_vectors[item], lane);
-                    sum = v_add(sum, x_in);
-                    squares = v_fma(x_in, x_in, squares);
-                  }
-                  sum_total += sum;
-                  squares_total += squares;
-                }
-              }
-            }
-            sum_total = nf_warp_sum(sum_total);
-            if (active && threadIdx.x % WARP == 0) {
-              norm_sums[threadIdx.x / WARP * TILE + position - start] = sum_total;
-            }
-            squares_total = nf_warp_sum(squares_total);
-            if (active && threadIdx.x % WARP == 0) {
-              norm_squares[threadIdx.x / WARP * TILE + position - start] = squares_total;
             }
           }
+          sum_total = nf_warp_sum(sum_total);
+          squares_total = nf_warp_sum(squares_total);
+          float *const sum_cells = norm_sums + turn * BLOCK_Y * 2;
+          if (threadIdx.x % WARP == 0) sum_cells[threadIdx.x / WARP] = sum_total;
+          float *const squares_cells = norm_squares + turn * BLOCK_Y * 2;
+          if (threadIdx.x % WARP == 0) squares_cells[threadIdx.x / WARP] = squares_total;
           __syncthreads();
+          sum_total = sum_cells[0];
+          NF_UNROLL
+          for (int warp = 1; warp < 2; warp++) sum_total += sum_cells[warp];
+          squares_total = squares_cells[0];
+          NF_UNROLL
+          for (int warp = 1; warp < 2; warp++) squares_total += squares_cells[warp];
+          turn = 1 - turn;
+          nf_statistics statistics;
+          const bool doubtful = !nf_try_statistics(&statistics, CHANNELS, sum_total, squares_total,
+              CHANNELS, eps_value);
+          int any_doubt = doubtful;
+          if (NF_UNLIKELY(any_doubt)) {
+            nf_sums total = {CHANNELS, sum_total, squares_total};
+            float frame_units;
+            float frame_centres;
 
-          // Rarely, these are not accurate: then sum again, rescaled or about the mean
-          NF_ROLLED
-          for (int attempt = 0;; attempt++) {
-            int again = 0;
-            if (const int i = thread; i < length) {
-              const int64_t position = start + i;
-              nf_sums total = {CHANNELS, 0, 0};
-              for (int copy = 0; copy < 2; copy++) {
-                total.sum += norm_sums[copy * TILE + position - start];
-              }
-              for (int copy = 0; copy < 2; copy++) {
-                total.squares += norm_squares[copy * TILE + position - start];
-              }
-              if (nf_reframe(&frame_units[position - start], &frame_centres[position - start],
-                  total, eps_value, attempt)) {
-                again = 1;
-              } else {
-                const nf_statistics statistics =
-                    nf_statistics_of(nf_moments_of(total, frame_units[position - start],
-                    frame_centres[position - start]), CHANNELS, eps_value);
-                unit_of[position - start] = statistics.unit;
-                scaled_mean_of[position - start] = statistics.scaled_mean;
-                scaled_rstd_of[position - start] = statistics.scaled_rstd;
-                mean_of[position - start] = statistics.mean;
-                rstd_of[position - start] = statistics.rstd;
-              }
-            }
-            again = __syncthreads_or(again);
-            if (!NF_UNLIKELY(again)) break;
-            constexpr int BATCH = 3;
-            const int lines = length;
+            // Rarely, these are not accurate: then sum again, rescaled or about the mean
             NF_ROLLED
-            for (int step = 0; step < 1; step++) {
-              const bool active = step * BLOCK_Y + (int)threadIdx.y < lines;
-              const auto line = active ? step * BLOCK_Y + (int)threadIdx.y : 0;
-              const int64_t position = start + line;
-              const vec frame_unit = v_load_f32_one(&frame_units[position - start]);
-              const vec frame_centre = v_load_f32_one(&frame_centres[position - start]);
+            for (int attempt = 0;; attempt++) {
+              int again = 0;
+              again = nf_reframe(&frame_units, &frame_centres, total, eps_value, attempt);
+              if (!again) break;
+              constexpr int BATCH = 3;
+              const bool active = true;
+              const vec frame_unit = v_load_f32_one(&frame_units);
+              const vec frame_centre = v_load_f32_one(&frame_centres);
               float sum_total = 0;
               float squares_total = 0;
               NF_UNROLL
@@ -191,65 +409,67 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
                 }
               }
               sum_total = nf_warp_sum(sum_total);
-              if (active && threadIdx.x % WARP == 0) {
-                norm_sums[threadIdx.x / WARP * TILE + position - start] = sum_total;
-              }
               squares_total = nf_warp_sum(squares_total);
-              if (active && threadIdx.x % WARP == 0) {
-                norm_squares[threadIdx.x / WARP * TILE + position - start] = squares_total;
-              }
+              float *const sum_cells = norm_sums + turn * BLOCK_Y * 2;
+              if (threadIdx.x % WARP == 0) sum_cells[threadIdx.x / WARP] = sum_total;
+              float *const squares_cells = norm_squares + turn * BLOCK_Y * 2;
+              if (threadIdx.x % WARP == 0) squares_cells[threadIdx.x / WARP] = squares_total;
+              __syncthreads();
+              sum_total = sum_cells[0];
+              NF_UNROLL
+              for (int warp = 1; warp < 2; warp++) sum_total += sum_cells[warp];
+              squares_total = squares_cells[0];
+              NF_UNROLL
+              for (int warp = 1; warp < 2; warp++) squares_total += squares_cells[warp];
+              turn = 1 - turn;
+              total = {CHANNELS, sum_total, squares_total};
             }
-            __syncthreads();
+            if (doubtful) {
+              statistics = nf_statistics_of(nf_moments_of(total, frame_units, frame_centres),
+                  CHANNELS, eps_value);
+            }
           }
+          unit_of = statistics.unit;
+          scaled_mean_of = statistics.scaled_mean;
+          scaled_rstd_of = statistics.scaled_rstd;
+          mean_of = statistics.mean;
+          rstd_of = statistics.rstd;
         }
 
         // Write y
         {
-          const int column = nf_column();
+          const int column = nf_fresh_column() * WIDTH;
           constexpr int BATCH = 3;
-          const int lines = length;
-          NF_ROLLED
-          for (int step = 0; step < 1; step++) {
-            const bool active = step * BLOCK_Y + (int)threadIdx.y < lines;
-            const auto line = active ? step * BLOCK_Y + (int)threadIdx.y : 0;
-            const int64_t position = start + line;
-            float *const y_at = &y_data[sample * y_per_sample + position * y_per_position];
-            const vec unit = v_load_f32_one(&unit_of[position - start]);
-            const vec scaled_mean = v_load_f32_one(&scaled_mean_of[position - start]);
-            const vec scaled_rstd = v_load_f32_one(&scaled_rstd_of[position - start]);
+          const bool active = true;
+          const auto line = 0;
+          const int64_t position = start + line;
+          float *const y_at = &y_data[sample * y_per_sample + position * y_per_position + column];
+          const vec unit = v_load_f32_one(&unit_of);
+          const vec scaled_mean = v_load_f32_one(&scaled_mean_of);
+          const vec scaled_rstd = v_load_f32_one(&scaled_rstd_of);
+          NF_UNROLL
+          for (int base = 0; base < ITEMS; base += BATCH) {
+            nf_vector<float> x_vectors[BATCH];
             NF_UNROLL
-            for (int base = 0; base < ITEMS; base += BATCH) {
-              nf_vector<float> x_vectors[BATCH];
-              NF_UNROLL
-              for (int item = 0; item < BATCH; item++) x_vectors[item] = x_held[base + item];
-              NF_UNROLL
-              for (int item = 0; item < BATCH; item++) {
-                const int first = ((base + item) * BLOCK_X + column) * WIDTH;
-                const int count = WIDTH;
-                if (active && count > 0) {
-                  const float *const gamma_at = gamma_data;
-                  const float *const beta_at = beta_data;
-                  nf_vector<float> gamma_vector;
-                  nf_vector<float> beta_vector;
-                  if (regular) {
-                    gamma_vector = nf_load_aligned<true>(&gamma_at[first], WIDTH);
-                    beta_vector = nf_load_aligned<true>(&beta_at[first], WIDTH);
-                  } else {
-                    gamma_vector = nf_load<true>(&gamma_at[first], count);
-                    beta_vector = nf_load<true>(&beta_at[first], count);
-                  }
-                  vec y_staged[WIDTH];
-                  NF_UNROLL
-                  for (int lane = 0; lane < WIDTH; lane++) {
-                    const vec x_in = v_lane_f32(x_vectors[item], lane);
-                    const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
-                    const vec gamma_in = v_lane_f32(gamma_vector, lane);
-                    const vec beta_in = v_lane_f32(beta_vector, lane);
-                    const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
-                    y_staged[lane] = layer_norm_out;
-                  }
-                  nf_store(&y_at[first], nf_vector_f32(y_staged), count, regular);
+            for (int item = 0; item < BATCH; item++) x_vectors[item] = x_held[base + item];
+            NF_UNROLL
+            for (int item = 0; item < BATCH; item++) {
+              const int onward = (base + item) * BLOCK_X * WIDTH;
+              const int count = WIDTH;
+              if (active && count > 0) {
+                nf_vector<float> gamma_vector = gamma_held[base + item];
+                nf_vector<float> beta_vector = beta_held[base + item];
+                vec y_staged[WIDTH];
+                NF_UNROLL
+                for (int lane = 0; lane < WIDTH; lane++) {
+                  const vec x_in = v_lane_f32(x_vectors[item], lane);
+                  const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
+                  const vec gamma_in = v_lane_f32(gamma_vector, lane);
+                  const vec beta_in = v_lane_f32(beta_vector, lane);
+                  const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
+                  y_staged[lane] = layer_norm_out;
                 }
+                nf_store(&y_at[onward], nf_vector_f32(y_staged), count);
               }
             }
           }
@@ -257,9 +477,11 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
 
         // Write mean
         if (mean_data) {
-          if (const int i = thread; i < length) {
-            const int64_t position = start + i;
-            const vec mean = v_load_f32_one(&mean_of[position - start]);
+          const bool active = true;
+          const auto line = 0;
+          const int64_t position = start + line;
+          if (active && threadIdx.x == 0) {
+            const vec mean = v_load_f32_one(&mean_of);
             v_store_f32_one(&mean_data[sample * mean_per_sample + position * mean_per_position],
                 mean);
           }
@@ -267,9 +489,11 @@ bert_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
 
         // Write rstd
         if (rstd_data) {
-          if (const int i = thread; i < length) {
-            const int64_t position = start + i;
-            const vec rstd = v_load_f32_one(&rstd_of[position - start]);
+          const bool active = true;
+          const auto line = 0;
+          const int64_t position = start + line;
+          if (active && threadIdx.x == 0) {
+            const vec rstd = v_load_f32_one(&rstd_of);
             v_store_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position],
                 rstd);
           }

@@ -4,7 +4,7 @@
 // x         bf16, any number of channels
 // layout    channels_last, as rows
 // target    sm_90, compiled with --fmad=false -std=c++17
-// schedule  items=2,hold=registers,chunks=512
+// schedule  items=2,rows=0,hold=registers,chunks=512
 // reads     sum, rstd, gamma, grad_sum, grad_y
 // writes    grad_x, grad_residual, grad_gamma
 
@@ -12,12 +12,202 @@
 #define BLOCK_X 128
 #define BLOCK_Y 1
 #define WIDTH 8
-#define FOLD_WARPS 16
+#define FOLD_X 8
+#define FOLD_Y 32
 #define SLOTS 12
 #define BUFFERS 1
 
 #include "nf_cuda.h"
 #include "nf_block.h"
+
+extern "C" __global__ void
+llama_add_norm_backward_sm_90_launch1_aligned(const __grid_constant__ nf_work argument) {
+  const nf_work *const work = &argument;
+  const nf_geometry *const geometry = work;
+  const int64_t channels = geometry->extent[NF_MEMBER];
+  const uint16_t *const sum_data = (const uint16_t *)work->args[2].in;
+  const int sum_per_sample = (int)geometry->stride[2][NF_SAMPLE];
+  const int sum_per_position = (int)geometry->stride[2][NF_POSITION];
+  const float *const rstd_data = (const float *)work->args[3].in;
+  const int rstd_per_sample = (int)geometry->stride[3][NF_SAMPLE];
+  const int rstd_per_position = (int)geometry->stride[3][NF_POSITION];
+  const uint16_t *const gamma_data = (const uint16_t *)work->args[5].in;
+  uint16_t *const grad_x_data = (uint16_t *)work->args[7].out;
+  const int grad_x_per_sample = (int)geometry->stride[7][NF_SAMPLE];
+  const int grad_x_per_position = (int)geometry->stride[7][NF_POSITION];
+  uint16_t *const grad_residual_data = (uint16_t *)work->args[8].out;
+  const int grad_residual_per_sample = (int)geometry->stride[8][NF_SAMPLE];
+  const int grad_residual_per_position = (int)geometry->stride[8][NF_POSITION];
+  const uint16_t *const grad_sum_data = (const uint16_t *)work->args[9].in;
+  const int grad_sum_per_sample = (int)geometry->stride[9][NF_SAMPLE];
+  const int grad_sum_per_position = (int)geometry->stride[9][NF_POSITION];
+  const uint16_t *const grad_y_data = (const uint16_t *)work->args[11].in;
+  const int grad_y_per_sample = (int)geometry->stride[11][NF_SAMPLE];
+  const int grad_y_per_position = (int)geometry->stride[11][NF_POSITION];
+  double *const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
+  double *const g_dot_u_cells = (double *)shared_memory;
+  const int thread = threadIdx.y * BLOCK_X + threadIdx.x;
+  int turn = 0;
+  float g_dot_u_of;
+
+  // This block's chunk
+  const int index = blockIdx.x;
+  const nf_chunk chunk = nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, 0,
+      NF_SAMPLES | NF_POSITIONS, 0, index);
+  double *const grad_gamma_sum_partial_here = grad_gamma_sum_partial +
+      nf_copy_of(geometry, &chunk, NF_MEMBERS) * nf_product(geometry->extent, NF_MEMBERS);
+  NF_ROLLED
+  for (int i = thread; i < channels; i += THREADS) {
+    const int channel = i;
+    grad_gamma_sum_partial_here[channel] = 0;
+  }
+  __syncthreads();
+  NF_ROLLED
+  for (int sample = (int)chunk.first[NF_SAMPLE]; sample < (int)chunk.end[NF_SAMPLE]; sample++) {
+    NF_ROLLED
+    for (int start = (int)chunk.first[NF_POSITION]; start < (int)chunk.end[NF_POSITION];
+        start += TILE) {
+      // Sum of g * normalized, sum of grad_y_in * t1
+      {
+        const int column = nf_fresh_column() * WIDTH;
+        constexpr int BATCH = 1;
+        const bool active = true;
+        const auto line = 0;
+        const int position = start + line;
+        const uint16_t *const grad_y_at =
+            &grad_y_data[sample * grad_y_per_sample + position * grad_y_per_position + column];
+        const uint16_t *const sum_at =
+            &sum_data[sample * sum_per_sample + position * sum_per_position + column];
+        const vec rstd_in =
+            v_load_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position]);
+        double g_dot_u_acc_total = 0;
+        NF_ROLLED
+        for (int base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
+          nf_vector<uint16_t> grad_y_vectors[BATCH];
+          nf_vector<uint16_t> sum_vectors[BATCH];
+          NF_UNROLL
+          for (int item = 0; item < BATCH; item++) {
+            const int onward = (base + item) * BLOCK_X * WIDTH;
+            const int first = column + onward;
+            const int count = first < channels ? WIDTH : 0;
+            grad_y_vectors[item] = nf_load_aligned<false>(&grad_y_at[onward], active ? count : 0);
+            sum_vectors[item] = nf_load_aligned<false>(&sum_at[onward], active ? count : 0);
+          }
+          NF_UNROLL
+          for (int item = 0; item < BATCH; item++) {
+            const int onward = (base + item) * BLOCK_X * WIDTH;
+            const int first = column + onward;
+            const int count = first < channels ? WIDTH : 0;
+            if (active && count > 0 && position + TILE < (int)chunk.end[NF_POSITION]) {
+              nf_prefetch(&grad_y_data[sample * grad_y_per_sample + position * grad_y_per_position +
+                  first + TILE * grad_y_per_position]);
+              nf_prefetch(&sum_data[sample * sum_per_sample + position * sum_per_position + first +
+                  TILE * sum_per_position]);
+              nf_prefetch(&grad_sum_data[sample * grad_sum_per_sample +
+                  position * grad_sum_per_position + first + TILE * grad_sum_per_position]);
+            }
+            if (active && count > 0) {
+              const uint16_t *const gamma_at = &gamma_data[column];
+              nf_vector<uint16_t> gamma_vector;
+              gamma_vector = nf_load_aligned<true>(&gamma_at[onward], WIDTH);
+              vec g_dot_u_acc = 0;
+              NF_UNROLL
+              for (int lane = 0; lane < WIDTH; lane++) {
+                const auto channel = first + lane;
+                const vec grad_y_in = v_lane_bf16(grad_y_vectors[item], lane);
+                const vec gamma_in = v_lane_bf16(gamma_vector, lane);
+                const vec g = v_mul(grad_y_in, gamma_in);
+                const vec sum_in = v_lane_bf16(sum_vectors[item], lane);
+                const vec normalized = v_mul(sum_in, rstd_in);
+                const vec t1 = v_round_normalized_bf16(normalized);
+                g_dot_u_acc = v_fma(g, normalized, g_dot_u_acc);
+                grad_gamma_sum_partial_here[channel] += v_fma(grad_y_in, t1, 0);
+              }
+              g_dot_u_acc_total += g_dot_u_acc;
+            }
+          }
+        }
+        g_dot_u_acc_total = nf_warp_sum(g_dot_u_acc_total);
+        double *const g_dot_u_acc_cells = g_dot_u_cells + turn * BLOCK_Y * 4;
+        if (threadIdx.x % WARP == 0) g_dot_u_acc_cells[threadIdx.x / WARP] = g_dot_u_acc_total;
+        __syncthreads();
+        g_dot_u_acc_total = g_dot_u_acc_cells[0];
+        NF_UNROLL
+        for (int warp = 1; warp < 4; warp++) g_dot_u_acc_total += g_dot_u_acc_cells[warp];
+        turn = 1 - turn;
+        g_dot_u_of = (float)(g_dot_u_acc_total * nf_reciprocal(channels));
+      }
+
+      // Write grad_x, grad_residual
+      {
+        const int column = nf_fresh_column() * WIDTH;
+        constexpr int BATCH = 1;
+        const bool active = true;
+        const auto line = 0;
+        const int position = start + line;
+        uint16_t *const grad_x_at =
+            &grad_x_data[sample * grad_x_per_sample + position * grad_x_per_position + column];
+        uint16_t *const grad_residual_at =
+            &grad_residual_data[sample * grad_residual_per_sample +
+            position * grad_residual_per_position + column];
+        const uint16_t *const sum_at =
+            &sum_data[sample * sum_per_sample + position * sum_per_position + column];
+        const uint16_t *const grad_y_at =
+            &grad_y_data[sample * grad_y_per_sample + position * grad_y_per_position + column];
+        const uint16_t *const grad_sum_at =
+            &grad_sum_data[sample * grad_sum_per_sample + position * grad_sum_per_position +
+            column];
+        const vec rstd_in =
+            v_load_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position]);
+        const vec g_dot_u = v_load_f32_one(&g_dot_u_of);
+        NF_ROLLED
+        for (int base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
+          nf_vector<uint16_t> sum_vectors[BATCH];
+          nf_vector<uint16_t> grad_y_vectors[BATCH];
+          nf_vector<uint16_t> grad_sum_vectors[BATCH];
+          NF_UNROLL
+          for (int item = 0; item < BATCH; item++) {
+            const int onward = (base + item) * BLOCK_X * WIDTH;
+            const int first = column + onward;
+            const int count = first < channels ? WIDTH : 0;
+            sum_vectors[item] = nf_load_aligned<false>(&sum_at[onward], active ? count : 0);
+            grad_y_vectors[item] = nf_load_aligned<false>(&grad_y_at[onward], active ? count : 0);
+            grad_sum_vectors[item] =
+                nf_load_aligned<false>(&grad_sum_at[onward], active ? count : 0);
+          }
+          NF_UNROLL
+          for (int item = 0; item < BATCH; item++) {
+            const int onward = (base + item) * BLOCK_X * WIDTH;
+            const int first = column + onward;
+            const int count = first < channels ? WIDTH : 0;
+            if (active && count > 0) {
+              const uint16_t *const gamma_at = &gamma_data[column];
+              nf_vector<uint16_t> gamma_vector;
+              gamma_vector = nf_load_aligned<true>(&gamma_at[onward], WIDTH);
+              vec grad_x_staged[WIDTH];
+              vec grad_residual_staged[WIDTH];
+              NF_UNROLL
+              for (int lane = 0; lane < WIDTH; lane++) {
+                const vec sum_in = v_lane_bf16(sum_vectors[item], lane);
+                const vec normalized = v_mul(sum_in, rstd_in);
+                const vec grad_y_in = v_lane_bf16(grad_y_vectors[item], lane);
+                const vec gamma_in = v_lane_bf16(gamma_vector, lane);
+                const vec g = v_mul(grad_y_in, gamma_in);
+                const vec grad_sum_in = v_lane_bf16(grad_sum_vectors[item], lane);
+                const vec grad_sum_out =
+                    v_fma(v_fnma(normalized, g_dot_u, g), rstd_in, grad_sum_in);
+                grad_x_staged[lane] = grad_sum_out;
+                grad_residual_staged[lane] = grad_sum_out;
+              }
+              nf_store_aligned(&grad_x_at[onward], nf_vector_bf16(grad_x_staged));
+              nf_store_aligned(&grad_residual_at[onward], nf_vector_bf16(grad_residual_staged));
+            }
+          }
+        }
+      }
+    }
+  }
+}
 
 extern "C" __global__ void
 llama_add_norm_backward_sm_90_launch1(const __grid_constant__ nf_work argument) {
@@ -45,18 +235,15 @@ llama_add_norm_backward_sm_90_launch1(const __grid_constant__ nf_work argument) 
   const int64_t grad_y_per_position = geometry->stride[11][NF_POSITION];
   double *const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
   double *const g_dot_u_cells = (double *)shared_memory;
-  float *const g_dot_u_of = (float *)(shared_memory + 32);
   const int thread = threadIdx.y * BLOCK_X + threadIdx.x;
-  const bool regular = !(nf_skew(grad_y_data) | nf_skew(gamma_data) | nf_skew(sum_data) |
-      nf_skew(grad_sum_data) | nf_skew(grad_x_data) | nf_skew(grad_residual_data) |
-      (uint32_t)(channels | grad_y_per_sample | grad_y_per_position | sum_per_sample |
-      sum_per_position | grad_sum_per_sample | grad_sum_per_position | grad_x_per_sample |
-      grad_x_per_position | grad_residual_per_sample | grad_residual_per_position) % WIDTH);
+  int turn = 0;
+  float g_dot_u_of;
 
   // This block's chunks
   NF_ROLLED
   for (int64_t index = blockIdx.x; index < geometry->chunks; index += gridDim.x) {
-    const nf_chunk chunk = nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, index);
+    const nf_chunk chunk = nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, 0,
+        NF_SAMPLES | NF_POSITIONS, 0, index);
     double *const grad_gamma_sum_partial_here = grad_gamma_sum_partial +
         nf_copy_of(geometry, &chunk, NF_MEMBERS) * nf_product(geometry->extent, NF_MEMBERS);
     NF_ROLLED
@@ -70,184 +257,139 @@ llama_add_norm_backward_sm_90_launch1(const __grid_constant__ nf_work argument) 
       NF_ROLLED
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION];
           start += TILE) {
-        const int length = 1;
-
         // Sum of g * normalized, sum of grad_y_in * t1
         {
-          const int column = nf_column();
+          const int column = nf_fresh_column() * WIDTH;
           constexpr int BATCH = 1;
+          const bool active = true;
+          const auto line = 0;
+          const int64_t position = start + line;
+          const uint16_t *const grad_y_at =
+              &grad_y_data[sample * grad_y_per_sample + position * grad_y_per_position + column];
+          const uint16_t *const sum_at =
+              &sum_data[sample * sum_per_sample + position * sum_per_position + column];
+          const vec rstd_in =
+              v_load_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position]);
+          double g_dot_u_acc_total = 0;
           NF_ROLLED
-          for (int step = 0; step < 1; step++) {
-            const bool active = true;
-            const auto line = step;
-            const int64_t position = start + line;
-            const uint16_t *const grad_y_at =
-                &grad_y_data[sample * grad_y_per_sample + position * grad_y_per_position];
-            const uint16_t *const sum_at =
-                &sum_data[sample * sum_per_sample + position * sum_per_position];
-            const vec rstd_in =
-                v_load_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position]);
-            double g_dot_u_acc_total = 0;
-            NF_ROLLED
-            for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
-              nf_vector<uint16_t> grad_y_vectors[BATCH];
-              nf_vector<uint16_t> sum_vectors[BATCH];
-              if (regular) {
-                NF_UNROLL
-                for (int item = 0; item < BATCH; item++) {
-                  const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                  const int count = nf_count(channels - first);
-                  grad_y_vectors[item] =
-                      nf_load_aligned<false>(&grad_y_at[first], active ? count : 0);
-                  sum_vectors[item] = nf_load_aligned<false>(&sum_at[first], active ? count : 0);
-                }
-              } else {
-                NF_UNROLL
-                for (int item = 0; item < BATCH; item++) {
-                  const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                  const int count = nf_count(channels - first);
-                  grad_y_vectors[item] = nf_load_across(&grad_y_at[first], active ? count : 0,
-                      active && first > 0 && first + 2 * WIDTH <= channels);
-                  sum_vectors[item] = nf_load_across(&sum_at[first], active ? count : 0,
-                      active && first > 0 && first + 2 * WIDTH <= channels);
-                }
+          for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
+            nf_vector<uint16_t> grad_y_vectors[BATCH];
+            nf_vector<uint16_t> sum_vectors[BATCH];
+            NF_UNROLL
+            for (int item = 0; item < BATCH; item++) {
+              const int64_t onward = (base + item) * BLOCK_X * WIDTH;
+              const int64_t first = column + onward;
+              const int count = nf_count(channels - first);
+              grad_y_vectors[item] = nf_load<false>(&grad_y_at[onward], active ? count : 0);
+              sum_vectors[item] = nf_load<false>(&sum_at[onward], active ? count : 0);
+            }
+            NF_UNROLL
+            for (int item = 0; item < BATCH; item++) {
+              const int64_t onward = (base + item) * BLOCK_X * WIDTH;
+              const int64_t first = column + onward;
+              const int count = nf_count(channels - first);
+              if (active && count > 0 && position + TILE < chunk.end[NF_POSITION]) {
+                nf_prefetch(&grad_y_data[sample * grad_y_per_sample +
+                    position * grad_y_per_position + first + TILE * grad_y_per_position]);
+                nf_prefetch(&sum_data[sample * sum_per_sample + position * sum_per_position +
+                    first + TILE * sum_per_position]);
+                nf_prefetch(&grad_sum_data[sample * grad_sum_per_sample +
+                    position * grad_sum_per_position + first + TILE * grad_sum_per_position]);
               }
-              NF_UNROLL
-              for (int item = 0; item < BATCH; item++) {
-                const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                const int count = nf_count(channels - first);
-                if (active && count > 0 && position + TILE < chunk.end[NF_POSITION]) {
-                  nf_prefetch(&grad_y_data[sample * grad_y_per_sample +
-                      position * grad_y_per_position + first + TILE * grad_y_per_position]);
-                  nf_prefetch(&sum_data[sample * sum_per_sample + position * sum_per_position +
-                      first + TILE * sum_per_position]);
-                  nf_prefetch(&grad_sum_data[sample * grad_sum_per_sample +
-                      position * grad_sum_per_position + first + TILE * grad_sum_per_position]);
+              if (active && count > 0) {
+                const uint16_t *const gamma_at = &gamma_data[column];
+                nf_vector<uint16_t> gamma_vector;
+                gamma_vector = nf_load<true>(&gamma_at[onward], count);
+                vec g_dot_u_acc = 0;
+                NF_UNROLL
+                for (int lane = 0; lane < WIDTH; lane++) {
+                  const auto channel = first + (lane < count ? lane : 0);
+                  const vec grad_y_in = v_lane_bf16(grad_y_vectors[item], lane);
+                  const vec gamma_in = v_lane_bf16(gamma_vector, lane);
+                  const vec g = v_mul(grad_y_in, gamma_in);
+                  const vec sum_in = v_lane_bf16(sum_vectors[item], lane);
+                  const vec normalized = v_mul(sum_in, rstd_in);
+                  const vec t1 = v_round_normalized_bf16(normalized);
+                  if (lane < count) g_dot_u_acc = v_fma(g, normalized, g_dot_u_acc);
+                  if (lane < count) grad_gamma_sum_partial_here[channel] += v_fma(grad_y_in, t1, 0);
                 }
-                if (active && count > 0) {
-                  const uint16_t *const gamma_at = gamma_data;
-                  nf_vector<uint16_t> gamma_vector;
-                  if (regular) {
-                    gamma_vector = nf_load_aligned<true>(&gamma_at[first], WIDTH);
-                  } else {
-                    gamma_vector = nf_load<true>(&gamma_at[first], count);
-                  }
-                  vec g_dot_u_acc = 0;
-                  NF_UNROLL
-                  for (int lane = 0; lane < WIDTH; lane++) {
-                    const auto channel = first + (lane < count ? lane : 0);
-                    const vec grad_y_in = v_lane_bf16(grad_y_vectors[item], lane);
-                    const vec gamma_in = v_lane_bf16(gamma_vector, lane);
-                    const vec g = v_mul(grad_y_in, gamma_in);
-                    const vec sum_in = v_lane_bf16(sum_vectors[item], lane);
-                    const vec normalized = v_mul(sum_in, rstd_in);
-                    const vec t1 = v_round_normalized_bf16(normalized);
-                    if (lane < count) g_dot_u_acc = v_fma(g, normalized, g_dot_u_acc);
-                    if (lane < count) {
-                      grad_gamma_sum_partial_here[channel] += v_fma(grad_y_in, t1, 0);
-                    }
-                  }
-                  g_dot_u_acc_total += g_dot_u_acc;
-                }
+                g_dot_u_acc_total += g_dot_u_acc;
               }
             }
-            g_dot_u_acc_total = nf_warp_sum(g_dot_u_acc_total);
-            if (active && threadIdx.x % WARP == 0) {
-              g_dot_u_cells[threadIdx.x / WARP * TILE + position - start] = g_dot_u_acc_total;
-            }
           }
+          g_dot_u_acc_total = nf_warp_sum(g_dot_u_acc_total);
+          double *const g_dot_u_acc_cells = g_dot_u_cells + turn * BLOCK_Y * 4;
+          if (threadIdx.x % WARP == 0) g_dot_u_acc_cells[threadIdx.x / WARP] = g_dot_u_acc_total;
           __syncthreads();
-          if (const int i = thread; i < length) {
-            const int64_t position = start + i;
-            double total = 0;
-            for (int copy = 0; copy < 4; copy++) {
-              total += g_dot_u_cells[copy * TILE + position - start];
-            }
-            g_dot_u_of[position - start] = (float)(total * nf_reciprocal(channels));
-          }
-          __syncthreads();
+          g_dot_u_acc_total = g_dot_u_acc_cells[0];
+          NF_UNROLL
+          for (int warp = 1; warp < 4; warp++) g_dot_u_acc_total += g_dot_u_acc_cells[warp];
+          turn = 1 - turn;
+          g_dot_u_of = (float)(g_dot_u_acc_total * nf_reciprocal(channels));
         }
 
         // Write grad_x, grad_residual
         {
-          const int column = nf_column();
+          const int column = nf_fresh_column() * WIDTH;
           constexpr int BATCH = 1;
+          const bool active = true;
+          const auto line = 0;
+          const int64_t position = start + line;
+          uint16_t *const grad_x_at =
+              &grad_x_data[sample * grad_x_per_sample + position * grad_x_per_position + column];
+          uint16_t *const grad_residual_at =
+              &grad_residual_data[sample * grad_residual_per_sample +
+              position * grad_residual_per_position + column];
+          const uint16_t *const sum_at =
+              &sum_data[sample * sum_per_sample + position * sum_per_position + column];
+          const uint16_t *const grad_y_at =
+              &grad_y_data[sample * grad_y_per_sample + position * grad_y_per_position + column];
+          const uint16_t *const grad_sum_at =
+              &grad_sum_data[sample * grad_sum_per_sample + position * grad_sum_per_position +
+              column];
+          const vec rstd_in =
+              v_load_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position]);
+          const vec g_dot_u = v_load_f32_one(&g_dot_u_of);
           NF_ROLLED
-          for (int step = 0; step < 1; step++) {
-            const bool active = true;
-            const auto line = step;
-            const int64_t position = start + line;
-            uint16_t *const grad_x_at =
-                &grad_x_data[sample * grad_x_per_sample + position * grad_x_per_position];
-            uint16_t *const grad_residual_at =
-                &grad_residual_data[sample * grad_residual_per_sample +
-                position * grad_residual_per_position];
-            const uint16_t *const sum_at =
-                &sum_data[sample * sum_per_sample + position * sum_per_position];
-            const uint16_t *const grad_y_at =
-                &grad_y_data[sample * grad_y_per_sample + position * grad_y_per_position];
-            const uint16_t *const grad_sum_at =
-                &grad_sum_data[sample * grad_sum_per_sample + position * grad_sum_per_position];
-            const vec rstd_in =
-                v_load_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position]);
-            const vec g_dot_u = v_load_f32_one(&g_dot_u_of[position - start]);
-            NF_ROLLED
-            for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
-              nf_vector<uint16_t> sum_vectors[BATCH];
-              nf_vector<uint16_t> grad_y_vectors[BATCH];
-              nf_vector<uint16_t> grad_sum_vectors[BATCH];
-              if (regular) {
+          for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
+            nf_vector<uint16_t> sum_vectors[BATCH];
+            nf_vector<uint16_t> grad_y_vectors[BATCH];
+            nf_vector<uint16_t> grad_sum_vectors[BATCH];
+            NF_UNROLL
+            for (int item = 0; item < BATCH; item++) {
+              const int64_t onward = (base + item) * BLOCK_X * WIDTH;
+              const int64_t first = column + onward;
+              const int count = nf_count(channels - first);
+              sum_vectors[item] = nf_load<false>(&sum_at[onward], active ? count : 0);
+              grad_y_vectors[item] = nf_load<false>(&grad_y_at[onward], active ? count : 0);
+              grad_sum_vectors[item] = nf_load<false>(&grad_sum_at[onward], active ? count : 0);
+            }
+            NF_UNROLL
+            for (int item = 0; item < BATCH; item++) {
+              const int64_t onward = (base + item) * BLOCK_X * WIDTH;
+              const int64_t first = column + onward;
+              const int count = nf_count(channels - first);
+              if (active && count > 0) {
+                const uint16_t *const gamma_at = &gamma_data[column];
+                nf_vector<uint16_t> gamma_vector;
+                gamma_vector = nf_load<true>(&gamma_at[onward], count);
+                vec grad_x_staged[WIDTH];
+                vec grad_residual_staged[WIDTH];
                 NF_UNROLL
-                for (int item = 0; item < BATCH; item++) {
-                  const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                  const int count = nf_count(channels - first);
-                  sum_vectors[item] = nf_load_aligned<false>(&sum_at[first], active ? count : 0);
-                  grad_y_vectors[item] =
-                      nf_load_aligned<false>(&grad_y_at[first], active ? count : 0);
-                  grad_sum_vectors[item] =
-                      nf_load_aligned<false>(&grad_sum_at[first], active ? count : 0);
+                for (int lane = 0; lane < WIDTH; lane++) {
+                  const vec sum_in = v_lane_bf16(sum_vectors[item], lane);
+                  const vec normalized = v_mul(sum_in, rstd_in);
+                  const vec grad_y_in = v_lane_bf16(grad_y_vectors[item], lane);
+                  const vec gamma_in = v_lane_bf16(gamma_vector, lane);
+                  const vec g = v_mul(grad_y_in, gamma_in);
+                  const vec grad_sum_in = v_lane_bf16(grad_sum_vectors[item], lane);
+                  const vec grad_sum_out =
+                      v_fma(v_fnma(normalized, g_dot_u, g), rstd_in, grad_sum_in);
+                  grad_x_staged[lane] = grad_sum_out;
+                  grad_residual_staged[lane] = grad_sum_out;
                 }
-              } else {
-                NF_UNROLL
-                for (int item = 0; item < BATCH; item++) {
-                  const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                  const int count = nf_count(channels - first);
-                  sum_vectors[item] = nf_load<false>(&sum_at[first], active ? count : 0);
-                  grad_y_vectors[item] = nf_load<false>(&grad_y_at[first], active ? count : 0);
-                  grad_sum_vectors[item] = nf_load<false>(&grad_sum_at[first], active ? count : 0);
-                }
-              }
-              NF_UNROLL
-              for (int item = 0; item < BATCH; item++) {
-                const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                const int count = nf_count(channels - first);
-                if (active && count > 0) {
-                  const uint16_t *const gamma_at = gamma_data;
-                  nf_vector<uint16_t> gamma_vector;
-                  if (regular) {
-                    gamma_vector = nf_load_aligned<true>(&gamma_at[first], WIDTH);
-                  } else {
-                    gamma_vector = nf_load<true>(&gamma_at[first], count);
-                  }
-                  vec grad_x_staged[WIDTH];
-                  vec grad_residual_staged[WIDTH];
-                  NF_UNROLL
-                  for (int lane = 0; lane < WIDTH; lane++) {
-                    const vec sum_in = v_lane_bf16(sum_vectors[item], lane);
-                    const vec normalized = v_mul(sum_in, rstd_in);
-                    const vec grad_y_in = v_lane_bf16(grad_y_vectors[item], lane);
-                    const vec gamma_in = v_lane_bf16(gamma_vector, lane);
-                    const vec g = v_mul(grad_y_in, gamma_in);
-                    const vec grad_sum_in = v_lane_bf16(grad_sum_vectors[item], lane);
-                    const vec grad_sum_out =
-                        v_fma(v_fnma(normalized, g_dot_u, g), rstd_in, grad_sum_in);
-                    grad_x_staged[lane] = grad_sum_out;
-                    grad_residual_staged[lane] = grad_sum_out;
-                  }
-                  nf_store(&grad_x_at[first], nf_vector_bf16(grad_x_staged), count, regular);
-                  nf_store(&grad_residual_at[first], nf_vector_bf16(grad_residual_staged), count,
-                      regular);
-                }
+                nf_store(&grad_x_at[onward], nf_vector_bf16(grad_x_staged), count);
+                nf_store(&grad_residual_at[onward], nf_vector_bf16(grad_residual_staged), count);
               }
             }
           }
@@ -257,13 +399,13 @@ llama_add_norm_backward_sm_90_launch1(const __grid_constant__ nf_work argument) 
   }
 }
 
-extern "C" __global__ void __launch_bounds__(FOLD_WARPS * WARP, 1)
+extern "C" __global__ void __launch_bounds__(FOLD_X * FOLD_Y, 1)
 llama_add_norm_backward_sm_90_fold1(const __grid_constant__ nf_work argument) {
   const nf_work *const work = &argument;
   const nf_geometry *const geometry = work;
   uint16_t *const grad_gamma_data = (uint16_t *)work->args[10].out;
   double *const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[0]);
-  __shared__ double shares[FOLD_WARPS * WARP];
+  __shared__ double shares[FOLD_X * FOLD_Y];
 
   // Fold grad_gamma_sum_partial
   {
@@ -271,36 +413,40 @@ llama_add_norm_backward_sm_90_fold1(const __grid_constant__ nf_work argument) {
     const int64_t results = nf_product(geometry->extent, NF_MEMBERS);
     const int64_t copies = nf_product(geometry->cuts, NF_SAMPLES | NF_POSITIONS | NF_GROUPS);
     NF_ROLLED
-    for (int64_t first = blockIdx.x * (int64_t)WARP; first < results;
-        first += gridDim.x * (int64_t)WARP) {
+    for (int64_t first = blockIdx.x * (int64_t)FOLD_X; first < results;
+        first += gridDim.x * (int64_t)FOLD_X) {
       const int64_t result = nf_least(first + threadIdx.x, results - 1);
       const int64_t channel = result;
       double total = {};
       const double *next = &grad_gamma_sum_partial[threadIdx.y * size + channel];
       int64_t left = copies - threadIdx.y;
       NF_ROLLED
-      while (left > 7 * FOLD_WARPS) {
+      while (left > 7 * FOLD_Y) {
         double terms[8];
         NF_UNROLL
         for (int i = 0; i < 8; i++) {
           terms[i] = *next;
-          next += FOLD_WARPS * size;
+          next += FOLD_Y * size;
         }
         NF_UNROLL
         for (int i = 0; i < 8; i++) total += terms[i];
-        left -= 8 * FOLD_WARPS;
+        left -= 8 * FOLD_Y;
       }
       NF_ROLLED
       while (left > 0) {
         total += *next;
-        next += FOLD_WARPS * size;
-        left -= FOLD_WARPS;
+        next += FOLD_Y * size;
+        left -= FOLD_Y;
       }
-      double *const mine = (double *)shares + threadIdx.x;
-      mine[threadIdx.y * WARP] = total;
-      __syncthreads();
+      double *const mine = (double *)shares + threadIdx.y * FOLD_X + threadIdx.x;
+      NF_ROLLED
+      for (int apart = 1; apart < FOLD_Y; apart += apart) {
+        const int place = threadIdx.y & 2 * apart - 1;
+        if (place == apart) *mine = total;
+        __syncthreads();
+        if (place == 0) total += mine[apart * FOLD_X];
+      }
       if (threadIdx.y == 0 && first + threadIdx.x < results) {
-        for (int warp = 1; warp < FOLD_WARPS; warp++) total += mine[warp * WARP];
         v_store_bf16_one(&grad_gamma_data[channel], (float)total);
       }
       __syncthreads();

@@ -4,7 +4,7 @@
 // x         bf16, any number of channels
 // layout    channels_last, as rows
 // target    sm_90, compiled with --fmad=false -std=c++17
-// schedule  items=4,hold=registers,chunks=512
+// schedule  items=4,rows=0,hold=registers,chunks=512
 // reads     x, residual, eps, gamma
 // writes    sum, rstd, y
 
@@ -18,6 +18,315 @@
 #include "nf_cuda.h"
 #include "nf_block.h"
 #include "nf_moments.h"
+#include "nf_statistics.h"
+
+extern "C" __global__ void
+llama_add_norm_forward_sm_90_launch1_aligned(const __grid_constant__ nf_work argument) {
+  const nf_work *const work = &argument;
+  const nf_geometry *const geometry = work;
+  const int64_t channels = geometry->extent[NF_MEMBER];
+  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
+  const int x_per_sample = (int)geometry->stride[0][NF_SAMPLE];
+  const int x_per_position = (int)geometry->stride[0][NF_POSITION];
+  const uint16_t *const residual_data = (const uint16_t *)work->args[1].in;
+  const int residual_per_sample = (int)geometry->stride[1][NF_SAMPLE];
+  const int residual_per_position = (int)geometry->stride[1][NF_POSITION];
+  uint16_t *const sum_data = (uint16_t *)work->args[2].out;
+  const int sum_per_sample = (int)geometry->stride[2][NF_SAMPLE];
+  const int sum_per_position = (int)geometry->stride[2][NF_POSITION];
+  float *const rstd_data = (float *)work->args[3].out;
+  const int rstd_per_sample = (int)geometry->stride[3][NF_SAMPLE];
+  const int rstd_per_position = (int)geometry->stride[3][NF_POSITION];
+  const float eps_value = work->args[4].f32;
+  const uint16_t *const gamma_data = (const uint16_t *)work->args[5].in;
+  uint16_t *const y_data = (uint16_t *)work->args[6].out;
+  const int y_per_sample = (int)geometry->stride[6][NF_SAMPLE];
+  const int y_per_position = (int)geometry->stride[6][NF_POSITION];
+  double *const norm_squares = (double *)shared_memory;
+  int turn = 0;
+  float unit_of;
+  float scaled_rstd_of;
+  float rstd_of;
+
+  // This block's chunk
+  const int index = blockIdx.x;
+  const nf_chunk chunk = nf_chunk_at(geometry, true, NF_POSITIONS, 0, 0, 1, index);
+  const int sample = (int)chunk.first[NF_SAMPLE];
+  const int start = (int)chunk.first[NF_POSITION];
+
+  // Moments of sum_out
+  {
+    const int column = nf_column() * WIDTH;
+    constexpr int BATCH = 1;
+    const bool active = true;
+    const auto line = 0;
+    const int position = start + line;
+    const uint16_t *const x_at =
+        &x_data[sample * x_per_sample + position * x_per_position + column];
+    const uint16_t *const residual_at =
+        &residual_data[sample * residual_per_sample + position * residual_per_position + column];
+    double squares_total = 0;
+    NF_ROLLED
+    for (int base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
+      nf_vector<uint16_t> x_vectors[BATCH];
+      nf_vector<uint16_t> residual_vectors[BATCH];
+      NF_UNROLL
+      for (int item = 0; item < BATCH; item++) {
+        const int onward = (base + item) * BLOCK_X * WIDTH;
+        const int first = column + onward;
+        const int count = first < channels ? WIDTH : 0;
+        x_vectors[item] = nf_load_aligned<false>(&x_at[onward], active ? count : 0);
+        residual_vectors[item] = nf_load_aligned<false>(&residual_at[onward], active ? count : 0);
+      }
+      NF_UNROLL
+      for (int item = 0; item < BATCH; item++) {
+        const int onward = (base + item) * BLOCK_X * WIDTH;
+        const int first = column + onward;
+        const int count = first < channels ? WIDTH : 0;
+        if (active && count > 0) {
+          vec squares = 0;
+          NF_UNROLL
+          for (int lane = 0; lane < WIDTH; lane++) {
+            const vec x_in = v_lane_bf16(x_vectors[item], lane);
+            const vec residual_in = v_lane_bf16(residual_vectors[item], lane);
+            const vec residual_out = v_add(x_in, residual_in);
+            const vec sum_out = v_round_quiet_bf16(residual_out);
+            squares = v_fma(sum_out, sum_out, squares);
+          }
+          squares_total += squares;
+        }
+      }
+    }
+    squares_total = nf_warp_sum(squares_total);
+    double *const squares_cells = norm_squares + turn * BLOCK_Y * 4;
+    if (threadIdx.x % WARP == 0) squares_cells[threadIdx.x / WARP] = squares_total;
+    __syncthreads();
+    squares_total = squares_cells[0];
+    NF_UNROLL
+    for (int warp = 1; warp < 4; warp++) squares_total += squares_cells[warp];
+    turn = 1 - turn;
+    nf_statistics statistics;
+    const bool doubtful = !nf_try_statistics(&statistics, squares_total, channels, eps_value);
+    int any_doubt = doubtful;
+    if (NF_UNLIKELY(any_doubt)) {
+      nf_sums total = {channels, 0, squares_total};
+      float frame_units;
+
+      // Rarely, these are not accurate: then sum again, rescaled or about the mean
+      NF_ROLLED
+      for (int attempt = 0;; attempt++) {
+        int again = 0;
+        again = nf_reframe(&frame_units, 0, total, eps_value, attempt);
+        if (!again) break;
+        const int column = nf_column() * WIDTH;
+        constexpr int BATCH = 1;
+        const bool active = true;
+        const auto line = 0;
+        const int position = start + line;
+        const uint16_t *const x_at =
+            &x_data[sample * x_per_sample + position * x_per_position + column];
+        const uint16_t *const residual_at =
+            &residual_data[sample * residual_per_sample + position * residual_per_position +
+            column];
+        const vec frame_unit = v_load_f32_one(&frame_units);
+        double squares_total = 0;
+        NF_ROLLED
+        for (int base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
+          nf_vector<uint16_t> x_vectors[BATCH];
+          nf_vector<uint16_t> residual_vectors[BATCH];
+          NF_UNROLL
+          for (int item = 0; item < BATCH; item++) {
+            const int onward = (base + item) * BLOCK_X * WIDTH;
+            const int first = column + onward;
+            const int count = first < channels ? WIDTH : 0;
+            x_vectors[item] = nf_load_aligned<false>(&x_at[onward], active ? count : 0);
+            residual_vectors[item] =
+                nf_load_aligned<false>(&residual_at[onward], active ? count : 0);
+          }
+          NF_UNROLL
+          for (int item = 0; item < BATCH; item++) {
+            const int onward = (base + item) * BLOCK_X * WIDTH;
+            const int first = column + onward;
+            const int count = first < channels ? WIDTH : 0;
+            if (active && count > 0) {
+              vec squares = 0;
+              NF_UNROLL
+              for (int lane = 0; lane < WIDTH; lane++) {
+                const vec x_in = v_lane_bf16(x_vectors[item], lane);
+                const vec residual_in = v_lane_bf16(residual_vectors[item], lane);
+                const vec residual_out = v_add(x_in, residual_in);
+                const vec sum_out = v_round_quiet_bf16(residual_out);
+                const vec framed = v_mul(sum_out, frame_unit);
+                squares = v_fma(framed, framed, squares);
+              }
+              squares_total += squares;
+            }
+          }
+        }
+        squares_total = nf_warp_sum(squares_total);
+        double *const squares_cells = norm_squares + turn * BLOCK_Y * 4;
+        if (threadIdx.x % WARP == 0) squares_cells[threadIdx.x / WARP] = squares_total;
+        __syncthreads();
+        squares_total = squares_cells[0];
+        NF_UNROLL
+        for (int warp = 1; warp < 4; warp++) squares_total += squares_cells[warp];
+        turn = 1 - turn;
+        total = {channels, 0, squares_total};
+      }
+      if (doubtful) {
+        statistics = nf_statistics_of(nf_moments_of(total, frame_units, 0), channels, eps_value);
+      }
+      unit_of = statistics.unit;
+      scaled_rstd_of = statistics.scaled_rstd;
+      rstd_of = statistics.rstd;
+
+      // Write sum, y
+      {
+        const int column = nf_column() * WIDTH;
+        constexpr int BATCH = 1;
+        const bool active = true;
+        const auto line = 0;
+        const int position = start + line;
+        uint16_t *const sum_at =
+            &sum_data[sample * sum_per_sample + position * sum_per_position + column];
+        uint16_t *const y_at = &y_data[sample * y_per_sample + position * y_per_position + column];
+        const uint16_t *const x_at =
+            &x_data[sample * x_per_sample + position * x_per_position + column];
+        const uint16_t *const residual_at =
+            &residual_data[sample * residual_per_sample + position * residual_per_position +
+            column];
+        const vec unit = v_load_f32_one(&unit_of);
+        const vec scaled_rstd = v_load_f32_one(&scaled_rstd_of);
+        NF_ROLLED
+        for (int base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
+          nf_vector<uint16_t> x_vectors[BATCH];
+          nf_vector<uint16_t> residual_vectors[BATCH];
+          NF_UNROLL
+          for (int item = 0; item < BATCH; item++) {
+            const int onward = (base + item) * BLOCK_X * WIDTH;
+            const int first = column + onward;
+            const int count = first < channels ? WIDTH : 0;
+            x_vectors[item] = nf_load_aligned<false>(&x_at[onward], active ? count : 0);
+            residual_vectors[item] =
+                nf_load_aligned<false>(&residual_at[onward], active ? count : 0);
+          }
+          NF_UNROLL
+          for (int item = 0; item < BATCH; item++) {
+            const int onward = (base + item) * BLOCK_X * WIDTH;
+            const int first = column + onward;
+            const int count = first < channels ? WIDTH : 0;
+            if (active && count > 0) {
+              const uint16_t *const gamma_at = &gamma_data[column];
+              nf_vector<uint16_t> gamma_vector;
+              gamma_vector = nf_load_aligned<true>(&gamma_at[onward], WIDTH);
+              vec sum_staged[WIDTH];
+              vec y_staged[WIDTH];
+              NF_UNROLL
+              for (int lane = 0; lane < WIDTH; lane++) {
+                const vec x_in = v_lane_bf16(x_vectors[item], lane);
+                const vec residual_in = v_lane_bf16(residual_vectors[item], lane);
+                const vec residual_out = v_add(x_in, residual_in);
+                const vec sum_out = v_round_quiet_bf16(residual_out);
+                const vec normalized = v_mul(v_mul(sum_out, unit), scaled_rstd);
+                const vec gamma_in = v_lane_bf16(gamma_vector, lane);
+                const vec llama_norm_out = v_mul(v_round_normalized_bf16(normalized), gamma_in);
+                sum_staged[lane] = sum_out;
+                y_staged[lane] = llama_norm_out;
+              }
+              nf_store_aligned(&sum_at[onward], nf_vector_bf16(sum_staged));
+              nf_store_aligned(&y_at[onward], nf_vector_bf16(y_staged));
+            }
+          }
+        }
+      }
+
+      // Write rstd
+      if (rstd_data) {
+        const bool active = true;
+        const auto line = 0;
+        const int position = start + line;
+        if (active && threadIdx.x == 0) {
+          const vec rstd = v_load_f32_one(&rstd_of);
+          v_store_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position],
+              rstd);
+        }
+      }
+      return;
+    }
+    unit_of = statistics.unit;
+    scaled_rstd_of = statistics.scaled_rstd;
+    rstd_of = statistics.rstd;
+  }
+
+  // Write sum, y
+  {
+    const int column = nf_column() * WIDTH;
+    constexpr int BATCH = 1;
+    const bool active = true;
+    const auto line = 0;
+    const int position = start + line;
+    uint16_t *const sum_at =
+        &sum_data[sample * sum_per_sample + position * sum_per_position + column];
+    uint16_t *const y_at = &y_data[sample * y_per_sample + position * y_per_position + column];
+    const uint16_t *const x_at =
+        &x_data[sample * x_per_sample + position * x_per_position + column];
+    const uint16_t *const residual_at =
+        &residual_data[sample * residual_per_sample + position * residual_per_position + column];
+    const vec unit = v_load_f32_one(&unit_of);
+    const vec scaled_rstd = v_load_f32_one(&scaled_rstd_of);
+    NF_ROLLED
+    for (int base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
+      nf_vector<uint16_t> x_vectors[BATCH];
+      nf_vector<uint16_t> residual_vectors[BATCH];
+      NF_UNROLL
+      for (int item = 0; item < BATCH; item++) {
+        const int onward = (base + item) * BLOCK_X * WIDTH;
+        const int first = column + onward;
+        const int count = first < channels ? WIDTH : 0;
+        x_vectors[item] = nf_load_aligned<false>(&x_at[onward], active ? count : 0);
+        residual_vectors[item] = nf_load_aligned<false>(&residual_at[onward], active ? count : 0);
+      }
+      NF_UNROLL
+      for (int item = 0; item < BATCH; item++) {
+        const int onward = (base + item) * BLOCK_X * WIDTH;
+        const int first = column + onward;
+        const int count = first < channels ? WIDTH : 0;
+        if (active && count > 0) {
+          const uint16_t *const gamma_at = &gamma_data[column];
+          nf_vector<uint16_t> gamma_vector;
+          gamma_vector = nf_load_aligned<true>(&gamma_at[onward], WIDTH);
+          vec sum_staged[WIDTH];
+          vec y_staged[WIDTH];
+          NF_UNROLL
+          for (int lane = 0; lane < WIDTH; lane++) {
+            const vec x_in = v_lane_bf16(x_vectors[item], lane);
+            const vec residual_in = v_lane_bf16(residual_vectors[item], lane);
+            const vec residual_out = v_add(x_in, residual_in);
+            const vec sum_out = v_round_quiet_bf16(residual_out);
+            const vec normalized = v_mul(v_mul(sum_out, unit), scaled_rstd);
+            const vec gamma_in = v_lane_bf16(gamma_vector, lane);
+            const vec llama_norm_out = v_mul(v_round_normalized_bf16(normalized), gamma_in);
+            sum_staged[lane] = sum_out;
+            y_staged[lane] = llama_norm_out;
+          }
+          nf_store_aligned(&sum_at[onward], nf_vector_bf16(sum_staged));
+          nf_store_aligned(&y_at[onward], nf_vector_bf16(y_staged));
+        }
+      }
+    }
+  }
+
+  // Write rstd
+  if (rstd_data) {
+    const bool active = true;
+    const auto line = 0;
+    const int position = start + line;
+    if (active && threadIdx.x == 0) {
+      const vec rstd = v_load_f32_one(&rstd_of);
+      v_store_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position], rstd);
+    }
+  }
+}
 
 extern "C" __global__ void
 llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
@@ -42,153 +351,111 @@ llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
   const int64_t y_per_sample = geometry->stride[6][NF_SAMPLE];
   const int64_t y_per_position = geometry->stride[6][NF_POSITION];
   double *const norm_squares = (double *)shared_memory;
-  float *const frame_units = (float *)(shared_memory + 32);
-  float *const unit_of = (float *)(shared_memory + 48);
-  float *const scaled_rstd_of = (float *)(shared_memory + 64);
-  float *const rstd_of = (float *)(shared_memory + 80);
-  const int thread = threadIdx.y * BLOCK_X + threadIdx.x;
-  const bool regular = !(nf_skew(x_data) | nf_skew(residual_data) | nf_skew(gamma_data) |
-      nf_skew(sum_data) | nf_skew(y_data) |
-      (uint32_t)(channels | x_per_sample | x_per_position | residual_per_sample |
-      residual_per_position | sum_per_sample | sum_per_position | y_per_sample | y_per_position) %
-      WIDTH);
+  int turn = 0;
+  float unit_of;
+  float scaled_rstd_of;
+  float rstd_of;
 
   // This block's chunks
   NF_ROLLED
   for (int64_t index = blockIdx.x; index < geometry->chunks; index += gridDim.x) {
-    const nf_chunk chunk = nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, index);
-    NF_ROLLED
-    for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
-      NF_ROLLED
-      for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION];
-          start += TILE) {
-        const int length = 1;
-
+    const nf_chunk chunk =
+        nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, NF_SAMPLES, 0, 1, index);
+    if (const int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]) {
+      if (const int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION]) {
         // Moments of sum_out
         {
-          const int column = nf_column();
+          const int column = nf_fresh_column() * WIDTH;
           constexpr int BATCH = 1;
+          const bool active = true;
+          const auto line = 0;
+          const int64_t position = start + line;
+          const uint16_t *const x_at =
+              &x_data[sample * x_per_sample + position * x_per_position + column];
+          const uint16_t *const residual_at =
+              &residual_data[sample * residual_per_sample + position * residual_per_position +
+              column];
+          double squares_total = 0;
           NF_ROLLED
-          for (int step = 0; step < 1; step++) {
-            const bool active = true;
-            const auto line = step;
-            const int64_t position = start + line;
-            const uint16_t *const x_at = &x_data[sample * x_per_sample + position * x_per_position];
-            const uint16_t *const residual_at =
-                &residual_data[sample * residual_per_sample + position * residual_per_position];
-            double squares_total = 0;
-            NF_ROLLED
-            for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
-              nf_vector<uint16_t> x_vectors[BATCH];
-              nf_vector<uint16_t> residual_vectors[BATCH];
-              if (regular) {
-                NF_UNROLL
-                for (int item = 0; item < BATCH; item++) {
-                  const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                  const int count = nf_count(channels - first);
-                  x_vectors[item] = nf_load_aligned<false>(&x_at[first], active ? count : 0);
-                  residual_vectors[item] =
-                      nf_load_aligned<false>(&residual_at[first], active ? count : 0);
-                }
-              } else {
-                NF_UNROLL
-                for (int item = 0; item < BATCH; item++) {
-                  const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                  const int count = nf_count(channels - first);
-                  x_vectors[item] = nf_load_across(&x_at[first], active ? count : 0,
-                      active && first > 0 && first + 2 * WIDTH <= channels);
-                  residual_vectors[item] = nf_load_across(&residual_at[first], active ? count : 0,
-                      active && first > 0 && first + 2 * WIDTH <= channels);
-                }
-              }
-              NF_UNROLL
-              for (int item = 0; item < BATCH; item++) {
-                const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                const int count = nf_count(channels - first);
-                if (active && count > 0) {
-                  vec squares = 0;
-                  NF_UNROLL
-                  for (int lane = 0; lane < WIDTH; lane++) {
-                    const vec x_in = v_lane_bf16(x_vectors[item], lane);
-                    const vec residual_in = v_lane_bf16(residual_vectors[item], lane);
-                    const vec residual_out = v_add(x_in, residual_in);
-                    const vec sum_out = v_round_quiet_bf16(residual_out);
-                    if (lane < count) squares = v_fma(sum_out, sum_out, squares);
-                  }
-                  squares_total += squares;
-                }
-              }
+          for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
+            nf_vector<uint16_t> x_vectors[BATCH];
+            nf_vector<uint16_t> residual_vectors[BATCH];
+            NF_UNROLL
+            for (int item = 0; item < BATCH; item++) {
+              const int64_t onward = (base + item) * BLOCK_X * WIDTH;
+              const int64_t first = column + onward;
+              const int count = nf_count(channels - first);
+              x_vectors[item] = nf_load<false>(&x_at[onward], active ? count : 0);
+              residual_vectors[item] = nf_load<false>(&residual_at[onward], active ? count : 0);
             }
-            squares_total = nf_warp_sum(squares_total);
-            if (active && threadIdx.x % WARP == 0) {
-              norm_squares[threadIdx.x / WARP * TILE + position - start] = squares_total;
+            NF_UNROLL
+            for (int item = 0; item < BATCH; item++) {
+              const int64_t onward = (base + item) * BLOCK_X * WIDTH;
+              const int64_t first = column + onward;
+              const int count = nf_count(channels - first);
+              if (active && count > 0) {
+                vec squares = 0;
+                NF_UNROLL
+                for (int lane = 0; lane < WIDTH; lane++) {
+                  const vec x_in = v_lane_bf16(x_vectors[item], lane);
+                  const vec residual_in = v_lane_bf16(residual_vectors[item], lane);
+                  const vec residual_out = v_add(x_in, residual_in);
+                  const vec sum_out = v_round_quiet_bf16(residual_out);
+                  if (lane < count) squares = v_fma(sum_out, sum_out, squares);
+                }
+                squares_total += squares;
+              }
             }
           }
+          squares_total = nf_warp_sum(squares_total);
+          double *const squares_cells = norm_squares + turn * BLOCK_Y * 4;
+          if (threadIdx.x % WARP == 0) squares_cells[threadIdx.x / WARP] = squares_total;
           __syncthreads();
+          squares_total = squares_cells[0];
+          NF_UNROLL
+          for (int warp = 1; warp < 4; warp++) squares_total += squares_cells[warp];
+          turn = 1 - turn;
+          nf_statistics statistics;
+          const bool doubtful = !nf_try_statistics(&statistics, squares_total, channels, eps_value);
+          int any_doubt = doubtful;
+          if (NF_UNLIKELY(any_doubt)) {
+            nf_sums total = {channels, 0, squares_total};
+            float frame_units;
 
-          // Rarely, these are not accurate: then sum again, rescaled or about the mean
-          NF_ROLLED
-          for (int attempt = 0;; attempt++) {
-            int again = 0;
-            if (const int i = thread; i < length) {
-              const int64_t position = start + i;
-              nf_sums total = {channels, 0, 0};
-              for (int copy = 0; copy < 4; copy++) {
-                total.squares += norm_squares[copy * TILE + position - start];
-              }
-              if (nf_reframe(&frame_units[position - start], 0, total, eps_value, attempt)) {
-                again = 1;
-              } else {
-                const nf_statistics statistics =
-                    nf_statistics_of(nf_moments_of(total, frame_units[position - start], 0),
-                    channels, eps_value);
-                unit_of[position - start] = statistics.unit;
-                scaled_rstd_of[position - start] = statistics.scaled_rstd;
-                rstd_of[position - start] = statistics.rstd;
-              }
-            }
-            again = __syncthreads_or(again);
-            if (!NF_UNLIKELY(again)) break;
-            const int column = nf_column();
-            constexpr int BATCH = 1;
+            // Rarely, these are not accurate: then sum again, rescaled or about the mean
             NF_ROLLED
-            for (int step = 0; step < 1; step++) {
+            for (int attempt = 0;; attempt++) {
+              int again = 0;
+              again = nf_reframe(&frame_units, 0, total, eps_value, attempt);
+              if (!again) break;
+              const int column = nf_fresh_column() * WIDTH;
+              constexpr int BATCH = 1;
               const bool active = true;
-              const auto line = step;
+              const auto line = 0;
               const int64_t position = start + line;
               const uint16_t *const x_at =
-                  &x_data[sample * x_per_sample + position * x_per_position];
+                  &x_data[sample * x_per_sample + position * x_per_position + column];
               const uint16_t *const residual_at =
-                  &residual_data[sample * residual_per_sample + position * residual_per_position];
-              const vec frame_unit = v_load_f32_one(&frame_units[position - start]);
+                  &residual_data[sample * residual_per_sample + position * residual_per_position +
+                  column];
+              const vec frame_unit = v_load_f32_one(&frame_units);
               double squares_total = 0;
               NF_ROLLED
               for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
                 nf_vector<uint16_t> x_vectors[BATCH];
                 nf_vector<uint16_t> residual_vectors[BATCH];
-                if (regular) {
-                  NF_UNROLL
-                  for (int item = 0; item < BATCH; item++) {
-                    const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                    const int count = nf_count(channels - first);
-                    x_vectors[item] = nf_load_aligned<false>(&x_at[first], active ? count : 0);
-                    residual_vectors[item] =
-                        nf_load_aligned<false>(&residual_at[first], active ? count : 0);
-                  }
-                } else {
-                  NF_UNROLL
-                  for (int item = 0; item < BATCH; item++) {
-                    const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                    const int count = nf_count(channels - first);
-                    x_vectors[item] = nf_load_across(&x_at[first], active ? count : 0,
-                        active && first > 0 && first + 2 * WIDTH <= channels);
-                    residual_vectors[item] = nf_load_across(&residual_at[first], active ? count : 0,
-                        active && first > 0 && first + 2 * WIDTH <= channels);
-                  }
+                NF_UNROLL
+                for (int item = 0; item < BATCH; item++) {
+                  const int64_t onward = (base + item) * BLOCK_X * WIDTH;
+                  const int64_t first = column + onward;
+                  const int count = nf_count(channels - first);
+                  x_vectors[item] = nf_load<false>(&x_at[onward], active ? count : 0);
+                  residual_vectors[item] = nf_load<false>(&residual_at[onward], active ? count : 0);
                 }
                 NF_UNROLL
                 for (int item = 0; item < BATCH; item++) {
-                  const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
+                  const int64_t onward = (base + item) * BLOCK_X * WIDTH;
+                  const int64_t first = column + onward;
                   const int count = nf_count(channels - first);
                   if (active && count > 0) {
                     vec squares = 0;
@@ -206,82 +473,80 @@ llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
                 }
               }
               squares_total = nf_warp_sum(squares_total);
-              if (active && threadIdx.x % WARP == 0) {
-                norm_squares[threadIdx.x / WARP * TILE + position - start] = squares_total;
-              }
+              double *const squares_cells = norm_squares + turn * BLOCK_Y * 4;
+              if (threadIdx.x % WARP == 0) squares_cells[threadIdx.x / WARP] = squares_total;
+              __syncthreads();
+              squares_total = squares_cells[0];
+              NF_UNROLL
+              for (int warp = 1; warp < 4; warp++) squares_total += squares_cells[warp];
+              turn = 1 - turn;
+              total = {channels, 0, squares_total};
             }
-            __syncthreads();
+            if (doubtful) {
+              statistics =
+                  nf_statistics_of(nf_moments_of(total, frame_units, 0), channels, eps_value);
+            }
           }
+          unit_of = statistics.unit;
+          scaled_rstd_of = statistics.scaled_rstd;
+          rstd_of = statistics.rstd;
         }
 
         // Write sum, y
         {
-          const int column = nf_column();
+          const int column = nf_fresh_column() * WIDTH;
           constexpr int BATCH = 1;
+          const bool active = true;
+          const auto line = 0;
+          const int64_t position = start + line;
+          uint16_t *const sum_at =
+              &sum_data[sample * sum_per_sample + position * sum_per_position + column];
+          uint16_t *const y_at =
+              &y_data[sample * y_per_sample + position * y_per_position + column];
+          const uint16_t *const x_at =
+              &x_data[sample * x_per_sample + position * x_per_position + column];
+          const uint16_t *const residual_at =
+              &residual_data[sample * residual_per_sample + position * residual_per_position +
+              column];
+          const vec unit = v_load_f32_one(&unit_of);
+          const vec scaled_rstd = v_load_f32_one(&scaled_rstd_of);
           NF_ROLLED
-          for (int step = 0; step < 1; step++) {
-            const bool active = true;
-            const auto line = step;
-            const int64_t position = start + line;
-            uint16_t *const sum_at =
-                &sum_data[sample * sum_per_sample + position * sum_per_position];
-            uint16_t *const y_at = &y_data[sample * y_per_sample + position * y_per_position];
-            const uint16_t *const x_at = &x_data[sample * x_per_sample + position * x_per_position];
-            const uint16_t *const residual_at =
-                &residual_data[sample * residual_per_sample + position * residual_per_position];
-            const vec unit = v_load_f32_one(&unit_of[position - start]);
-            const vec scaled_rstd = v_load_f32_one(&scaled_rstd_of[position - start]);
-            NF_ROLLED
-            for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
-              nf_vector<uint16_t> x_vectors[BATCH];
-              nf_vector<uint16_t> residual_vectors[BATCH];
-              if (regular) {
+          for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
+            nf_vector<uint16_t> x_vectors[BATCH];
+            nf_vector<uint16_t> residual_vectors[BATCH];
+            NF_UNROLL
+            for (int item = 0; item < BATCH; item++) {
+              const int64_t onward = (base + item) * BLOCK_X * WIDTH;
+              const int64_t first = column + onward;
+              const int count = nf_count(channels - first);
+              x_vectors[item] = nf_load<false>(&x_at[onward], active ? count : 0);
+              residual_vectors[item] = nf_load<false>(&residual_at[onward], active ? count : 0);
+            }
+            NF_UNROLL
+            for (int item = 0; item < BATCH; item++) {
+              const int64_t onward = (base + item) * BLOCK_X * WIDTH;
+              const int64_t first = column + onward;
+              const int count = nf_count(channels - first);
+              if (active && count > 0) {
+                const uint16_t *const gamma_at = &gamma_data[column];
+                nf_vector<uint16_t> gamma_vector;
+                gamma_vector = nf_load<true>(&gamma_at[onward], count);
+                vec sum_staged[WIDTH];
+                vec y_staged[WIDTH];
                 NF_UNROLL
-                for (int item = 0; item < BATCH; item++) {
-                  const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                  const int count = nf_count(channels - first);
-                  x_vectors[item] = nf_load_aligned<false>(&x_at[first], active ? count : 0);
-                  residual_vectors[item] =
-                      nf_load_aligned<false>(&residual_at[first], active ? count : 0);
+                for (int lane = 0; lane < WIDTH; lane++) {
+                  const vec x_in = v_lane_bf16(x_vectors[item], lane);
+                  const vec residual_in = v_lane_bf16(residual_vectors[item], lane);
+                  const vec residual_out = v_add(x_in, residual_in);
+                  const vec sum_out = v_round_quiet_bf16(residual_out);
+                  const vec normalized = v_mul(v_mul(sum_out, unit), scaled_rstd);
+                  const vec gamma_in = v_lane_bf16(gamma_vector, lane);
+                  const vec llama_norm_out = v_mul(v_round_normalized_bf16(normalized), gamma_in);
+                  sum_staged[lane] = sum_out;
+                  y_staged[lane] = llama_norm_out;
                 }
-              } else {
-                NF_UNROLL
-                for (int item = 0; item < BATCH; item++) {
-                  const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                  const int count = nf_count(channels - first);
-                  x_vectors[item] = nf_load<false>(&x_at[first], active ? count : 0);
-                  residual_vectors[item] = nf_load<false>(&residual_at[first], active ? count : 0);
-                }
-              }
-              NF_UNROLL
-              for (int item = 0; item < BATCH; item++) {
-                const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                const int count = nf_count(channels - first);
-                if (active && count > 0) {
-                  const uint16_t *const gamma_at = gamma_data;
-                  nf_vector<uint16_t> gamma_vector;
-                  if (regular) {
-                    gamma_vector = nf_load_aligned<true>(&gamma_at[first], WIDTH);
-                  } else {
-                    gamma_vector = nf_load<true>(&gamma_at[first], count);
-                  }
-                  vec sum_staged[WIDTH];
-                  vec y_staged[WIDTH];
-                  NF_UNROLL
-                  for (int lane = 0; lane < WIDTH; lane++) {
-                    const vec x_in = v_lane_bf16(x_vectors[item], lane);
-                    const vec residual_in = v_lane_bf16(residual_vectors[item], lane);
-                    const vec residual_out = v_add(x_in, residual_in);
-                    const vec sum_out = v_round_quiet_bf16(residual_out);
-                    const vec normalized = v_mul(v_mul(sum_out, unit), scaled_rstd);
-                    const vec gamma_in = v_lane_bf16(gamma_vector, lane);
-                    const vec llama_norm_out = v_mul(v_round_normalized_bf16(normalized), gamma_in);
-                    sum_staged[lane] = sum_out;
-                    y_staged[lane] = llama_norm_out;
-                  }
-                  nf_store(&sum_at[first], nf_vector_bf16(sum_staged), count, regular);
-                  nf_store(&y_at[first], nf_vector_bf16(y_staged), count, regular);
-                }
+                nf_store(&sum_at[onward], nf_vector_bf16(sum_staged), count);
+                nf_store(&y_at[onward], nf_vector_bf16(y_staged), count);
               }
             }
           }
@@ -289,9 +554,11 @@ llama_add_norm_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
 
         // Write rstd
         if (rstd_data) {
-          if (const int i = thread; i < length) {
-            const int64_t position = start + i;
-            const vec rstd = v_load_f32_one(&rstd_of[position - start]);
+          const bool active = true;
+          const auto line = 0;
+          const int64_t position = start + line;
+          if (active && threadIdx.x == 0) {
+            const vec rstd = v_load_f32_one(&rstd_of);
             v_store_f32_one(&rstd_data[sample * rstd_per_sample + position * rstd_per_position],
                 rstd);
           }

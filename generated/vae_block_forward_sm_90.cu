@@ -4,16 +4,17 @@
 // x         bf16, any number of channels in 32 groups
 // layout    channels_last, as pixels
 // target    sm_90, compiled with --fmad=false -std=c++17
-// schedule  items=1,hold=registers,chunks=512
+// schedule  items=1,rows=0,hold=registers,chunks=512
 // reads     x, eps, gamma, beta
 // writes    mean, rstd, y
 
 #define GROUPS 32
-#define TILE 64
+#define TILE 4096
 #define BLOCK_X 32
 #define BLOCK_Y 4
 #define WIDTH 8
-#define FOLD_WARPS 16
+#define FOLD_X 1
+#define FOLD_Y 256
 #define SLOTS 7
 #define BUFFERS 3
 
@@ -21,6 +22,195 @@
 #include "nf_block.h"
 #include "nf_moments.h"
 #include "nf_maths.h"
+
+extern "C" __global__ void
+vae_block_forward_sm_90_launch1_aligned(const __grid_constant__ nf_work argument) {
+  const nf_work *const work = &argument;
+  const nf_geometry *const geometry = work;
+  const int64_t members = geometry->extent[NF_MEMBER];
+  const int64_t channels = GROUPS * members;
+  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
+  const int x_per_sample = (int)geometry->stride[0][NF_SAMPLE];
+  const int x_per_position = (int)geometry->stride[0][NF_POSITION];
+  const float eps_value = work->args[3].f32;
+  char *const scratch = work->scratch + blockIdx.x * geometry->private_bytes;
+  nf_moments *const norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
+  double *const norm_sums = (double *)(scratch + geometry->offset[1]);
+  double *const norm_squares = (double *)(scratch + geometry->offset[2]);
+  float *const frame_units = (float *)shared_memory;
+  float *const frame_centres = (float *)(shared_memory + 128);
+  const int thread = threadIdx.y * BLOCK_X + threadIdx.x;
+
+  // This block's chunk
+  const int index = blockIdx.x;
+  const nf_chunk chunk =
+      nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, NF_SAMPLES, NF_POSITIONS, 0, index);
+  nf_moments *const norm_partial_here = norm_partial +
+      nf_copy_of(geometry, &chunk, NF_SAMPLES | NF_GROUPS) *
+      nf_product(geometry->extent, NF_SAMPLES | NF_GROUPS);
+  NF_ROLLED
+  for (int i = thread; i < ((int)chunk.end[NF_SAMPLE] - (int)chunk.first[NF_SAMPLE]) * GROUPS;
+      i += THREADS) {
+    const int group = i % GROUPS;
+    const int sample = (int)chunk.first[NF_SAMPLE] + i / GROUPS;
+    norm_partial_here[sample * GROUPS + group] = {};
+  }
+  __syncthreads();
+  const int sample = (int)chunk.first[NF_SAMPLE];
+  NF_ROLLED
+  for (int start = (int)chunk.first[NF_POSITION]; start < (int)chunk.end[NF_POSITION];
+      start += TILE) {
+    const int length = min((int)chunk.end[NF_POSITION] - start, TILE);
+
+    // Moments of x_in
+    {
+      NF_ROLLED
+      for (int i = thread; i < channels; i += THREADS) {
+        const int channel = i;
+        for (int copy = 0; copy < 4; copy++) norm_sums[copy * channels + channel] = 0;
+      }
+      NF_ROLLED
+      for (int i = thread; i < channels; i += THREADS) {
+        const int channel = i;
+        for (int copy = 0; copy < 4; copy++) norm_squares[copy * channels + channel] = 0;
+      }
+      __syncthreads();
+      const int column = nf_fresh_column() * WIDTH;
+      constexpr int BATCH = 4;
+      const int lines = length;
+      NF_ROLLED
+      for (int step = 0; step * BLOCK_Y < lines; step++) {
+        const bool active = step * BLOCK_Y + (int)threadIdx.y < lines;
+        const auto line = active ? step * BLOCK_Y + (int)threadIdx.y : 0;
+        const int position = start + line;
+        const uint16_t *const x_at =
+            &x_data[sample * x_per_sample + position * x_per_position + column];
+        NF_ROLLED
+        for (int base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
+          nf_vector<uint16_t> x_vectors[BATCH];
+          NF_UNROLL
+          for (int item = 0; item < BATCH; item++) {
+            const int onward = (base + item) * BLOCK_X * WIDTH;
+            const int first = column + onward;
+            const int count = first < channels ? WIDTH : 0;
+            x_vectors[item] = nf_load_aligned<false>(&x_at[onward], active ? count : 0);
+          }
+          NF_UNROLL
+          for (int item = 0; item < BATCH; item++) {
+            const int onward = (base + item) * BLOCK_X * WIDTH;
+            const int first = column + onward;
+            const int count = first < channels ? WIDTH : 0;
+            if (active && count > 0 && position + TILE < (int)chunk.end[NF_POSITION]) {
+              nf_prefetch(&x_data[sample * x_per_sample + position * x_per_position + first +
+                  TILE * x_per_position]);
+            }
+            if (active && count > 0) {
+              NF_UNROLL
+              for (int lane = 0; lane < WIDTH; lane++) {
+                const auto channel = first + lane;
+                const vec x_in = v_lane_bf16(x_vectors[item], lane);
+                norm_sums[threadIdx.y * channels + channel] += v_add(0, x_in);
+                norm_squares[threadIdx.y * channels + channel] += v_fma(x_in, x_in, 0);
+              }
+            }
+          }
+        }
+      }
+      __syncthreads();
+
+      // Rarely, these are not accurate: then sum again, rescaled or about the mean
+      NF_ROLLED
+      for (int attempt = 0;; attempt++) {
+        int again = 0;
+        if (const int i = thread; i < GROUPS) {
+          const int group = i;
+          nf_sums total = {length * members, 0, 0};
+          for (int member = 0; member < members; member++) {
+            for (int copy = 0; copy < 4; copy++) {
+              total.sum += norm_sums[copy * channels + group * members + member];
+            }
+            for (int copy = 0; copy < 4; copy++) {
+              total.squares += norm_squares[copy * channels + group * members + member];
+            }
+          }
+          if (nf_reframe(&frame_units[group], &frame_centres[group], total, eps_value, attempt)) {
+            again = 1;
+          }
+        }
+        again = __syncthreads_or(again);
+        if (!NF_UNLIKELY(again)) break;
+        NF_ROLLED
+        for (int i = thread; i < channels; i += THREADS) {
+          const int channel = i;
+          for (int copy = 0; copy < 4; copy++) norm_sums[copy * channels + channel] = 0;
+        }
+        NF_ROLLED
+        for (int i = thread; i < channels; i += THREADS) {
+          const int channel = i;
+          for (int copy = 0; copy < 4; copy++) norm_squares[copy * channels + channel] = 0;
+        }
+        __syncthreads();
+        const int column = nf_fresh_column() * WIDTH;
+        constexpr int BATCH = 4;
+        const int lines = length;
+        NF_ROLLED
+        for (int step = 0; step * BLOCK_Y < lines; step++) {
+          const bool active = step * BLOCK_Y + (int)threadIdx.y < lines;
+          const auto line = active ? step * BLOCK_Y + (int)threadIdx.y : 0;
+          const int position = start + line;
+          const uint16_t *const x_at =
+              &x_data[sample * x_per_sample + position * x_per_position + column];
+          NF_ROLLED
+          for (int base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
+            nf_vector<uint16_t> x_vectors[BATCH];
+            NF_UNROLL
+            for (int item = 0; item < BATCH; item++) {
+              const int onward = (base + item) * BLOCK_X * WIDTH;
+              const int first = column + onward;
+              const int count = first < channels ? WIDTH : 0;
+              x_vectors[item] = nf_load_aligned<false>(&x_at[onward], active ? count : 0);
+            }
+            NF_UNROLL
+            for (int item = 0; item < BATCH; item++) {
+              const int onward = (base + item) * BLOCK_X * WIDTH;
+              const int first = column + onward;
+              const int count = first < channels ? WIDTH : 0;
+              if (active && count > 0) {
+                NF_UNROLL
+                for (int lane = 0; lane < WIDTH; lane++) {
+                  const auto channel = first + lane;
+                  const auto group = channel / members;
+                  const vec x_in = v_lane_bf16(x_vectors[item], lane);
+                  const vec frame_unit = v_load_f32_one(&frame_units[group]);
+                  const vec frame_centre = v_load_f32_one(&frame_centres[group]);
+                  const vec framed = v_fms(x_in, frame_unit, frame_centre);
+                  norm_sums[threadIdx.y * channels + channel] += v_add(0, framed);
+                  norm_squares[threadIdx.y * channels + channel] += v_fma(framed, framed, 0);
+                }
+              }
+            }
+          }
+        }
+        __syncthreads();
+      }
+      if (const int i = thread; i < GROUPS) {
+        const int group = i;
+        nf_sums total = {length * members, 0, 0};
+        for (int member = 0; member < members; member++) {
+          for (int copy = 0; copy < 4; copy++) {
+            total.sum += norm_sums[copy * channels + group * members + member];
+          }
+          for (int copy = 0; copy < 4; copy++) {
+            total.squares += norm_squares[copy * channels + group * members + member];
+          }
+        }
+        nf_merge(&norm_partial_here[sample * GROUPS + group],
+            nf_moments_of(total, frame_units[group], frame_centres[group]));
+      }
+      __syncthreads();
+    }
+  }
+}
 
 extern "C" __global__ void
 vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
@@ -39,13 +229,12 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
   float *const frame_units = (float *)shared_memory;
   float *const frame_centres = (float *)(shared_memory + 128);
   const int thread = threadIdx.y * BLOCK_X + threadIdx.x;
-  const bool regular =
-      !(nf_skew(x_data) | (uint32_t)(channels | x_per_sample | x_per_position) % WIDTH);
 
   // This block's chunks
   NF_ROLLED
   for (int64_t index = blockIdx.x; index < geometry->chunks; index += gridDim.x) {
-    const nf_chunk chunk = nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, index);
+    const nf_chunk chunk =
+        nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, NF_SAMPLES, NF_POSITIONS, 0, index);
     nf_moments *const norm_partial_here = norm_partial +
         nf_copy_of(geometry, &chunk, NF_SAMPLES | NF_GROUPS) *
         nf_product(geometry->extent, NF_SAMPLES | NF_GROUPS);
@@ -76,7 +265,7 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
             for (int copy = 0; copy < 4; copy++) norm_squares[copy * channels + channel] = 0;
           }
           __syncthreads();
-          const int column = nf_column();
+          const int column = nf_fresh_column() * WIDTH;
           constexpr int BATCH = 4;
           const int lines = length;
           NF_ROLLED
@@ -84,29 +273,23 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
             const bool active = step * BLOCK_Y + (int)threadIdx.y < lines;
             const auto line = active ? step * BLOCK_Y + (int)threadIdx.y : 0;
             const int64_t position = start + line;
-            const uint16_t *const x_at = &x_data[sample * x_per_sample + position * x_per_position];
+            const uint16_t *const x_at =
+                &x_data[sample * x_per_sample + position * x_per_position + column];
             NF_ROLLED
             for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
               nf_vector<uint16_t> x_vectors[BATCH];
-              if (regular) {
-                NF_UNROLL
-                for (int item = 0; item < BATCH; item++) {
-                  const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                  const int count = nf_count(channels - first);
-                  x_vectors[item] = nf_load_aligned<false>(&x_at[first], active ? count : 0);
-                }
-              } else {
-                NF_UNROLL
-                for (int item = 0; item < BATCH; item++) {
-                  const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                  const int count = nf_count(channels - first);
-                  x_vectors[item] = nf_load_across(&x_at[first], active ? count : 0,
-                      active && first > 0 && first + 2 * WIDTH <= channels);
-                }
+              NF_UNROLL
+              for (int item = 0; item < BATCH; item++) {
+                const int64_t onward = (base + item) * BLOCK_X * WIDTH;
+                const int64_t first = column + onward;
+                const int count = nf_count(channels - first);
+                x_vectors[item] = nf_load_across(&x_at[onward], active ? count : 0,
+                    active && first > 0 && first + 2 * WIDTH <= channels);
               }
               NF_UNROLL
               for (int item = 0; item < BATCH; item++) {
-                const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
+                const int64_t onward = (base + item) * BLOCK_X * WIDTH;
+                const int64_t first = column + onward;
                 const int count = nf_count(channels - first);
                 if (active && count > 0 && position + TILE < chunk.end[NF_POSITION]) {
                   nf_prefetch(&x_data[sample * x_per_sample + position * x_per_position + first +
@@ -161,7 +344,7 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
               for (int copy = 0; copy < 4; copy++) norm_squares[copy * channels + channel] = 0;
             }
             __syncthreads();
-            const int column = nf_column();
+            const int column = nf_fresh_column() * WIDTH;
             constexpr int BATCH = 4;
             const int lines = length;
             NF_ROLLED
@@ -170,29 +353,22 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
               const auto line = active ? step * BLOCK_Y + (int)threadIdx.y : 0;
               const int64_t position = start + line;
               const uint16_t *const x_at =
-                  &x_data[sample * x_per_sample + position * x_per_position];
+                  &x_data[sample * x_per_sample + position * x_per_position + column];
               NF_ROLLED
               for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
                 nf_vector<uint16_t> x_vectors[BATCH];
-                if (regular) {
-                  NF_UNROLL
-                  for (int item = 0; item < BATCH; item++) {
-                    const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                    const int count = nf_count(channels - first);
-                    x_vectors[item] = nf_load_aligned<false>(&x_at[first], active ? count : 0);
-                  }
-                } else {
-                  NF_UNROLL
-                  for (int item = 0; item < BATCH; item++) {
-                    const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                    const int count = nf_count(channels - first);
-                    x_vectors[item] = nf_load_across(&x_at[first], active ? count : 0,
-                        active && first > 0 && first + 2 * WIDTH <= channels);
-                  }
+                NF_UNROLL
+                for (int item = 0; item < BATCH; item++) {
+                  const int64_t onward = (base + item) * BLOCK_X * WIDTH;
+                  const int64_t first = column + onward;
+                  const int count = nf_count(channels - first);
+                  x_vectors[item] = nf_load_across(&x_at[onward], active ? count : 0,
+                      active && first > 0 && first + 2 * WIDTH <= channels);
                 }
                 NF_UNROLL
                 for (int item = 0; item < BATCH; item++) {
-                  const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
+                  const int64_t onward = (base + item) * BLOCK_X * WIDTH;
+                  const int64_t first = column + onward;
                   const int count = nf_count(channels - first);
                   if (active && count > 0) {
                     NF_UNROLL
@@ -237,12 +413,15 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(FOLD_WARPS * WARP, 1)
+extern "C" __global__ void __launch_bounds__(FOLD_X * FOLD_Y, 1)
 vae_block_forward_sm_90_fold1(const __grid_constant__ nf_work argument) {
   const nf_work *const work = &argument;
   const nf_geometry *const geometry = work;
+  const int64_t positions = geometry->extent[NF_POSITION];
+  const int64_t members = geometry->extent[NF_MEMBER];
+  const float eps_value = work->args[3].f32;
   nf_moments *const norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
-  __shared__ nf_moments shares[FOLD_WARPS * WARP];
+  __shared__ nf_moments shares[FOLD_X * FOLD_Y];
 
   // Fold norm_partial
   {
@@ -250,8 +429,8 @@ vae_block_forward_sm_90_fold1(const __grid_constant__ nf_work argument) {
     const int64_t results = nf_product(geometry->extent, NF_SAMPLES | NF_GROUPS);
     const int64_t copies = nf_product(geometry->cuts, NF_POSITIONS | NF_MEMBERS);
     NF_ROLLED
-    for (int64_t first = blockIdx.x * (int64_t)WARP; first < results;
-        first += gridDim.x * (int64_t)WARP) {
+    for (int64_t first = blockIdx.x * (int64_t)FOLD_X; first < results;
+        first += gridDim.x * (int64_t)FOLD_X) {
       const int64_t result = nf_least(first + threadIdx.x, results - 1);
       const int64_t group = result % GROUPS;
       const int64_t sample = result / GROUPS;
@@ -259,31 +438,172 @@ vae_block_forward_sm_90_fold1(const __grid_constant__ nf_work argument) {
       const nf_moments *next = &norm_partial[threadIdx.y * size + sample * GROUPS + group];
       int64_t left = copies - threadIdx.y;
       NF_ROLLED
-      while (left > 3 * FOLD_WARPS) {
+      while (left > 3 * FOLD_Y) {
         nf_moments terms[4];
         NF_UNROLL
         for (int i = 0; i < 4; i++) {
           terms[i] = *next;
-          next += FOLD_WARPS * size;
+          next += FOLD_Y * size;
         }
         NF_UNROLL
         for (int i = 0; i < 4; i++) nf_merge(&total, terms[i]);
-        left -= 4 * FOLD_WARPS;
+        left -= 4 * FOLD_Y;
       }
       NF_ROLLED
       while (left > 0) {
         nf_merge(&total, *next);
-        next += FOLD_WARPS * size;
-        left -= FOLD_WARPS;
+        next += FOLD_Y * size;
+        left -= FOLD_Y;
       }
-      nf_moments *const mine = (nf_moments *)shares + threadIdx.x;
-      mine[threadIdx.y * WARP] = total;
-      __syncthreads();
+      nf_moments *const mine = (nf_moments *)shares + threadIdx.y * FOLD_X + threadIdx.x;
+      NF_ROLLED
+      for (int apart = 1; apart < FOLD_Y; apart += apart) {
+        const int place = threadIdx.y & 2 * apart - 1;
+        if (place == apart) *mine = total;
+        __syncthreads();
+        if (place == 0) nf_merge(&total, mine[apart * FOLD_X]);
+      }
       if (threadIdx.y == 0 && first + threadIdx.x < results) {
-        for (int warp = 1; warp < FOLD_WARPS; warp++) nf_merge(&total, mine[warp * WARP]);
-        norm_partial[sample * GROUPS + group] = total;
+        *(nf_statistics *)&norm_partial[sample * GROUPS + group] =
+            nf_statistics_of(total, positions * members, eps_value);
       }
       __syncthreads();
+    }
+  }
+}
+
+extern "C" __global__ void
+vae_block_forward_sm_90_launch2_aligned(const __grid_constant__ nf_work argument) {
+  const nf_work *const work = &argument;
+  const nf_geometry *const geometry = work;
+  const int64_t members = geometry->extent[NF_MEMBER];
+  const int64_t channels = GROUPS * members;
+  const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
+  const int x_per_sample = (int)geometry->stride[0][NF_SAMPLE];
+  const int x_per_position = (int)geometry->stride[0][NF_POSITION];
+  float *const mean_data = (float *)work->args[1].out;
+  const int mean_per_sample = (int)geometry->stride[1][NF_SAMPLE];
+  const int mean_per_group = (int)geometry->stride[1][NF_GROUP];
+  float *const rstd_data = (float *)work->args[2].out;
+  const int rstd_per_sample = (int)geometry->stride[2][NF_SAMPLE];
+  const int rstd_per_group = (int)geometry->stride[2][NF_GROUP];
+  const uint16_t *const gamma_data = (const uint16_t *)work->args[4].in;
+  const uint16_t *const beta_data = (const uint16_t *)work->args[5].in;
+  uint16_t *const y_data = (uint16_t *)work->args[6].out;
+  const int y_per_sample = (int)geometry->stride[6][NF_SAMPLE];
+  const int y_per_position = (int)geometry->stride[6][NF_POSITION];
+  nf_moments *const norm_partial = (nf_moments *)(work->shared + geometry->offset[0]);
+  float *const unit_of = (float *)shared_memory;
+  float *const scaled_mean_of = (float *)(shared_memory + 128);
+  float *const scaled_rstd_of = (float *)(shared_memory + 256);
+  float *const mean_of = (float *)(shared_memory + 384);
+  float *const rstd_of = (float *)(shared_memory + 512);
+  const int thread = threadIdx.y * BLOCK_X + threadIdx.x;
+
+  // This block's chunk
+  const int index = blockIdx.x;
+  const nf_chunk chunk =
+      nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, NF_SAMPLES, NF_POSITIONS, 0, index);
+  const int sample = (int)chunk.first[NF_SAMPLE];
+
+  // Gather norm_partial
+  {
+    __syncthreads();
+    if (const int i = thread; i < GROUPS) {
+      const int group = i;
+      const nf_statistics statistics =
+          *(const nf_statistics *)&norm_partial[sample * GROUPS + group];
+      unit_of[group] = statistics.unit;
+      scaled_mean_of[group] = statistics.scaled_mean;
+      scaled_rstd_of[group] = statistics.scaled_rstd;
+      mean_of[group] = statistics.mean;
+      rstd_of[group] = statistics.rstd;
+    }
+    __syncthreads();
+  }
+
+  // Write mean
+  if (mean_data && nf_copy_of(geometry, &chunk, NF_SAMPLES | NF_GROUPS) == 0) {
+    if (const int i = thread; i < GROUPS) {
+      const int group = i;
+      const vec mean = v_load_f32_one(&mean_of[group]);
+      v_store_f32_one(&mean_data[sample * mean_per_sample + group * mean_per_group], mean);
+    }
+  }
+
+  // Write rstd
+  if (rstd_data && nf_copy_of(geometry, &chunk, NF_SAMPLES | NF_GROUPS) == 0) {
+    if (const int i = thread; i < GROUPS) {
+      const int group = i;
+      const vec rstd = v_load_f32_one(&rstd_of[group]);
+      v_store_f32_one(&rstd_data[sample * rstd_per_sample + group * rstd_per_group], rstd);
+    }
+  }
+  NF_ROLLED
+  for (int start = (int)chunk.first[NF_POSITION]; start < (int)chunk.end[NF_POSITION];
+      start += TILE) {
+    const int length = min((int)chunk.end[NF_POSITION] - start, TILE);
+
+    // Write y
+    {
+      const int column = nf_fresh_column() * WIDTH;
+      constexpr int BATCH = 1;
+      const int lines = length;
+      NF_ROLLED
+      for (int step = 0; step * BLOCK_Y < lines; step++) {
+        const bool active = step * BLOCK_Y + (int)threadIdx.y < lines;
+        const auto line = active ? step * BLOCK_Y + (int)threadIdx.y : 0;
+        const int position = start + line;
+        uint16_t *const y_at = &y_data[sample * y_per_sample + position * y_per_position + column];
+        const uint16_t *const x_at =
+            &x_data[sample * x_per_sample + position * x_per_position + column];
+        NF_ROLLED
+        for (int base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
+          nf_vector<uint16_t> x_vectors[BATCH];
+          NF_UNROLL
+          for (int item = 0; item < BATCH; item++) {
+            const int onward = (base + item) * BLOCK_X * WIDTH;
+            const int first = column + onward;
+            const int count = first < channels ? WIDTH : 0;
+            x_vectors[item] = nf_load_aligned<false>(&x_at[onward], active ? count : 0);
+          }
+          NF_UNROLL
+          for (int item = 0; item < BATCH; item++) {
+            const int onward = (base + item) * BLOCK_X * WIDTH;
+            const int first = column + onward;
+            const int count = first < channels ? WIDTH : 0;
+            if (active && count > 0 && position + TILE < (int)chunk.end[NF_POSITION]) {
+              nf_prefetch(&x_data[sample * x_per_sample + position * x_per_position + first +
+                  TILE * x_per_position]);
+            }
+            if (active && count > 0) {
+              const uint16_t *const gamma_at = &gamma_data[column];
+              nf_vector<uint16_t> gamma_vector;
+              gamma_vector = nf_load_aligned<true>(&gamma_at[onward], WIDTH);
+              const uint16_t *const beta_at = &beta_data[column];
+              nf_vector<uint16_t> beta_vector;
+              beta_vector = nf_load_aligned<true>(&beta_at[onward], WIDTH);
+              vec y_staged[WIDTH];
+              NF_UNROLL
+              for (int lane = 0; lane < WIDTH; lane++) {
+                const auto channel = first + lane;
+                const auto group = channel / members;
+                const vec x_in = v_lane_bf16(x_vectors[item], lane);
+                const vec unit = v_load_f32_one(&unit_of[group]);
+                const vec scaled_mean = v_load_f32_one(&scaled_mean_of[group]);
+                const vec scaled_rstd = v_load_f32_one(&scaled_rstd_of[group]);
+                const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
+                const vec gamma_in = v_lane_bf16(gamma_vector, lane);
+                const vec beta_in = v_lane_bf16(beta_vector, lane);
+                const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
+                const vec silu_out = v_mul(group_norm_out, v_short_sigmoid(group_norm_out));
+                y_staged[lane] = silu_out;
+              }
+              nf_store_aligned(&y_at[onward], nf_vector_bf16(y_staged));
+            }
+          }
+        }
+      }
     }
   }
 }
@@ -292,7 +612,6 @@ extern "C" __global__ void
 vae_block_forward_sm_90_launch2(const __grid_constant__ nf_work argument) {
   const nf_work *const work = &argument;
   const nf_geometry *const geometry = work;
-  const int64_t positions = geometry->extent[NF_POSITION];
   const int64_t members = geometry->extent[NF_MEMBER];
   const int64_t channels = GROUPS * members;
   const uint16_t *const x_data = (const uint16_t *)work->args[0].in;
@@ -304,7 +623,6 @@ vae_block_forward_sm_90_launch2(const __grid_constant__ nf_work argument) {
   float *const rstd_data = (float *)work->args[2].out;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_group = geometry->stride[2][NF_GROUP];
-  const float eps_value = work->args[3].f32;
   const uint16_t *const gamma_data = (const uint16_t *)work->args[4].in;
   const uint16_t *const beta_data = (const uint16_t *)work->args[5].in;
   uint16_t *const y_data = (uint16_t *)work->args[6].out;
@@ -317,22 +635,20 @@ vae_block_forward_sm_90_launch2(const __grid_constant__ nf_work argument) {
   float *const mean_of = (float *)(shared_memory + 384);
   float *const rstd_of = (float *)(shared_memory + 512);
   const int thread = threadIdx.y * BLOCK_X + threadIdx.x;
-  const bool regular = !(nf_skew(x_data) | nf_skew(gamma_data) | nf_skew(beta_data) |
-      nf_skew(y_data) | (uint32_t)(channels | x_per_sample | x_per_position | y_per_sample |
-      y_per_position) % WIDTH);
 
   // This block's chunks
   NF_ROLLED
   for (int64_t index = blockIdx.x; index < geometry->chunks; index += gridDim.x) {
-    const nf_chunk chunk = nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, index);
+    const nf_chunk chunk =
+        nf_chunk_at(geometry, true, NF_SAMPLES | NF_POSITIONS, NF_SAMPLES, NF_POSITIONS, 0, index);
     if (const int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]) {
       // Gather norm_partial
       {
         __syncthreads();
         if (const int i = thread; i < GROUPS) {
           const int64_t group = i;
-          const nf_statistics statistics = nf_statistics_of(norm_partial[sample * GROUPS + group],
-              positions * members, eps_value);
+          const nf_statistics statistics =
+              *(const nf_statistics *)&norm_partial[sample * GROUPS + group];
           unit_of[group] = statistics.unit;
           scaled_mean_of[group] = statistics.scaled_mean;
           scaled_rstd_of[group] = statistics.scaled_rstd;
@@ -366,7 +682,7 @@ vae_block_forward_sm_90_launch2(const __grid_constant__ nf_work argument) {
 
         // Write y
         {
-          const int column = nf_column();
+          const int column = nf_fresh_column() * WIDTH;
           constexpr int BATCH = 1;
           const int lines = length;
           NF_ROLLED
@@ -374,46 +690,36 @@ vae_block_forward_sm_90_launch2(const __grid_constant__ nf_work argument) {
             const bool active = step * BLOCK_Y + (int)threadIdx.y < lines;
             const auto line = active ? step * BLOCK_Y + (int)threadIdx.y : 0;
             const int64_t position = start + line;
-            uint16_t *const y_at = &y_data[sample * y_per_sample + position * y_per_position];
-            const uint16_t *const x_at = &x_data[sample * x_per_sample + position * x_per_position];
+            uint16_t *const y_at =
+                &y_data[sample * y_per_sample + position * y_per_position + column];
+            const uint16_t *const x_at =
+                &x_data[sample * x_per_sample + position * x_per_position + column];
             NF_ROLLED
             for (int64_t base = 0; base * BLOCK_X * WIDTH < channels; base += BATCH) {
               nf_vector<uint16_t> x_vectors[BATCH];
-              if (regular) {
-                NF_UNROLL
-                for (int item = 0; item < BATCH; item++) {
-                  const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                  const int count = nf_count(channels - first);
-                  x_vectors[item] = nf_load_aligned<false>(&x_at[first], active ? count : 0);
-                }
-              } else {
-                NF_UNROLL
-                for (int item = 0; item < BATCH; item++) {
-                  const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
-                  const int count = nf_count(channels - first);
-                  x_vectors[item] = nf_load<false>(&x_at[first], active ? count : 0);
-                }
+              NF_UNROLL
+              for (int item = 0; item < BATCH; item++) {
+                const int64_t onward = (base + item) * BLOCK_X * WIDTH;
+                const int64_t first = column + onward;
+                const int count = nf_count(channels - first);
+                x_vectors[item] = nf_load<false>(&x_at[onward], active ? count : 0);
               }
               NF_UNROLL
               for (int item = 0; item < BATCH; item++) {
-                const int64_t first = ((base + item) * BLOCK_X + column) * WIDTH;
+                const int64_t onward = (base + item) * BLOCK_X * WIDTH;
+                const int64_t first = column + onward;
                 const int count = nf_count(channels - first);
                 if (active && count > 0 && position + TILE < chunk.end[NF_POSITION]) {
                   nf_prefetch(&x_data[sample * x_per_sample + position * x_per_position + first +
                       TILE * x_per_position]);
                 }
                 if (active && count > 0) {
-                  const uint16_t *const gamma_at = gamma_data;
-                  const uint16_t *const beta_at = beta_data;
+                  const uint16_t *const gamma_at = &gamma_data[column];
                   nf_vector<uint16_t> gamma_vector;
+                  gamma_vector = nf_load<true>(&gamma_at[onward], count);
+                  const uint16_t *const beta_at = &beta_data[column];
                   nf_vector<uint16_t> beta_vector;
-                  if (regular) {
-                    gamma_vector = nf_load_aligned<true>(&gamma_at[first], WIDTH);
-                    beta_vector = nf_load_aligned<true>(&beta_at[first], WIDTH);
-                  } else {
-                    gamma_vector = nf_load<true>(&gamma_at[first], count);
-                    beta_vector = nf_load<true>(&beta_at[first], count);
-                  }
+                  beta_vector = nf_load<true>(&beta_at[onward], count);
                   vec y_staged[WIDTH];
                   NF_UNROLL
                   for (int lane = 0; lane < WIDTH; lane++) {
@@ -430,7 +736,7 @@ vae_block_forward_sm_90_launch2(const __grid_constant__ nf_work argument) {
                     const vec silu_out = v_mul(group_norm_out, v_short_sigmoid(group_norm_out));
                     y_staged[lane] = silu_out;
                   }
-                  nf_store(&y_at[first], nf_vector_bf16(y_staged), count, regular);
+                  nf_store(&y_at[onward], nf_vector_bf16(y_staged), count);
                 }
               }
             }

@@ -26,7 +26,7 @@ typedef enum {
 // How much an access takes, and how. The operands follow the element.
 typedef enum {
   NF_ONE,             // one element, which a load puts in every lane
-  NF_VECTOR,          // (CUDA: lanes) a whole vector; on CUDA an aligned one
+  NF_VECTOR,          // a whole vector. On CUDA it is aligned, and a load has (lanes): 0 or all
   NF_PART,            // (lanes) the first lanes of a vector, at any alignment
   NF_STREAMED,        // (route) CPU: a store that may bypass the cache
   NF_STREAMED_BITS,   // (route) the same, of halfwords that are converted already

@@ -45,10 +45,12 @@ typedef enum {
   NF_STORE,    // of `value`, to the access `place`
   NF_COMBINE,  // takes `value` into the total at `place`
   NF_SHUFFLE,  // combines the totals at `place` over the threads of a warp that share a line
+  NF_VOTE,     // makes `place` true in all the threads of a warp if it is in any
   NF_BARRIER,  // of a block. It makes `place`, if given, true in all threads if it is in any
   NF_PREFETCH, // of the address `value`
   NF_DO,       // calls a primitive for its effect
   NF_BREAK,
+  NF_RETURN,
   NF_IF,   // this and those after it have a body
   NF_LOOP, // from name = value by `step`, while `condition`. Each but the condition may be null
   NF_SCOPE,

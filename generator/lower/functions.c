@@ -29,10 +29,29 @@ static void define_macros(nf_loop_builder *b, nf_functions *all) {
   define(b, all, "BLOCK_Y", b->partition->block[1]);
   define(b, all, "WIDTH", program->block.width);
   define(b, all, "ITEMS", program->block.items);
-  define(b, all, "FOLD_WARPS",
-         program->entries.count > program->launches.count ? NF_FOLD_WARPS : 0);
+  if (program->entries.count > program->launches.count) {
+    define(b, all, "FOLD_X", program->block.fold[0]);
+    define(b, all, "FOLD_Y", program->block.fold[1]);
+  }
   define(b, all, "SLOTS", program->computation.kernel->signature.slot_count);
   define(b, all, "BUFFERS", program->workspace.count ? program->workspace.count : 1);
+}
+
+static nf_function build_function(nf_loop_builder b, const nf_entry *entry, bool aligned) {
+  nf_function function = {
+      nf_format(b.arena, "%s%s", entry->name, aligned ? NF_ALIGNED_SUFFIX : "")};
+  nf_ir ir = nf_new_function(b.arena);
+  b.ir = &ir;
+  b.launch = entry->launch;
+  b.aligned = aligned;
+  if (nf_is_cuda(b.program))
+    function.bounds = nf_build_cuda_kernel(&b, entry->finishing);
+  else
+    nf_build_cpu_function(&b, entry->finishing);
+  function.body = *ir.into;
+  nf_hoist(b.arena, &function.body);
+  nf_remove_dead_code(b.arena, &function.body);
+  return function;
 }
 
 nf_functions nf_build_functions(nf_arena *arena, const nf_program *program) {
@@ -40,18 +59,9 @@ nf_functions nf_build_functions(nf_arena *arena, const nf_program *program) {
   nf_loop_builder builder = nf_new_loop_builder(arena, program);
   define_macros(&builder, &all);
   NF_EACH(entry, program->entries) {
-    nf_function function = {entry->name};
-    nf_ir ir = nf_new_function(arena);
-    builder.ir = &ir;
-    builder.launch = entry->launch;
-    if (nf_is_cuda(program))
-      function.bounds = nf_build_cuda_kernel(&builder, entry->finishing);
-    else
-      nf_build_cpu_function(&builder, entry->finishing);
-    function.body = *ir.into;
-    nf_hoist(arena, &function.body);
-    nf_remove_dead_code(arena, &function.body);
-    NF_APPEND(arena, all.functions, function);
+    if (program->block.has_aligned_form && !entry->finishing)
+      NF_APPEND(arena, all.functions, build_function(builder, entry, true));
+    NF_APPEND(arena, all.functions, build_function(builder, entry, false));
   }
   return all;
 }

@@ -11,7 +11,7 @@ typedef struct {
 } nf_function;
 
 typedef struct {
-  NF_LIST(nf_function) functions; // one for each of the program's entries
+  NF_LIST(nf_function) functions; // for each of the program's entries, in each of its forms
   nf_names constants;             // the macros that they use, each with its value after it
   nf_names options;               // macros that choose among the forms of primitives
 } nf_functions;

@@ -3,6 +3,7 @@
 // an element is read before it is written, which is what makes running in place safe.
 #include "generator/lower/cpu/arrange.h"
 #include "generator/lower/cuda/block.h"
+#include "generator/lower/cuda/place.h"
 #include "pass.h"
 #include "spell.h"
 
@@ -96,7 +97,8 @@ static nf_reduction *reduction_for(lowering *l, const nf_node *node, moment term
   // Each lane has a cell of its own where it needs a frame, or where a thread must own it.
   bool by_lane = !reduction->along && (kind == NF_MOMENTS || nf_is_cuda(program));
   reduction->cell_axes = node->axes | (by_lane ? nf_run_axes(program) : 0);
-  reduction->fan = nf_is_cuda(program) ? nf_fan_of(program, reduction) : 1;
+  reduction->fan = 1;
+  if (nf_is_cuda(program)) nf_choose_scope(program, reduction);
   if (reduction->split) {
     reduction->partial =
         kind == NF_MOMENTS
@@ -130,6 +132,12 @@ static nf_axes frame_axes(const nf_program *program, const nf_reduction *moments
   return nf_is_cuda(program) ? moments->node->axes : moments->cell_axes;
 }
 
+static nf_buffer *new_floats(nf_program *program, nf_launch *launch, const nf_reduction *reduction,
+                             const char *owner, const char *role, nf_axes axes) {
+  return reduction->by_line ? nf_new_register(program, owner, role)
+                            : nf_new_buffer(program, launch, owner, role, NF_ITEM_FLOAT, axes, 1);
+}
+
 static void give_accumulators(nf_program *program, nf_launch *launch, nf_reduction *reduction) {
   static const char *const roles[][2] = {
       {"cells", "lanes"}, {"sums", "sum_lanes"}, {"squares", "square_lanes"}};
@@ -137,25 +145,26 @@ static void give_accumulators(nf_program *program, nf_launch *launch, nf_reducti
   const char *owner = moments ? "norm" : reduction->node->name;
   nf_axes line = nf_vector_axis(program) == NF_POSITIONS ? NF_POSITIONS
                                                          : program->computation.full & NF_CHANNELS;
+  nf_item cell = reduction->by_line ? nf_line_total_of(program, reduction) : NF_ITEM_DOUBLE;
   for (int i = moments && !reduction->node->about_mean; i <= moments; i++) {
     const char *const *role = roles[moments + i];
     reduction->cells[i] = reduction->split && !moments
                               ? reduction->partial
-                              : nf_new_buffer(program, launch, owner, role[0], NF_ITEM_DOUBLE,
+                              : nf_new_buffer(program, launch, owner, role[0], cell,
                                               reduction->cell_axes, reduction->fan);
     if (!reduction->along && !nf_is_cuda(program))
       reduction->lanes[i] = nf_new_buffer(program, launch, owner, role[1], NF_ITEM_FLOAT, line, 1);
   }
   for (int i = 0; moments && i <= reduction->node->about_mean; i++)
-    reduction->frame[i] = nf_new_buffer(program, launch, "frame", i ? "centres" : "units",
-                                        NF_ITEM_FLOAT, frame_axes(program, reduction), 1);
+    reduction->frame[i] = new_floats(program, launch, reduction, "frame", i ? "centres" : "units",
+                                     frame_axes(program, reduction));
 }
 
 static void give_results(nf_program *program, nf_launch *launch, const nf_reduction *reduction) {
   for (int i = 0; i < reduction->values.count; i++) {
     const nf_node *value = reduction->values.items[i];
     launch->home[value->id] =
-        nf_new_buffer(program, launch, value->name, "of", NF_ITEM_FLOAT, value->axes, 1);
+        new_floats(program, launch, reduction, value->name, "of", value->axes);
   }
 }
 

@@ -137,7 +137,7 @@ static void require(filler *f, const nf_node *node) {
     } else if (node->axes & NF_POSITIONS && !nf_is_cuda(builder->program)) {
       nf_axes line = nf_vector_axis(builder->program) == NF_POSITIONS ? NF_POSITIONS
                                                                       : node->axes & NF_CHANNELS;
-      value.buffer = buffer_for(builder, node, "bits", NF_ITEM_DRAW, line);
+      value.buffer = buffer_for(builder, node, "bits", NF_ITEM_HALFWORD, line);
       NF_APPEND(arena, f->pass->draws, value);
     }
   }

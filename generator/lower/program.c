@@ -4,8 +4,8 @@
 // A private buffer up to this size goes on the stack, so that plain norms need no workspace.
 enum { MAX_STACK_BYTES = 2048 };
 
-// On CUDA they go in shared memory, up to this in all.
-enum { MAX_SHARED_BYTES = 44 * 1024, SHARED_ALIGNMENT = 16 };
+// On CUDA they go in shared memory, of which they leave enough to stage a block's lanes.
+enum { STAGING_BYTES = 16 * 1024, SHARED_ALIGNMENT = 16 };
 
 nf_nodes nf_results_of(nf_arena *arena, const nf_pass *pass) {
   nf_nodes results = {0};
@@ -33,6 +33,14 @@ nf_buffer *nf_new_relay(nf_program *program, const char *owner) {
   return buffer;
 }
 
+nf_buffer *nf_new_register(nf_program *program, const char *owner, const char *role) {
+  nf_arena *arena = program->computation.graph->arena;
+  nf_buffer *buffer = NF_NEW(arena, nf_buffer, 1);
+  buffer->name = nf_unique_name(arena, &program->names, nf_format(arena, "%s_%s", owner, role));
+  buffer->shape = (nf_buffer_shape){.item_bytes = 4, .fan = 1};
+  return buffer;
+}
+
 nf_buffer *nf_new_buffer(nf_program *program, nf_launch *launch, const char *owner,
                          const char *role, nf_item item, nf_axes axes, int fan) {
   static const int item_bytes[] = {4, 8, 2, 32};
@@ -45,10 +53,11 @@ nf_buffer *nf_new_buffer(nf_program *program, nf_launch *launch, const char *own
   if (launch) NF_APPEND(arena, launch->buffers, buffer);
 
   // Drawing writes past the end of its buffer, which only the workspace allows for.
-  double items = launch && item != NF_ITEM_DRAW ? private_items(program, axes) * fan : 0;
+  double items = launch && item != NF_ITEM_HALFWORD ? private_items(program, axes) * fan : 0;
+  int shared_room = program->computation.target->shared_bytes - STAGING_BYTES;
   if (launch && items > 0 &&
       items * item_bytes[item] <=
-          (nf_is_cuda(program) ? MAX_SHARED_BYTES - launch->shared_bytes : MAX_STACK_BYTES)) {
+          (nf_is_cuda(program) ? shared_room - launch->shared_bytes : MAX_STACK_BYTES)) {
     buffer->space = nf_is_cuda(program) ? NF_SHARED_MEMORY : NF_PRIVATE;
     buffer->items = (int64_t)items;
     buffer->shared_offset = launch->shared_bytes;

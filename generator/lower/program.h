@@ -14,17 +14,18 @@
 
 typedef NF_LIST(const nf_node *) nf_nodes;
 
-typedef enum { NF_ITEM_FLOAT, NF_ITEM_DOUBLE, NF_ITEM_DRAW, NF_ITEM_MOMENTS } nf_item;
+typedef enum { NF_ITEM_FLOAT, NF_ITEM_DOUBLE, NF_ITEM_HALFWORD, NF_ITEM_MOMENTS } nf_item;
 
 typedef struct {
   const char *name;
   nf_item item;
   nf_buffer_shape shape;
   nf_space space;
-  bool kept;         // it takes a value of every element from one pass or launch to a later one
-  int index;         // in the workspace: among its buffers
-  int64_t items;     // on the stack: its size
-  int shared_offset; // in shared memory: its place
+  bool kept;          // it takes a value of every element from one pass or launch to a later one
+  int index;          // in the workspace: among its buffers
+  int64_t items;      // on the stack: its size
+  int shared_offset;  // in shared memory: its place
+  const char *format; // of a value that CUDA carries between passes: a dtype, or u16 for a draw
 } nf_buffer;
 
 typedef struct {
@@ -39,13 +40,15 @@ typedef struct {
   nf_axes cell_axes;   // what the totals of one tile vary over
   int fan;             // copies of each cell
   nf_buffer *cells[2]; // those totals: the sum, then for moments the squares
-  nf_buffer *lanes[2]; // if not `along`: f32 totals of a few lines, on their way to the cells
+  nf_buffer *lanes[2]; // if not `along`: f32 totals of a few lines, on their way to the cells. On
+                       // CUDA there are none where registers have room for them
   nf_buffer *frame[2]; // for moments: the unit and the centre that the terms are taken in
   nf_buffer *partial;  // if split
 
   // CUDA
-  bool has_lanes; // its totals across lines run in registers, not straight in their cells
-  bool staged;    // and those meet in shared memory on their way to the workspace
+  bool by_line;   // each line has one result, which all of its threads hold in registers
+  bool has_lanes; // its totals across lines run in f32 lanes, not straight in their cells
+  bool staged;    // and those go to the workspace as one line for the whole block
 } nf_reduction;
 
 // The parts of a CPU pass's vector loop: its long chains of arithmetic, and what is before and
@@ -95,16 +98,16 @@ typedef struct {
   // CUDA
   int shared_bytes; // of shared memory
   int64_t steps;    // the lines of a tile that a thread takes; 0 if the plan decides
-  bool has_lanes;   // there are enough registers for its reductions to have lanes
-  uint64_t held;    // the inputs that a later pass finds in registers or shared memory
+  bool walks;       // a thread has one vector of many lines, so a batch is of lines
+  uint64_t held;    // the inputs that a pass finds in registers or shared memory
   nf_hold hold;     // where
+  bool preloads;    // they are all loaded before the first pass, and not by the first to use them
   int held_offsets[NF_MAX_SLOTS]; // in shared memory
   NF_LIST(nf_buffer *) carried;   // computed values that are held there too
-  bool walks;                     // a thread has one vector of many lines, so a batch is of lines
   int staging_offset; // in shared memory: where lanes meet on their way to the workspace
 } nf_launch;
 
-enum { NF_WARP = 32, NF_FOLD_WARPS = 16 };
+enum { NF_WARP = 32 };
 
 // How the threads of a CUDA block cover a line.
 typedef struct {
@@ -113,6 +116,9 @@ typedef struct {
   int batch;       // vectors that are loaded before the first is used
   bool unrollable; // so that what a thread has for each item can be in registers
   nf_axes line_axes;
+  int32_t fold[2];       // a folding block's threads: along the results, and along their copies
+  bool has_aligned_form; // see NF_ALIGNED_SUFFIX
+  int quantum;           // as in nf_module
 } nf_block;
 
 // A gradient that is a split sum and nothing more. A last phase adds up its partials.
@@ -164,6 +170,9 @@ static inline bool nf_is_cuda(const nf_program *program) {
 // A buffer that a launch has to itself or, with a null `launch`, that all chunks share.
 nf_buffer *nf_new_buffer(nf_program *program, nf_launch *launch, const char *owner,
                          const char *role, nf_item item, nf_axes axes, int fan);
+
+// One f32 that each thread of a CUDA block has for itself.
+nf_buffer *nf_new_register(nf_program *program, const char *owner, const char *role);
 
 // A buffer that takes a value of every element from one launch to the next: see nf_buffer_shape.
 nf_buffer *nf_new_relay(nf_program *program, const char *owner);

@@ -31,6 +31,7 @@ static const choice choices[] = {
     {CHOICE(stream), 0, 2, stream_names, {0, 1, 2, -1}, CPU},
     {CHOICE(keep), 0, 1 << 16, NULL, {1, 1000, 4, 16, -1}, CPU},
     {CHOICE(items), 1, 16, NULL, {1, 2, 4, 8, -1}, CUDA},
+    {CHOICE(rows), 0, 64, NULL, {2, 8, 1, 4, 16, 32, -1}, CUDA},
     {CHOICE(hold), 0, 2, hold_names, {0, 1, 2, -1}, CUDA},
     {CHOICE(chunks), 1, 4096, NULL, {16, 256, 64, 1, 1024, -1}, CPU | CUDA},
 };
@@ -148,12 +149,14 @@ static bool sums_over(const nf_computation *computation, nf_axes axes) {
   return false;
 }
 
-static bool changes_order(const nf_computation *computation, const nf_schedule *schedule) {
+bool nf_has_sums(const nf_computation *computation) { return sums_over(computation, NF_ALL_AXES); }
+
+bool nf_schedule_reorders(const nf_computation *computation, const nf_schedule *schedule) {
   nf_schedule usual = nf_default_schedule(computation);
-  if (usual.device == NF_CUDA && schedule->items != usual.items)
-    return sums_over(computation, NF_ALL_AXES);
-  bool retiled = usual.device == NF_CPU && schedule->tile != usual.tile &&
-                 nf_strategy_of(computation) != NF_ROWS;
+  if (usual.device == NF_CUDA && schedule->items != usual.items) return nf_has_sums(computation);
+  bool retiled = usual.device == NF_CUDA
+                     ? schedule->rows != usual.rows
+                     : schedule->tile != usual.tile && nf_strategy_of(computation) != NF_ROWS;
   return (retiled || schedule->chunks != usual.chunks) &&
          sums_over(computation, NF_SAMPLES | NF_POSITIONS);
 }
@@ -170,7 +173,7 @@ const char *nf_schedule_fault(const nf_computation *computation, const nf_schedu
   if (schedule->segment % SEGMENT_QUANTUM)
     return nf_format(arena, "segment must be a multiple of %d", SEGMENT_QUANTUM);
 
-  if (computation->kernel->invariant && changes_order(computation, schedule))
+  if (computation->kernel->invariant && nf_schedule_reorders(computation, schedule))
     return "it changes the order of a sum, which needs invariant = false in the spec";
   return NULL;
 }

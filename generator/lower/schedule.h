@@ -37,11 +37,16 @@ typedef struct {
   int chunks;   // the most pieces that a sum over positions is split into
 
   int items; // CUDA: vectors of a line for each thread
+  int rows;  // CUDA: lines that a block of channels_last takes side by side; 0 goes by their length
   int hold;  // CUDA: an nf_hold
   nf_device device;
 } nf_schedule;
 
 nf_schedule nf_default_schedule(const nf_computation *computation);
+
+// Whether there is any sum, and whether a schedule adds one up in another order than the default.
+bool nf_has_sums(const nf_computation *computation);
+bool nf_schedule_reorders(const nf_computation *computation, const nf_schedule *schedule);
 
 // Null if the schedule is legal, otherwise why not.
 const char *nf_schedule_fault(const nf_computation *computation, const nf_schedule *schedule);

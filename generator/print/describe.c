@@ -13,11 +13,11 @@ static nf_phase phase_of(const nf_program *program, const char *symbol, nf_entry
     return (nf_phase){.finishing = entry.finishing,
                       .chained = !entry.finishing && entry.launch->chained};
   const char *kernel = nf_format(program->computation.graph->arena, "%s_%s", symbol, entry.name);
-  if (entry.finishing)
-    return (nf_phase){.finishing = true, .kernel = kernel, .block = {NF_WARP, NF_FOLD_WARPS}};
-  const int32_t *block = program->partition.block;
-  return (nf_phase){
-      .kernel = kernel, .block = {block[0], block[1]}, .shared_bytes = entry.launch->shared_bytes};
+  const int32_t *block = entry.finishing ? program->block.fold : program->partition.block;
+  return (nf_phase){.finishing = entry.finishing,
+                    .kernel = kernel,
+                    .block = {block[0], block[1]},
+                    .shared_bytes = entry.finishing ? 0 : entry.launch->shared_bytes};
 }
 
 const nf_module *nf_describe_module(const nf_program *program) {
@@ -43,6 +43,8 @@ const nf_module *nf_describe_module(const nf_program *program) {
                         .buffer_count = program->workspace.count,
                         .phase_count = program->entries.count,
                         .buffers = buffers,
-                        .phases = phases};
+                        .phases = phases,
+                        .vector = program->block.has_aligned_form ? program->block.width : 0,
+                        .quantum = program->block.quantum};
   return module;
 }

@@ -25,7 +25,7 @@ static nf_names headers_for(nf_arena *arena, const nf_program *program, const nf
   static const char *const cpu[] = {
       "nf_moments.h", "nf_many_moments.h", "nf_reader.h", "nf_writer.h",
       "nf_maths.h",   "nf_philox.h",       NULL};
-  static const char *const cuda[] = {"nf_moments.h", "nf_maths.h", NULL};
+  static const char *const cuda[] = {"nf_moments.h", "nf_statistics.h", "nf_maths.h", NULL};
   nf_names headers = {0};
   for (const char *const *name = nf_is_cuda(program) ? cuda : cpu; *name; name++)
     if (defines_any(nf_embedded(*name)->text, calls)) NF_APPEND(arena, headers, *name);

@@ -170,14 +170,23 @@ static void say_results(report *r, const nf_loop_builder *b, const nf_pass *pass
   say_row(r, b, "writes", writes);
 }
 
-static void say_launch(report *r, nf_loop_builder *b, int index) {
+static const char *grid_text(const nf_loop_builder *b, const int *blocks, int entry) {
+  if (!blocks) return "";
+  return TEXT(", grid of %d block%s", blocks[entry], blocks[entry] == 1 ? "" : "s");
+}
+
+static void say_launch(report *r, nf_loop_builder *b, int index, const char *grid) {
   b->launch = b->program->launches.items[index];
-  b->fetched = 0;
+  b->fetched = b->launch->preloads ? b->launch->held : 0;
   nf_nests nests = nf_nests_of(b);
-  SAY(r, "\nlaunch %d%s", index + 1,
+  SAY(r, "\nlaunch %d%s%s", index + 1, grid,
       b->launch->chained && !nf_is_cuda(b->program)
           ? " (straight after the last, from cache, when there are enough groups or samples)"
           : "");
+  nf_names first = {0};
+  for (int slot = 0; slot < NF_MAX_SLOTS; slot++)
+    if (b->fetched >> slot & 1) NF_APPEND(b->arena, first, b->slots[slot].name), move(r, b, slot);
+  if (first.count) SAY(r, "  loads first: %s", listed(b, first));
   NF_EACH(gather, b->launch->gathers) SAY(r, "  gathers %s", (*gather)->partial->name);
   NF_EACH(nest, nests) {
     const nf_pass *pass = (*nest)->pass;
@@ -187,7 +196,8 @@ static void say_launch(report *r, nf_loop_builder *b, int index) {
   }
 }
 
-const char *nf_explain(const nf_computation *meaning, const nf_program *program) {
+const char *nf_explain(const nf_computation *meaning, const nf_program *program,
+                       const int *blocks) {
   nf_loop_builder builder = nf_new_loop_builder(meaning->graph->arena, program), *b = &builder;
   report whole = {0}, *r = &whole;
   SAY(r, "kernel %s\n  %s, %s", title_of(b), nf_layout_text(program), channels_text(b));
@@ -198,7 +208,12 @@ const char *nf_explain(const nf_computation *meaning, const nf_program *program)
         b->partition->block[1], program->block.width);
   say_arguments(r, b);
   say_graph(r, b, meaning);
-  for (int i = 0; i < program->launches.count; i++) say_launch(r, b, i);
+  for (int i = 0, launch = 0; i < program->entries.count; i++) {
+    if (!program->entries.items[i].finishing)
+      say_launch(r, b, launch++, grid_text(b, blocks, i));
+    else if (nf_is_cuda(program))
+      SAY(r, "\nfold %d%s", launch, grid_text(b, blocks, i));
+  }
   nf_names finished = {0};
   NF_EACH(finish, program->finishes)
     NF_APPEND(b->arena, finished, b->slots[finish->store.slot].name);

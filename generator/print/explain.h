@@ -4,8 +4,9 @@
 
 #include "generator/lower/program.h"
 
-// The graph of `meaning`, and the passes of the program lowered from it.
-const char *nf_explain(const nf_computation *meaning, const nf_program *program);
+// The graph of `meaning`, and the passes of the program lowered from it. `blocks` has the grid of
+// each CUDA entry, or is null.
+const char *nf_explain(const nf_computation *meaning, const nf_program *program, const int *blocks);
 
 // The loop IR of its functions.
 const char *nf_explain_loops(const nf_program *program);

@@ -14,7 +14,7 @@ enum { NEVER = INT_MAX, IN_BRACKET = 20, TOO_EARLY = 80, AFTER_ASSIGNMENT = 25 }
 typedef struct {
   const char *loads[NF_FORM_COUNT], *stores[NF_FORM_COUNT]; // %s is the format
   const char *loops[NF_LOOP_KIND_COUNT];                    // a line that goes before one
-  const char *prefetch, *barrier, *vote, *spaces[NF_WORKSPACE + 1];
+  const char *prefetch, *barrier, *block_vote, *warp_vote, *spaces[NF_WORKSPACE + 1];
 } spelling;
 
 static const spelling spellings[] = {
@@ -25,11 +25,13 @@ static const spelling spellings[] = {
     [NF_AS_CUDA] = {{"v_load_%s_one", "nf_load_aligned<false>",
                      "nf_load<false>", [NF_CONSTANT_VECTOR] = "nf_load_aligned<true>",
                      "nf_load<true>", "nf_load_across"},
-                    {"v_store_%s_one", [NF_PART] = "nf_store", [NF_ADDED] = "nf_accumulate"},
+                    {"v_store_%s_one", "nf_store_aligned",
+                     "nf_store", [NF_ADDED] = "nf_accumulate"},
                     {NULL, "NF_ROLLED", "NF_UNROLL", NULL, "NF_ROLLED", "NF_ROLLED"},
                     "nf_prefetch",
                     "__syncthreads",
                     "__syncthreads_or",
+                    "nf_warp_any",
                     {[NF_SHARED_MEMORY] = "__shared__"}},
     [NF_AS_IR] = {{"load.one.%s", "load.vector.%s",
                    "load.part.%s", [NF_CONSTANT_VECTOR] = "load.constant.vector.%s",
@@ -40,6 +42,7 @@ static const spelling spellings[] = {
                   "prefetch",
                   "barrier",
                   "barrier.any",
+                  "warp.any",
                   {NULL, "[shared memory]", "[workspace]"}},
 };
 
@@ -229,14 +232,19 @@ static void put_simple(printer *p, const nf_statement *s) {
   case NF_STORE: put_access(p, s->place, s->value); break;
   case NF_COMBINE:
   case NF_SHUFFLE: put_reduction(p, s); break;
+  case NF_VOTE:
   case NF_BARRIER:
     if (s->place)
-      put_assignment(p, s->place, "=", nf_expression(p->arena, "%s($)", words->vote, s->place));
+      put_assignment(p, s->place, "=",
+                     nf_expression(p->arena, "%s($)",
+                                   s->kind == NF_VOTE ? words->warp_vote : words->block_vote,
+                                   s->place));
     else
       put_call(p, words->barrier, NULL, 0);
     break;
   case NF_PREFETCH: put_call(p, words->prefetch, &s->value, 1); break;
   case NF_BREAK: put(p, "break"); break;
+  case NF_RETURN: put(p, "return"); break;
   default: put_expression(p, s->value, 0);
   }
 }

@@ -1,5 +1,7 @@
 // Divides a problem into chunks, tasks and stages, and lays out the workspace. Where chunks leave
 // partial sums, the cuts come from the shape alone; threads only decide who takes which chunk.
+#include "counts.h"
+#include "grid.h"
 #include "planned.h"
 #include "runtime/os/error.h"
 #include "runtime/os/host.h"
@@ -21,9 +23,6 @@ enum { BUFFER_SLACK = 256 };
 // are walked side by side, start a third of a page apart.
 enum { PAGE = 4096, STAGGER = 1344 };
 
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-static int64_t at_least_one(int64_t a) { return a < 1 ? 1 : a; }
-static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : a; }
 
 // A power of two, so that the usual thread counts divide it.
@@ -162,61 +161,18 @@ static void choose_cache_policy(nf_planned *plan, int tasks) {
   plan->geometry.distance = in_memory ? NF_IN_MEMORY : in_core ? NF_IN_CORE : NF_IN_CACHE;
 }
 
-// ---- CUDA
-
-// Blocks loop over chunks, so these bound a launch and its workspace, not the problem.
-enum { MAX_BLOCKS = 1 << 22, MAX_BLOCKS_WITH_SCRATCH = 256, MAX_FOLD_BLOCKS = 1024 };
-
-// Starts from about a tile for each chunk, and doubles the outermost cut axis while there are too
-// many. No fact about the device comes into it, so every GPU adds in the same order.
-static void cut_for_blocks(nf_geometry *geometry, const nf_module *module) {
-  const nf_partition *partition = &module->partition;
-  int64_t *step = geometry->step, *cuts = geometry->cuts;
-  int64_t fill =
-      partition->tile / at_least_one(least(geometry->extent[NF_POSITION], partition->tile));
-  step[NF_SAMPLE] = step[NF_GROUP] = 1;
-  step[NF_POSITION] =
-      partition->fixed && partition->min_lines ? partition->min_lines : partition->tile;
-  step[NF_MEMBER] = partition->single & NF_MEMBERS
-                        ? 1
-                        : partition->block[1] * least(fill, 8) * (partition->fixed ? 4 : 1);
-  for (int axis = 0; axis < NF_AXIS_COUNT; axis++) {
-    if (partition->whole >> axis & 1) step[axis] = at_least_one(geometry->extent[axis]);
-    cuts[axis] = at_least_one(divide_up(geometry->extent[axis], step[axis]));
-  }
-  for (int depth = 0; depth < NF_AXIS_COUNT; depth++) {
-    nf_axis axis = nf_axis_at(module->signature.layout, depth);
-    while (!(partition->single >> axis & 1) && cuts[axis] > 1 &&
-           nf_product(cuts, ~partition->single) >
-               (partition->fixed ? partition->max_chunks : MAX_BLOCKS)) {
-      step[axis] *= 2;
-      cuts[axis] = divide_up(geometry->extent[axis], step[axis]);
-    }
-  }
-  geometry->chunks = nf_product(cuts, NF_ALL_AXES);
-}
-
 static nf_status divide_for_blocks(nf_planned *plan, nf_error *error) {
   const nf_module *module = plan->module;
-  cut_for_blocks(&plan->geometry, module);
-  int64_t most = MAX_BLOCKS, results = 1;
-  for (int i = 0; i < module->buffer_count; i++) {
-    const nf_buffer_shape *buffer = &module->buffers[i];
-    int64_t size = nf_product(plan->geometry.extent, buffer->axes);
-    if (!buffer->shared) most = MAX_BLOCKS_WITH_SCRATCH;
-    if (buffer->shared && size > results) results = size;
-  }
-  for (int index = 0; index < module->phase_count; index++) {
-    const nf_phase *phase = &module->phases[index];
-    int64_t blocks = phase->finishing ? least(divide_up(results, phase->block[0]), MAX_FOLD_BLOCKS)
-                                      : least(plan->geometry.chunks, most);
+  int blocks[NF_MAX_PHASES];
+  nf_choose_grids(module, &plan->geometry, blocks);
+  for (int index = 0; index < module->phase_count; index++)
     plan->stages[plan->stage_count++] =
-        (nf_stage){.first_phase = index, .phase_count = 1, .tasks = (int)blocks};
-  }
-  return lay_out_workspace(plan, (int)least(plan->geometry.chunks, MAX_BLOCKS_WITH_SCRATCH), error);
+        (nf_stage){.first_phase = index, .phase_count = 1, .tasks = blocks[index]};
+  if (module->phase_count && blocks[0] == plan->geometry.chunks)
+    plan->may_align = nf_suits_aligned_form(module, &plan->geometry, plan->tensors, &plan->vectors);
+  return lay_out_workspace(plan, (int)least(plan->geometry.chunks, NF_MAX_BLOCKS_WITH_SCRATCH),
+                           error);
 }
-
-// ----
 
 nf_status nf_divide_work(nf_planned *plan, int threads, int grain, nf_error *error) {
   if (plan->module->device == NF_CUDA) return divide_for_blocks(plan, error);

@@ -169,12 +169,24 @@ static nf_status check_strides(const nf_planned *plan, int slot, nf_error *error
   return NF_OK;
 }
 
-// Tiles run along positions, so rows of one position each are better seen as one sample.
-static void turn_samples_into_positions(nf_planned *plan) {
-  nf_geometry *geometry = &plan->geometry;
-  geometry->extent[NF_POSITION] = geometry->extent[NF_SAMPLE];
+// A sum over rows must be cut the same way whatever the strides, so it has no such choice.
+static bool samples_follow_on(const nf_module *module, const nf_geometry *geometry) {
+  bool follow = module->device == NF_CUDA && !module->partition.fixed;
+  for (int slot = 0; follow && slot < module->signature.slot_count; slot++) {
+    const int64_t *stride = geometry->stride[slot];
+    follow = !(module->signature.slots[slot].axes & NF_SAMPLES) ||
+             (uint64_t)stride[NF_SAMPLE] ==
+                 (uint64_t)stride[NF_POSITION] * (uint64_t)geometry->extent[NF_POSITION];
+  }
+  return follow;
+}
+
+void nf_merge_rows(const nf_module *module, nf_geometry *geometry) {
+  bool one_each = geometry->extent[NF_POSITION] == 1;
+  if (!module->partition.rows_alike || !(one_each || samples_follow_on(module, geometry))) return;
+  geometry->extent[NF_POSITION] *= geometry->extent[NF_SAMPLE];
   geometry->extent[NF_SAMPLE] = 1;
-  for (int slot = 0; slot < plan->module->signature.slot_count; slot++)
+  for (int slot = 0; one_each && slot < module->signature.slot_count; slot++)
     geometry->stride[slot][NF_POSITION] = geometry->stride[slot][NF_SAMPLE];
 }
 
@@ -200,8 +212,7 @@ static nf_status lay_out(nf_planned *plan, const nf_tensor_use *const *uses, nf_
     nf_status status = given ? check_strides(plan, slot, error) : NF_OK;
     if (status) return status;
   }
-  if (module->partition.rows_alike && plan->geometry.extent[NF_POSITION] == 1)
-    turn_samples_into_positions(plan);
+  nf_merge_rows(module, &plan->geometry);
   return NF_OK;
 }
 

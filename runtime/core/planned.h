@@ -22,6 +22,8 @@ typedef struct __attribute__((may_alias)) {
   uint64_t tensors;  // the slots that hold a pointer which may be used
   uint64_t required; // those of them that may not be null
   uint64_t ranged;   // the scalars that are read
+  uint64_t vectors;  // CUDA: the tensors whose pointers the aligned form needs aligned
+  bool may_align;    // CUDA: nothing else stands in that form's way
   uint8_t element_bytes[NF_MAX_SLOTS];
   size_t workspace_bytes;
   int stage_count;
@@ -34,6 +36,9 @@ _Static_assert(sizeof(nf_planned) <= sizeof(nf_plan), "a plan must fit in its pu
 static inline const nf_planned *nf_planned_of(const nf_plan *plan) {
   return (const nf_planned *)plan;
 }
+
+// Tiles run along positions, so rows become the positions of one sample where the module allows.
+void nf_merge_rows(const nf_module *module, nf_geometry *geometry);
 
 // Given the module and the extents, cuts the work up and lays out the workspace.
 nf_status nf_divide_work(nf_planned *plan, int threads, int grain, nf_error *error);

@@ -94,7 +94,14 @@ static void lay_out_argument(cuda_argument *argument, const nf_planned *plan, co
 #undef PUT
 }
 
-static int launch_stages(const nf_planned *plan, const nf_gpu_module *loaded,
+static bool is_aligned(const nf_planned *plan, const nf_arg *args) {
+  uintptr_t addresses = 0;
+  for (uint64_t rest = plan->vectors; rest; rest &= rest - 1)
+    addresses |= (uintptr_t)args[__builtin_ctzll(rest)].in;
+  return plan->may_align && addresses % 16 == 0;
+}
+
+static int launch_stages(const nf_planned *plan, const nf_gpu_module *loaded, bool aligned,
                          cuda_argument *argument, nf_cu_stream stream) {
   int result = NF_CU_SUCCESS;
   for (int i = 0; !result && i < plan->stage_count; i++) {
@@ -102,7 +109,7 @@ static int launch_stages(const nf_planned *plan, const nf_gpu_module *loaded,
     const nf_phase *phase = &loaded->module.phases[stage->first_phase];
     if (!stage->tasks) continue;
     result = loaded->gpu.driver->LaunchKernel(
-        loaded->functions[stage->first_phase], (unsigned)stage->tasks, 1, 1,
+        loaded->functions[aligned][stage->first_phase], (unsigned)stage->tasks, 1, 1,
         (unsigned)phase->block[0], (unsigned)phase->block[1], 1, (unsigned)phase->shared_bytes,
         stream, (void *[]){argument}, NULL);
   }
@@ -119,8 +126,9 @@ nf_status nf_gpu_launch(const nf_planned *plan, const nf_arg *args, char *worksp
   if (!status) {
     cuda_argument argument;
     lay_out_argument(&argument, plan, args, workspace);
-    status = nf_gpu_status(gpu, launch_stages(plan, loaded, &argument, stream),
-                           "launching a kernel", error);
+    status =
+        nf_gpu_status(gpu, launch_stages(plan, loaded, is_aligned(plan, args), &argument, stream),
+                      "launching a kernel", error);
   }
   nf_gpu_leave(gpu, pushed);
   return status;

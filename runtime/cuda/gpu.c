@@ -2,6 +2,7 @@
 #include "gpu.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 
 #include "runtime/os/error.h"
 
@@ -59,12 +60,15 @@ void nf_gpu_leave(const nf_gpu *gpu, bool pushed) {
 // A kernel must opt in to more shared memory than this, static and dynamic together.
 enum { USUAL_SHARED_LIMIT = 48 * 1024 };
 
-static nf_status find_function(nf_gpu_module *loaded, nf_cu_module code, int index,
+static nf_status find_function(nf_gpu_module *loaded, nf_cu_module code, int index, bool aligned,
                                nf_error *error) {
   const nf_gpu *gpu = &loaded->gpu;
   const nf_phase *phase = &loaded->module.phases[index];
-  nf_cu_function *function = &loaded->functions[index];
-  int fixed = 0, result = gpu->driver->ModuleGetFunction(function, code, phase->kernel);
+  nf_cu_function *function = &loaded->functions[aligned][index];
+  char name[512];
+  snprintf(name, sizeof name, "%s%s", phase->kernel,
+           aligned && loaded->module.vector && !phase->finishing ? NF_ALIGNED_SUFFIX : "");
+  int fixed = 0, result = gpu->driver->ModuleGetFunction(function, code, name);
   if (!result)
     result =
         gpu->driver->FuncGetAttribute(&fixed, NF_CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, *function);
@@ -95,8 +99,8 @@ static nf_status load_code(nf_gpu_module *loaded, const void *cubin, const char 
   if (refuses_cubin(result)) result = driver->ModuleLoadData(&code, ptx);
   if (result) return nf_driver_failure(driver, result, "loading a kernel", error);
   nf_status status = NF_OK;
-  for (int index = 0; !status && index < loaded->module.phase_count; index++)
-    status = find_function(loaded, code, index, error);
+  for (int index = 0; !status && index < 2 * loaded->module.phase_count; index++)
+    status = find_function(loaded, code, index / 2, index % 2, error);
   if (status) driver->ModuleUnload(code); // it was never launched
   return status;
 }

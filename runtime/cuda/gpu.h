@@ -37,7 +37,7 @@ static inline nf_status nf_gpu_status(const nf_gpu *gpu, int result, const char 
 typedef struct {
   nf_module module;
   nf_gpu gpu;
-  nf_cu_function functions[NF_MAX_PHASES];
+  nf_cu_function functions[2][NF_MAX_PHASES]; // in general, and where a run is aligned
 } nf_gpu_module;
 
 // Given `module` and `gpu`, loads the CUBIN, or the PTX if the driver has no use for that. It is

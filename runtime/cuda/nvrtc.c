@@ -192,7 +192,7 @@ static int number_before(const char *text, const char *unit) {
 
 static void read_usage(nf_cuda_code *code, const char *log) {
   static const char opening[] = "Compiling entry function '";
-  while (code->kernel_count < NF_MAX_PHASES && (log = strstr(log, opening))) {
+  while (code->kernel_count < 2 * NF_MAX_PHASES && (log = strstr(log, opening))) {
     log += strlen(opening);
     nf_kernel_usage *usage = &code->kernels[code->kernel_count++];
     snprintf(usage->name, sizeof usage->name, "%.*s", (int)strcspn(log, "'"), log);

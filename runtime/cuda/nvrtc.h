@@ -63,8 +63,8 @@ typedef struct {
   const char *ptx;
   const void *cubin;
   size_t cubin_size;
-  int kernel_count; // 0 after nf_cuda_code_view
-  nf_kernel_usage kernels[NF_MAX_PHASES];
+  int kernel_count;                           // 0 after nf_cuda_code_view
+  nf_kernel_usage kernels[2 * NF_MAX_PHASES]; // in both forms
 } nf_cuda_code;
 
 typedef struct {

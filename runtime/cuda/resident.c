@@ -13,7 +13,7 @@ typedef struct resident {
   XXH128_hash_t key;
   nf_cu_context context;
   unsigned long long context_id;
-  nf_cu_function functions[NF_MAX_PHASES];
+  nf_cu_function functions[2][NF_MAX_PHASES];
 } resident;
 
 static void mix(XXH128_hash_t *key, const void *bytes, size_t size) {
@@ -25,6 +25,7 @@ static void mix(XXH128_hash_t *key, const void *bytes, size_t size) {
 static XXH128_hash_t key_of(const nf_gpu_module *loaded, const char *ptx) {
   XXH128_hash_t key = XXH3_128bits(ptx, strlen(ptx));
   mix(&key, &loaded->gpu.index, sizeof loaded->gpu.index);
+  mix(&key, &loaded->module.vector, sizeof loaded->module.vector);
   for (int i = 0; i < loaded->module.phase_count; i++) {
     const nf_phase *phase = &loaded->module.phases[i];
     mix(&key, phase->kernel, strlen(phase->kernel));

@@ -18,7 +18,7 @@ typedef struct {
 static void launch(queue *q, nf_select_kernel kernel, int64_t blocks) {
   if (q->result) return;
   q->result = q->loaded->gpu.driver->LaunchKernel(
-      q->loaded->functions[kernel], blocks < MOST_BLOCKS ? (unsigned)blocks : MOST_BLOCKS, 1, 1,
+      q->loaded->functions[0][kernel], blocks < MOST_BLOCKS ? (unsigned)blocks : MOST_BLOCKS, 1, 1,
       NF_SELECT_THREADS, 1, 1, 0, q->stream, (void *[]){&q->argument}, NULL);
 }
 

@@ -12,6 +12,14 @@ static void enter_with_spec(void) {
 
 TestSuite(cli_cuda, .fini = leave_folder);
 
+Test(cli_cuda, explain_gives_the_grid_of_a_shape) {
+  write_text("wide.lua", "kernel 'wide' { dtype = 'bf16', backward = true, rms_norm }");
+  cr_expect_str_eq(
+      expect_exit(0, "$NF explain wide.lua --target sm_90 --shape 4100x8192 | grep grid").out,
+      "launch 1, grid of 4100 blocks\nlaunch 1, grid of 256 blocks\nfold 1, grid of 1024 blocks\n");
+  cr_expect_null(strstr(expect_exit(0, "$NF explain wide.lua --target sm_90").out, "grid"));
+}
+
 Test(cli_cuda, gen_and_explain_need_no_cuda_for_a_named_architecture) {
   enter_with_spec();
   setenv("NORMFORGE_LIBCUDA", "./absent.so", 1);

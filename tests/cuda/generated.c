@@ -234,8 +234,8 @@ Test(generated, misaligned_planes_move_in_wide_accesses) {
   cr_expect_gt(census.wide, 0.98 * census.accessed);
 }
 
-// Two chunks, each of which writes a line of f64 for gamma and for beta, that the fold reads.
+// Two chunks, each of which writes a line of f32 for gamma and for beta, that the fold reads.
 Test(generated, a_chunk_leaves_one_dense_line_of_partial_sums) {
-  run_census census = census_of(&(spec_case){"norms.lua", "layer_norm_f32", 64}, 3, NF_BACKWARD);
-  cr_expect_eq(census.workspace, sizeof(double) * 64 * 2 * 2 * 2);
+  run_census census = census_of(&(spec_case){"norms.lua", "layer_norm_f32", 64}, 4, NF_BACKWARD);
+  cr_expect_eq(census.workspace, sizeof(float) * 64 * 2 * 2 * 2);
 }

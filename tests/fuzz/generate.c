@@ -59,7 +59,7 @@ void generate(nf_arena *arena, const nf_definition *kernel, uint64_t state) {
   if (count && pick(&state, 2)) schedule = candidates[pick(&state, (size_t)count)];
   const nf_program *program = nf_lower(computation, &schedule);
   REQUIRE(strstr(nf_emit(program), kernel->signature.name));
-  REQUIRE(*nf_explain(computation, program));
+  REQUIRE(*nf_explain(computation, program, NULL));
   if (target->device == NF_CUDA) REQUIRE(nf_describe_module(program)->phase_count <= NF_MAX_PHASES);
   count_accepted();
 }

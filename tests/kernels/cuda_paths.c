@@ -20,9 +20,15 @@ static void lower_again(nf_arena *arena, void *data) {
   const nf_program *program =
       nf_spec_lower(l->k->spec, nf_specialise(arena, definition, planned->module->variant));
   const nf_launch *launch = program->launches.items[0];
+  const char *totals = "cells";
+  NF_EACH(pass, launch->passes)
+    NF_EACH(term, (*pass)->terms)
+      if (term->reduction->has_lanes)
+        totals = term->reduction->lanes[0] || term->reduction->lanes[1] ? "memory" : "lanes";
   l->words =
-      text("%s %s %s %s %s %s", holds[launch->hold], launch->carried.count ? "values" : "inputs",
-           launch->walks ? "walks" : "runs", launch->has_lanes ? "lanes" : "cells",
+      text("%s %s %s %s %s %s %s %s", holds[launch->hold],
+           launch->carried.count ? "values" : "inputs", launch->walks ? "walks" : "runs", totals,
+           launch->preloads ? "preloads" : "waits", planned->may_align ? "aligned" : "general",
            planned->geometry.private_bytes ? "spills" : "fits",
            planned->stages[0].tasks < planned->geometry.chunks ? "loops" : "once");
 }
@@ -32,7 +38,9 @@ static void lower_again(nf_arena *arena, void *data) {
 //   unheld, shared, registers   where inputs wait for a later pass
 //   inputs, values              only inputs wait there, or values computed from them too
 //   walks, runs                 a thread has one vector of many lines, or its batches lie along one
-//   lanes, cells                totals across lines run in registers, or straight in their cells
+//   lanes, memory, cells        totals across lines run in registers, in f32 memory, or in their
+//   cells preloads, waits             all loads come before the first pass, or each with its own
+//   aligned, general            the form that it takes if its pointers are aligned
 //   fits, spills                its buffers are all in shared memory, or some in the workspace
 //   once, loops                 each block takes one chunk, or some take several
 static void expect_path(subject *k, nf_direction direction, const char *wanted) {
@@ -75,23 +83,24 @@ static void expect_paths(const path_case *cases, int count) {
 CUDA_TEST(paths, wide_rows) {
   static const char plain[] = "dtype = 'bf16', layer_norm()";
   static const path_case cases[] = {
-      {plain, LAYER_NORM, {5, 1, 12288}, "registers", "shared lanes"},
+      {plain, LAYER_NORM, {5, 1, 12288}, "registers", "lanes"},
       {plain, LAYER_NORM, {2, 1, 16384}, "registers", "lanes"},
-      {plain, LAYER_NORM, {2, 1, 20483}, "shared", "cells"},
+      {plain, LAYER_NORM, {2, 1, 20483}, "general", "memory"},
+      {plain, LAYER_NORM, {9, 1, 18432}, "aligned", "memory"},
       {"dtype = 'bf16', dropout(0.25), rms_norm(), silu()",
        "dropout:p rms_norm times:gamma silu",
        {2, 1, 16384},
-       "shared",
+       "registers",
        "lanes"},
-      {"layer_norm()", LAYER_NORM, {2, 1, 65540}, "unheld", "unheld cells"},
+      {"layer_norm()", LAYER_NORM, {2, 1, 65540}, "unheld", "unheld memory spills"},
   };
   expect_paths(cases, COUNT(cases));
 }
 
 CUDA_TEST(paths, buffers_in_the_workspace) {
   static const path_case cases[] = {
-      {"group_norm(2)", GROUP_NORM, {2, 3, 8200}, "spills", "cells"},
-      {"instance_norm()", "instance_norm times:gamma add:beta", {2, 5, 6007}, "spills", "spills"},
+      {"group_norm(2)", GROUP_NORM, {2, 3, 16400}, "spills", "memory"},
+      {"instance_norm()", "instance_norm times:gamma add:beta", {2, 5, 16007}, "spills", "spills"},
   };
   expect_paths(cases, COUNT(cases));
 }
@@ -161,11 +170,64 @@ CUDA_TEST(paths, specialised_widths) {
   }
 }
 
-// A thread's f32 totals go to their cells every so many lines, which one chunk of many lines shows.
-CUDA_TEST(paths, lanes_are_emptied_before_they_stall) {
-  subject *k = open_scheduled("invariant = false, backward = true, bias()", "chunks=1");
-  resize(k, (shape){20000, 1, 32});
-  expect_path(k, NF_BACKWARD, "lanes");
-  fill(k, "grad_y", 0.1);
-  expect_both(k, "add:bias");
+// Lines that share a warp, a warp to a line, and several. Some lines are summed again beside others
+// that are not, which must not notice.
+CUDA_TEST(paths, both_forms_give_the_same_bits_beside_any_neighbour) {
+  static const int64_t widths[] = {64, 1000, 2560};
+  for (int i = 0; i < 2 * COUNT(widths); i++) {
+    const char *norm = i % 2 ? "rms_norm" : "layer_norm";
+    subject *k = open_kernel(
+        text("dtype = 'bf16', backward = true, residual(), output 'total', %s()", norm));
+    int64_t width = widths[i / 2];
+    resize(k, (shape){3, 7, width});
+    expect_path(k, NF_FORWARD, "aligned preloads registers");
+    run(k, NF_FORWARD);
+    const double *alone = get(k, "y");
+    double *x = get(k, "x");
+    for (int64_t channel = 0; channel < width; channel++)
+      x[width + channel] *= 1e30, x[6 * width + channel] += 300;
+    set(k, "x", x);
+    results wanted = run_both(k);
+    const double *beside = get(k, "y");
+    for (int64_t at = 0; at < count_of(k, "y"); at++)
+      if (at / width != 1 && at / width != 6 && beside[at] != alone[at])
+        FAIL(k, "row %d depends on its neighbours", (int)(at / width));
+    expect_both(k,
+                text("add:residual output:total %s times:gamma%s", norm, i % 2 ? "" : " add:beta"));
+    move(k, "x", NULL, 1);
+    move(k, "grad_y", NULL, 1);
+    expect_same_results(k, &wanted);
+    expect_untouched_gaps(k);
+    release(k);
+  }
+}
+
+// Too long to unroll, so its loads wait in shared memory.
+CUDA_TEST(paths, a_heavy_kernel_loads_first_too) {
+  static const path_case cases[] = {
+      {"dtype = 'bf16', mish(), dropout(0.25), gelu(), layer_norm(), mish(), gelu()",
+       "mish dropout:p gelu " LAYER_NORM " mish gelu",
+       {2, 3, 2048},
+       "shared preloads",
+       "shared preloads"},
+  };
+  expect_paths(cases, COUNT(cases));
+}
+
+// A thread's f32 totals go to their cells every so many lines, and an f32 cell hands back what it
+// cannot take. Here 64 lines of a block come to less than half of a cell's last place, and all of
+// them to more than the bound. The blocks have two lines, and one.
+CUDA_TEST(paths, no_total_stalls) {
+  for (int lines = 1; lines <= 2; lines++) {
+    subject *k = open_scheduled("invariant = false, backward = true, channels = 128, bias()",
+                                text("chunks=1,items=1,rows=%d", lines));
+    resize(k, (shape){INT64_C(16384) * lines, 1, 128});
+    expect_path(k, NF_BACKWARD, "lanes");
+    fill(k, "grad_y", 0.06 / lines);
+    double *grad_y = get(k, "grad_y");
+    grad_y[0] = 0x1p26;
+    set(k, "grad_y", grad_y);
+    expect_both(k, "add:bias");
+    release(k);
+  }
 }

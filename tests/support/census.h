@@ -8,7 +8,7 @@
 
 typedef struct {
   int kernel_count;
-  nf_kernel_usage kernels[NF_MAX_PHASES];
+  nf_kernel_usage kernels[2 * NF_MAX_PHASES];
   double seconds; // of this process's CPU time, in NVRTC
 } compile_census;
 

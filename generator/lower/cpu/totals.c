@@ -8,7 +8,7 @@ const nf_expr *nf_line_room(const nf_loop_builder *b) {
 
 const nf_expr *nf_buffer_access(const nf_loop_builder *b, const nf_buffer *buffer, nf_at at,
                                 bool part) {
-  const char *format = buffer->item == NF_ITEM_DRAW ? "u16" : part ? "f32" : "lanes";
+  const char *format = buffer->item == NF_ITEM_HALFWORD ? "u16" : part ? "f32" : "lanes";
   return nf_access(b->arena, part ? NF_PART : NF_VECTOR, format, nf_item_at(b, buffer, at),
                    part ? EXPR("part") : NULL, NULL);
 }

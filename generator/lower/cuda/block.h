@@ -1,4 +1,4 @@
-// What lowering decides for CUDA alone: the shape of a block, and what it holds between passes.
+// The shape of a CUDA block.
 //
 // A block walks a chunk as a CPU task does. Its threads lie along the vector axis in x, each with
 // `items` vectors of a line, and across the lines of a tile in y.
@@ -7,13 +7,24 @@
 
 #include "generator/lower/program.h"
 
+enum { NF_MAX_BATCH = 4 };
+
+static inline int64_t nf_divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
 // Completes the partition and sets program->block.
 void nf_shape_block(nf_program *program);
 
-// The copies of a reduction's cells that let each thread, or each warp, add into one of its own.
-int nf_fan_of(const nf_program *program, const nf_reduction *reduction);
+// The lines of a tile that one thread takes; 0 if the plan decides that.
+int64_t nf_steps_of(const nf_program *program);
 
-// Decides where a finished launch holds its running totals, and what it needs twice.
-void nf_place_held_values(nf_program *program, nf_launch *launch);
+// The cells through which the warps of a line exchange a total.
+int nf_cells_of_line(const nf_program *program);
+
+// Decides whether a reduction is `by_line`, and its fan: the copies of its cells that let each
+// thread, or each warp, add into one of its own.
+void nf_choose_scope(const nf_program *program, nf_reduction *reduction);
+
+// The type of a total along a line. It is f32 where a thread has few terms.
+nf_item nf_line_total_of(const nf_program *program, const nf_reduction *reduction);
 
 #endif

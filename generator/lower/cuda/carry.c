@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "generator/graph/dtype.h"
+
 // Holding a byte for each element is reckoned to cost as much as this many instructions.
 enum { BYTE_COST = 2, MAX_CARRIED = 4 };
 
@@ -48,14 +50,23 @@ static int mark(carrier *c, const nf_pass *pass) {
   return cost;
 }
 
-static int held_bytes(const carrier *c) {
+// A value that was rounded to 16 bits is held as those.
+static nf_dtype dtype_of(const carrier *c, const nf_node *node) {
+  if (node->op == NF_LOAD) return c->program->computation.slots[node->slot].dtype;
+  return node->op == NF_ROUND && nf_dtype_bytes(node->dtype) == 2 ? node->dtype : NF_F32;
+}
+
+static int bytes_of(const carrier *c, const nf_node *node) {
+  return node->op == NF_DRAW ? 2 : nf_dtype_bytes(dtype_of(c, node));
+}
+
+// Without those of the inputs in `placed`.
+static int held_bytes(const carrier *c, uint64_t placed) {
   int bytes = 0;
   for (int id = 0; id < c->count; id++) {
-    if (!c->held[id]) continue;
     const nf_node *node = c->program->computation.graph->nodes[id];
-    bytes += node->op == NF_LOAD   ? nf_dtype_bytes(c->program->computation.slots[node->slot].dtype)
-             : node->op == NF_DRAW ? 2
-                                   : 4;
+    if (c->held[id] && !(node->op == NF_LOAD && placed >> node->slot & 1))
+      bytes += bytes_of(c, node);
   }
   return bytes;
 }
@@ -74,18 +85,18 @@ static int price(carrier *c) {
     cost += mark(c, pass);
     if (retries_from_held(pass)) mark(c, pass->retry);
   }
-  return cost + BYTE_COST * held_bytes(c);
+  return cost + BYTE_COST * held_bytes(c, 0);
 }
 
 // Adds the value that lowers the price most and still fits; false if there is none.
-static bool choose_one(carrier *c, double room) {
+static bool choose_one(carrier *c, double room, uint64_t placed) {
   int best = -1, least = price(c);
   for (int id = 0; id < c->count; id++) {
     const nf_node *node = c->program->computation.graph->nodes[id];
     if (!c->first[id] || c->chosen[id] || node->op == NF_LOAD || nf_is_condition(node)) continue;
     c->chosen[id] = true;
     int tried = price(c);
-    if (tried < least && held_bytes(c) <= room) best = id, least = tried;
+    if (tried < least && held_bytes(c, placed) <= room) best = id, least = tried;
     c->chosen[id] = false;
   }
   if (best >= 0) c->chosen[best] = true;
@@ -108,13 +119,13 @@ static void prune(carrier *c, nf_pass *pass, const nf_buffer *const *buffers) {
 
 // A carried value's buffer is only a name: each thread holds its own vectors.
 static const nf_buffer *carry_one(carrier *c, const nf_node *node) {
-  bool drawn = node->op == NF_DRAW;
   nf_buffer *buffer = NF_NEW(c->arena, nf_buffer, 1);
   const char *name = nf_format(c->arena, "%s_kept", node->name ? node->name : "value");
   *buffer = (nf_buffer){.name = nf_unique_name(c->arena, &c->program->names, name),
-                        .item = drawn ? NF_ITEM_DRAW : NF_ITEM_FLOAT,
-                        .shape = {node->axes, drawn ? 2 : 4, .fan = 1},
-                        .kept = true};
+                        .item = bytes_of(c, node) == 2 ? NF_ITEM_HALFWORD : NF_ITEM_FLOAT,
+                        .shape = {node->axes, bytes_of(c, node), .fan = 1},
+                        .kept = true,
+                        .format = node->op == NF_DRAW ? "u16" : nf_dtype_name(dtype_of(c, node))};
   NF_APPEND(c->arena, c->launch->carried, buffer);
   NF_APPEND(c->arena, c->first[node->id]->keeps, ((nf_value){node, buffer}));
   return buffer;
@@ -134,7 +145,7 @@ static void apply(carrier *c) {
   }
 }
 
-int nf_carry(nf_program *program, nf_launch *launch, double room) {
+int nf_carry(nf_program *program, nf_launch *launch, double room, uint64_t placed) {
   nf_arena *arena = program->computation.graph->arena;
   int count = program->computation.graph->count;
   carrier c = {program,
@@ -151,10 +162,10 @@ int nf_carry(nf_program *program, nf_launch *launch, double room) {
       if (pass->values.items[j].node->axes == program->computation.full)
         c.first[pass->values.items[j].node->id] = pass;
   }
-  for (int chosen = 0; chosen < MAX_CARRIED && choose_one(&c, room);) chosen++;
+  for (int chosen = 0; chosen < MAX_CARRIED && choose_one(&c, room, placed);) chosen++;
   price(&c);
-  int bytes = held_bytes(&c);
-  if (bytes > room) return 0;
+  if (held_bytes(&c, placed) > room) return 0;
+  int bytes = held_bytes(&c, 0);
   apply(&c);
   return bytes;
 }

@@ -7,7 +7,7 @@
 
 // Sets launch->held and launch->carried, and takes from the later passes what they no longer
 // compute. Returns the bytes to hold for each element: 0, with nothing changed, if they would be
-// more than `room`.
-int nf_carry(nf_program *program, nf_launch *launch, double room);
+// more than `room`. The inputs in `placed` have room of their own.
+int nf_carry(nf_program *program, nf_launch *launch, double room, uint64_t placed);
 
 #endif

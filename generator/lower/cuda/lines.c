@@ -37,14 +37,14 @@ static const nf_expr *element_number(const nf_loop_builder *b, const nf_expr *in
 }
 
 static const nf_expr *lane_of(const nf_loop_builder *b, const nf_binding *value, nf_at at) {
+  if (is_carried(value))
+    return EXPR("v_lane_%s(%s_vector, lane)", value->value.buffer->format, value->name);
   if (is_drawn(b, value->value.node)) {
-    if (draws_at_once(b) || is_carried(value))
-      return EXPR("v_lane_u16(%s_vector, lane)", value->name);
+    if (draws_at_once(b)) return EXPR("v_lane_u16(%s_vector, lane)", value->name);
     nf_draw draw = nf_draw_of(b, value->value.node);
     return EXPR("$ > 0 ? nf_draw_one($, $, $) : 0", draw.p, element_number(b, nf_index(b, b->run)),
                 draw.offset, draw.seed);
   }
-  if (is_carried(value)) return EXPR("v_lane_f32(%s_vector, lane)", value->name);
   if (!nf_comes_in_vectors(b, value)) return nf_uniform(b, value, at);
   const nf_slot *tensor = &b->slots[value->slot];
   const nf_expr *vector =
@@ -171,8 +171,7 @@ static void build_vector(nf_loop_builder *b, const lane_values *values) {
 
   nf_end_vector_totals(b, nest);
   NF_EACH(keep, pass->keeps) {
-    const char *name = nf_name_of(b, keep->node),
-               *format = keep->node->op == NF_DRAW ? "u16" : "f32";
+    const char *name = nf_name_of(b, keep->node), *format = keep->buffer->format;
     nf_set(b->ir, nf_held_place(b, keep->buffer->name), "=",
            is_staged(b, keep) ? EXPR("nf_vector_%s(%s_carried)", format, name)
                               : EXPR("%s_vector", name));
@@ -184,18 +183,45 @@ static void build_vector(nf_loop_builder *b, const lane_values *values) {
 // ---- Lines
 
 // Threads with no line left go through the motions, because a shuffle needs its whole warp.
-static void locate_line(nf_loop_builder *b, const nf_nest *nest) {
-  bool walks = b->launch->walks, alone = b->partition->block[1] == 1;
-  bool certain = alone && (!walks || nest->pass->unroll <= 1);
-  const nf_expr *line = EXPR(walks ? "step + item" : "step");
+static void find_line(nf_loop_builder *b, bool batched) {
+  bool alone = b->partition->block[1] == 1, certain = b->all_active || (alone && !batched);
+  const nf_expr *line = EXPR(b->launch->walks        ? "step + item"
+                             : b->launch->steps == 1 ? "0"
+                                                     : "step");
   if (!alone) line = EXPR("$ * BLOCK_Y + <int>threadIdx.y", line);
   nf_let(b->ir, "bool", "active", EXPR(certain ? "true" : "$ < lines", line));
   nf_let(b->ir, "auto", "line", EXPR("$ ? $ : 0", certain ? NULL : EXPR("active"), line));
   nf_split_index(b, EXPR("line"), b->program->block.line_axes, false, NF_OF_TILE);
+}
+
+static void count_lines(nf_loop_builder *b) {
+  nf_axes axes = b->program->block.line_axes;
+  nf_let(b->ir, nf_counter_type(b, axes), "lines", nf_narrow_count(b, axes, false, NF_OF_TILE));
+}
+
+void nf_find_own_line(nf_loop_builder *b) {
+  count_lines(b);
+  find_line(b, false);
+}
+
+static void locate_line(nf_loop_builder *b, const nf_nest *nest) {
+  find_line(b, b->launch->walks && nest->pass->unroll > 1);
   nf_slot_list slots = {0};
   NF_EACH(store, nest->pass->stores) NF_APPEND(b->arena, slots, store->slot);
   nf_add_inputs(b, nest->pass, &slots);
   NF_EACH(slot, slots) nf_point_at_line(b, *slot, nest->at);
+}
+
+void nf_build_preload(nf_loop_builder *b) {
+  nf_open(b->ir, (nf_statement){NF_SCOPE, .comment = "Issue every load before any is needed"});
+  nf_declare_column(b);
+  nf_find_own_line(b);
+  nf_slot_list slots = {0};
+  for (uint64_t rest = b->launch->held; rest; rest &= rest - 1)
+    NF_APPEND(b->arena, slots, __builtin_ctzll(rest));
+  NF_EACH(slot, slots) nf_point_at_line(b, *slot, (nf_at){0});
+  nf_preload(b, slots);
+  nf_end(b->ir);
 }
 
 // Declares the values that are the same all along a line, and that do or do not differ between
@@ -218,7 +244,8 @@ static void prefetch(nf_loop_builder *b, const nf_nest *nest, const nf_expr *ahe
   if (nest->number != 1 || !b->channels_last || !b->partition->fixed) return;
   nf_slot_list slots = {0};
   NF_EACH(pass, b->launch->passes) nf_add_inputs(b, *pass, &slots);
-  nf_if(b->ir, EXPR("active && count > 0 && position + $ < chunk.end[NF_POSITION]", ahead));
+  nf_if(b->ir, EXPR("active && count > 0 && position + $ < $", ahead,
+                    nf_stop(b, NF_POSITIONS, NF_OF_CHUNK)));
   NF_EACH(slot, slots) {
     nf_if(b->ir, nf_given(b, *slot));
     nf_add(b->ir, (nf_statement){NF_PREFETCH,
@@ -233,7 +260,7 @@ static void prefetch(nf_loop_builder *b, const nf_nest *nest, const nf_expr *ahe
 // Where no sum, draw or later pass depends on which elements share a vector, the vectors of a long
 // line shift to where its first output is aligned. So do the ends of its tiles.
 static bool is_shifted(const nf_loop_builder *b, const nf_pass *pass) {
-  bool shifted = b->run == NF_POSITIONS && !b->launch->walks && !pass->terms.count;
+  bool shifted = !b->aligned && b->run == NF_POSITIONS && !b->launch->walks && !pass->terms.count;
   NF_EACH(other, b->launch->passes) shifted &= *other == pass || (*other)->domain != b->full;
   NF_EACH(value, pass->values)
     shifted &= !(value->node->axes & b->run && (value->buffer || value->node->op == NF_DRAW));
@@ -251,7 +278,7 @@ static void build_batches_of_vectors(nf_loop_builder *b, const lane_values *valu
   open_line(b, nest);
   if (shifted) {
     nf_let(b->ir, "int", "skew",
-           EXPR("regular ? 0 : nf_skew(%s_at)", b->slots[nest->pass->stores.items->slot].name));
+           EXPR("nf_skew(%s_at)", b->slots[nest->pass->stores.items->slot].name));
     nf_let(b->ir, "int", "reach", EXPR("start + length == positions ? length : length - skew"));
   }
   const nf_expr *end =
@@ -283,20 +310,23 @@ static void build_batch_of_lines(nf_loop_builder *b, const lane_values *values) 
 
 void nf_build_cuda_nest(nf_loop_builder *b, const nf_nest *nest) {
   lane_values values = sort_values(b, nest);
-  nf_axes line_axes = b->program->block.line_axes;
-  const char *counter = nf_counter_type(b, line_axes);
   bool walks = b->launch->walks;
-  nf_let(b->ir, "int", "column", EXPR("nf_column()"));
+  nf_declare_column(b);
   declare_uniform(b, nest, false);
   if (walks) nf_locate_vector(b, EXPR("0"), false);
   find_steady(b, &values);
   nf_variable(b->ir, "constexpr int", "BATCH",
               EXPR("%d", nest->pass->unroll ? nest->pass->unroll : 1));
-  nf_let(b->ir, counter, "lines", nf_narrow_count(b, line_axes, false, NF_OF_TILE));
-  nf_loop(b->ir, NF_ROLLED, counter, "step", EXPR("0"), NULL, walks ? EXPR("BATCH") : NULL)
-      ->condition = EXPR(b->launch->steps == 1 ? "step < 1" : "step * BLOCK_Y < lines");
+  count_lines(b);
+  // With one line for each thread there is no loop, so the line's totals stay in scope.
+  if (b->launch->steps == 1)
+    nf_if(b->ir, NULL);
+  else
+    nf_loop(b->ir, NF_ROLLED, nf_counter_type(b, b->program->block.line_axes), "step", EXPR("0"),
+            NULL, walks ? EXPR("BATCH") : NULL)
+        ->condition = EXPR("step * BLOCK_Y < lines");
+  nf_make_room_in_lanes(b, nest, EXPR(walks ? "BATCH" : "1"));
   (walks ? build_batch_of_lines : build_batches_of_vectors)(b, &values);
-  nf_count_lines(b, nest, EXPR(walks ? "BATCH" : "1"));
   nf_end(b->ir);
   nf_empty_lane_totals(b, nest, NF_PER_TILE);
 }

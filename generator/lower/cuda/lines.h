@@ -8,4 +8,10 @@
 
 void nf_build_cuda_nest(nf_loop_builder *b, const nf_nest *nest);
 
+// For a launch that `preloads`.
+void nf_build_preload(nf_loop_builder *b);
+
+// Where a thread has one line of a tile: declares its indices, and whether it is `active`.
+void nf_find_own_line(nf_loop_builder *b);
+
 #endif

@@ -1,5 +1,6 @@
 #include "reduce.h"
 
+#include "exchange.h"
 #include "lines.h"
 
 // Opens a loop over the copies in a buffer's fan, and gives the current one's item.
@@ -67,7 +68,7 @@ static void retry_until_accurate(nf_loop_builder *b, const nf_nest *nest,
   if (!moments->split)
     nf_set_results(b, moments, nf_moments_of(b, moments, total, (nf_at){0}), (nf_at){0});
   nf_end_within(b->ir, attempts);
-  nf_add(b->ir, (nf_statement){NF_BARRIER, again});
+  nf_barrier_any(b, again);
   nf_break_if(b->ir, EXPR("!NF_UNLIKELY(again)"));
   clear_and_sum(b, nest->retry);
   nf_barrier(b);
@@ -86,7 +87,12 @@ static void conclude(nf_loop_builder *b, const nf_reduction *reduction) {
 }
 
 static void build_small_pass(nf_loop_builder *b, const nf_nest *nest) {
-  nf_share_out(b, nest->pass->domain, false, NF_OF_TILE);
+  if (nf_is_by_line(b, nest->pass)) {
+    nf_find_own_line(b);
+    nf_if(b->ir, EXPR("active && threadIdx.x == 0"));
+  } else {
+    nf_share_out(b, nest->pass->domain, false, NF_OF_TILE);
+  }
   NF_EACH(value, nest->values)
     nf_let(b->ir, value->type, value->name, nf_uniform(b, value, (nf_at){0}));
   NF_EACH(store, nest->pass->stores)
@@ -94,12 +100,21 @@ static void build_small_pass(nf_loop_builder *b, const nf_nest *nest) {
   nf_end(b->ir);
 }
 
+static void build_rest(nf_loop_builder *b, const nf_nest *after) {
+  nf_nests rest = nf_nests_of(b);
+  rest.items += after->number, rest.count -= after->number;
+  nf_build_level(b, rest, NF_PER_TILE,
+                 (nf_level_builders){nf_build_cuda_gather, nf_build_cuda_pass});
+}
+
 void nf_build_cuda_pass(nf_loop_builder *b, const nf_nest *nest) {
   (nest->pass->domain == b->full ? clear_and_sum : build_small_pass)(b, nest);
+  nf_finish_line_reductions(b, nest, build_rest);
   bool waited = false, concluded = false;
   NF_EACH(term, nest->pass->terms) {
     const nf_reduction *reduction = term->reduction;
     bool moments = reduction->kind == NF_MOMENTS;
+    if (reduction->by_line) continue;
     if (reduction->split && !moments) continue; // its cells are its partial result
     if (!waited) nf_barrier(b);
     waited = true;
@@ -129,8 +144,13 @@ void nf_build_cuda_gather(nf_loop_builder *b, const nf_reduction *reduction) {
   const nf_at first = {.skip = partial->shape.axes & ~reduction->node->axes};
   nf_barrier(b);
   nf_share_out(b, reduction->node->axes, false, NF_OF_TILE);
-  nf_set_results(b, reduction, EXPR("%s[$]", partial->name, nf_buffer_index(b, partial, first)),
-                 (nf_at){0});
+  const nf_expr *folded = EXPR("%s[$]", partial->name, nf_buffer_index(b, partial, first));
+  if (reduction->kind == NF_MOMENTS) {
+    nf_let(b->ir, "nf_statistics", "statistics", EXPR("*<const nf_statistics *>&$", folded));
+    nf_set_statistics(b, reduction, (nf_at){0});
+  } else {
+    nf_set_results(b, reduction, folded, (nf_at){0});
+  }
   nf_end(b->ir);
   nf_barrier(b);
 }

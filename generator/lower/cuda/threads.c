@@ -8,7 +8,7 @@ nf_axes nf_outer_axes(const nf_loop_builder *b) { return NF_SAMPLES | b->partiti
 
 // 32-bit arithmetic is much the cheaper, and will do where the width is known to be small.
 static bool is_narrow(const nf_loop_builder *b, nf_axes axes) {
-  return !axes ||
+  return !axes || b->aligned ||
          (b->channels && b->channels < MOST_NARROW && !(axes & (NF_SAMPLES | NF_POSITIONS)));
 }
 
@@ -18,7 +18,7 @@ static const char *index_type(const nf_loop_builder *b, nf_axes axes) {
 
 const char *nf_counter_type(const nf_loop_builder *b, nf_axes axes) {
   axes &= ~nf_outer_axes(b);
-  bool large = axes & NF_POSITIONS && axes & NF_CHANNELS &&
+  bool large = !b->aligned && axes & NF_POSITIONS && axes & NF_CHANNELS &&
                (double)b->channels * b->partition->tile >= MOST_NARROW;
   return large ? "int64_t" : index_type(b, axes & ~NF_POSITIONS);
 }
@@ -26,7 +26,7 @@ const char *nf_counter_type(const nf_loop_builder *b, nf_axes axes) {
 static const nf_expr *size_of(const nf_loop_builder *b, nf_axes axis, nf_range range) {
   if (axis == NF_POSITIONS && range == NF_OF_TILE) return EXPR("length");
   const nf_expr *size = EXPR("$ - $", nf_stop(b, axis, range), nf_first(b, axis, range));
-  return size->kind == NF_INFIX && is_narrow(b, axis) ? EXPR("<int>$", size) : size;
+  return size->kind == NF_INFIX && !b->aligned && is_narrow(b, axis) ? EXPR("<int>$", size) : size;
 }
 
 const nf_expr *nf_narrow_count(const nf_loop_builder *b, nf_axes axes, bool flat, nf_range range) {
@@ -71,4 +71,23 @@ void nf_unrolled(nf_loop_builder *b, const char *name, const char *end) {
   nf_loop(b->ir, NF_UNROLLED, "int", name, EXPR("0"), EXPR("%s", end), NULL);
 }
 
-void nf_barrier(nf_loop_builder *b) { nf_add(b->ir, (nf_statement){NF_BARRIER}); }
+void nf_barrier(nf_loop_builder *b) { nf_barrier_any(b, NULL); }
+
+void nf_barrier_any(nf_loop_builder *b, const nf_expr *flag) {
+  nf_add(b->ir, (nf_statement){NF_BARRIER, flag});
+}
+
+bool nf_is_by_line(const nf_loop_builder *b, const nf_pass *pass) {
+  return b->launch->steps == 1 && b->channels_last && pass->domain == (b->full & ~b->run);
+}
+
+bool nf_lines_are_apart(const nf_loop_builder *b) {
+  const int32_t *threads = b->partition->block;
+  bool apart = nf_has_one_tile(b) && b->launch->steps == 1 && b->channels_last;
+  NF_EACH(pass, b->launch->passes) {
+    apart &= (*pass)->domain == b->full || nf_is_by_line(b, *pass);
+    NF_EACH(term, (*pass)->terms)
+      apart &= term->reduction->by_line && (threads[0] <= NF_WARP || threads[1] == 1);
+  }
+  return apart;
+}

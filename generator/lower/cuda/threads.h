@@ -23,6 +23,20 @@ void nf_share_out(nf_loop_builder *b, nf_axes axes, bool flat, nf_range range);
 // Opens a loop of `name` from 0 to the macro `end`, which the compiler unrolls.
 void nf_unrolled(nf_loop_builder *b, const char *name, const char *end);
 
+// The second also makes a flag true in all of the block if it is in any thread.
 void nf_barrier(nf_loop_builder *b);
+void nf_barrier_any(nf_loop_builder *b, const nf_expr *flag);
+
+// Whether a block takes just one tile.
+static inline bool nf_has_one_tile(const nf_loop_builder *b) {
+  return b->aligned && !b->partition->fixed;
+}
+
+// Whether, besides, no line of that tile waits for another. Its threads may then leave when they
+// like.
+bool nf_lines_are_apart(const nf_loop_builder *b);
+
+// Whether a small pass has one element for each line, which that line's first thread takes.
+bool nf_is_by_line(const nf_loop_builder *b, const nf_pass *pass);
 
 #endif

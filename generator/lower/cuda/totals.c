@@ -1,5 +1,7 @@
 #include "totals.h"
 
+#include "block.h"
+
 // How many lines a lane may take in f32.
 enum { MOST_LINES = 64, MOST_LINES_OF_MOMENTS = 16 };
 
@@ -54,7 +56,7 @@ static void put_in_own_cell(nf_loop_builder *b, const nf_total *total, nf_at at,
 
 void nf_start_line_totals(nf_loop_builder *b, const nf_nest *nest) {
   NF_EACH(total, nest->totals) {
-    bool narrow = b->program->block.unrollable || nf_reducers[total->kind].exact;
+    bool narrow = nf_line_total_of(b->program, total->reduction) == NF_ITEM_FLOAT;
     if (total->reduction->along)
       nf_variable(b->ir, narrow ? "float" : "double", TEXT("%s_total", total->name), EXPR("0"));
   }
@@ -94,7 +96,8 @@ void nf_end_line_totals(nf_loop_builder *b, const nf_nest *nest) {
     if (!total->reduction->along) continue;
     const nf_expr *running = EXPR("%s_total", total->name);
     nf_add(b->ir, (nf_statement){NF_SHUFFLE, running, .reducer = &nf_reducers[total->kind]});
-    put_in_own_cell(b, total, nest->at, EXPR("active && threadIdx.x % WARP == 0"), running);
+    if (!total->reduction->by_line)
+      put_in_own_cell(b, total, nest->at, EXPR("active && threadIdx.x % WARP == 0"), running);
   }
 }
 
@@ -103,9 +106,13 @@ void nf_end_line_totals(nf_loop_builder *b, const nf_nest *nest) {
 void nf_declare_lane_totals(nf_loop_builder *b, const nf_nest *nest) {
   NF_EACH(total, nest->totals) {
     const char *name = total->cells->name;
-    nf_add(b->ir,
-           (nf_statement){NF_LET, .value = EXPR("{}"), .type = "vec",
-                          .name = TEXT("%s_lanes", name), .sizes = {EXPR("ITEMS"), EXPR("WIDTH")}});
+    if (total->lanes)
+      nf_let(b->ir, "nf_lanes_in_memory", TEXT("%s_lanes", name),
+             EXPR("{%s, thread, ITEMS}", total->lanes->name));
+    else
+      nf_add(b->ir, (nf_statement){NF_LET, .value = EXPR("{}"), .type = "vec",
+                                   .name = TEXT("%s_lanes", name),
+                                   .sizes = {EXPR("ITEMS"), EXPR("WIDTH")}});
     nf_variable(b->ir, "bool", TEXT("%s_started", name), EXPR("false"));
     nf_variable(b->ir, "int", TEXT("%s_lines", name), EXPR("0"));
   }
@@ -115,19 +122,45 @@ static void empty_into_own_cells(nf_loop_builder *b, const nf_total *total, nf_a
   nf_locate_vector(b, EXPR("item"), false);
   nf_unrolled(b, "lane", "WIDTH");
   nf_let(b->ir, "auto", nf_axis_name(b, b->run), nf_run_index(b, EXPR("first + lane")));
-  put_in_own_cell(b, total, at, EXPR("lane < count"),
-                  EXPR("%s_lanes[item][lane]", total->cells->name));
+  put_in_own_cell(b, total, at, EXPR("lane < count"), EXPR("emptied[lane]"));
+  nf_end(b->ir);
+}
+
+// A block of one line has nothing to add up, so each thread stores its vectors as they are.
+static void empty_as_vector(nf_loop_builder *b, const nf_total *total, nf_at at, bool last) {
+  nf_declare_column(b);
+  nf_locate_vector(b, EXPR("item"), false);
+  nf_let(b->ir, "auto", nf_axis_name(b, b->run), EXPR("first"));
+  const nf_expr *cell = nf_item_at(b, total->cells, at), *count = EXPR("count");
+  nf_if(b->ir, EXPR("count > 0"));
+  nf_let(b->ir, "auto", "before",
+         nf_access(b->arena, nf_vector_form(b), "f32", cell,
+                   lasts_for_chunk(b, total->reduction)
+                       ? EXPR("%s_started ? count : 0", total->cells->name)
+                       : count,
+                   NULL));
+  nf_unrolled(b, "lane", "WIDTH");
+  nf_let(b->ir, "vec", "after", EXPR("v_add(v_lane_f32(before, lane), emptied[lane])"));
+  if (!last)
+    nf_set(b->ir, EXPR("%s_lanes[item][lane]", total->cells->name), "=",
+           EXPR("nf_left_over(emptied[lane], after - v_lane_f32(before, lane))"));
+  nf_set(b->ir, EXPR("emptied[lane]"), "=", EXPR("after"));
+  nf_end(b->ir);
+  nf_add(b->ir, (nf_statement){NF_STORE,
+                               nf_access(b->arena, nf_vector_form(b), "f32", cell,
+                                         b->aligned ? NULL : count, NULL),
+                               EXPR("nf_vector_f32(emptied)")});
   nf_end(b->ir);
 }
 
 // Through shared memory, with a line for each y, so that those are added up and a warp writes
 // adjacent cells.
-static void empty_into_workspace(nf_loop_builder *b, const nf_total *total, nf_at at) {
+static void empty_into_workspace(nf_loop_builder *b, const nf_total *total, nf_at at, bool last) {
   const char *name = total->cells->name;
   const nf_expr *cell = nf_item_at(b, total->cells, at);
   nf_barrier(b);
   nf_set(b->ir, EXPR("(<%s *>staging)[thread]", nf_vector_type(b, "float")), "=",
-         EXPR("nf_vector_f32(%s_lanes[item])", name));
+         EXPR("nf_vector_f32(emptied)"));
   nf_barrier(b);
   nf_loop(b->ir, NF_THREADS, "int", "i", EXPR("thread"), EXPR("BLOCK_X * WIDTH"), EXPR("THREADS"));
   nf_let(b->ir, "int", nf_axis_name(b, b->run), EXPR("item * BLOCK_X * WIDTH + i"));
@@ -140,30 +173,51 @@ static void empty_into_workspace(nf_loop_builder *b, const nf_total *total, nf_a
                 EXPR("staging[y * BLOCK_X * WIDTH + i]"));
   nf_end(b->ir);
   nf_set(b->ir, cell, "=", EXPR("total"));
+  bool takes_back = !last && total->cells->item == NF_ITEM_FLOAT;
+  if (takes_back)
+    nf_set(b->ir, EXPR("staging[i]"), "=", EXPR("nf_left_over(total, <double><float>total)"));
+  nf_end(b->ir);
+  if (!takes_back) return;
+  nf_barrier(b);
+  nf_if(b->ir, EXPR("threadIdx.y == 0"));
+  nf_unrolled(b, "lane", "WIDTH");
+  nf_set(b->ir, EXPR("%s_lanes[item][lane]", name), "=", EXPR("staging[thread * WIDTH + lane]"));
+  nf_end(b->ir);
   nf_end(b->ir);
 }
 
+// What an f32 cell loses to rounding stays in the lanes, so that its error does not grow with the
+// number of lines.
 static void empty(nf_loop_builder *b, const nf_total *total, nf_at at, bool last) {
   const char *name = total->cells->name;
-  nf_unrolled(b, "item", "ITEMS");
-  (total->reduction->staged ? empty_into_workspace : empty_into_own_cells)(b, total, at);
+  const nf_expr *lane = EXPR("%s_lanes[item][lane]", name);
+  nf_loop(b->ir, total->lanes ? NF_ROLLED : NF_UNROLLED, "int", "item", EXPR("0"), EXPR("ITEMS"),
+          NULL);
+  nf_array(b->ir, "vec", "emptied", EXPR("WIDTH"));
   nf_unrolled(b, "lane", "WIDTH");
-  nf_set(b->ir, EXPR("%s_lanes[item][lane]", name), "=", EXPR("0"));
+  nf_set(b->ir, EXPR("emptied[lane]"), "=", lane);
+  nf_set(b->ir, lane, "=", EXPR("0"));
   nf_end(b->ir);
+  if (!total->reduction->staged)
+    empty_into_own_cells(b, total, at);
+  else if (b->partition->block[1] == 1 && total->cells->item == NF_ITEM_FLOAT)
+    empty_as_vector(b, total, at, last);
+  else
+    empty_into_workspace(b, total, at, last);
   nf_end(b->ir);
   if (lasts_for_chunk(b, total->reduction))
     nf_set(b->ir, EXPR("%s_started", name), "=", EXPR(last ? "false" : "true"));
   if (limit_of(b, total->reduction)) nf_set(b->ir, EXPR("%s_lines", name), "=", EXPR("0"));
 }
 
-void nf_count_lines(nf_loop_builder *b, const nf_nest *nest, const nf_expr *lines) {
+void nf_make_room_in_lanes(nf_loop_builder *b, const nf_nest *nest, const nf_expr *lines) {
   NF_EACH(total, nest->totals) {
     if (!total->reduction->has_lanes || !limit_of(b, total->reduction)) continue;
     const nf_expr *taken = EXPR("%s_lines", total->cells->name);
-    nf_set(b->ir, taken, "+=", lines);
     nf_if(b->ir, EXPR("NF_UNLIKELY($ >= %d)", taken, limit_of(b, total->reduction)));
     empty(b, total, nest->at, false);
     nf_end(b->ir);
+    nf_set(b->ir, taken, "+=", lines);
   }
 }
 

@@ -10,15 +10,15 @@
 bool nf_needs_clearing(const nf_loop_builder *b, const nf_reduction *reduction,
                        const nf_buffer *cells);
 
-// In the order that a thread meets them. `lines` is how many it has just taken; all of the block
+// In the order that a thread meets them. `lines` is how many it is about to take; all of the block
 // comes there together.
 void nf_declare_lane_totals(nf_loop_builder *b, const nf_nest *nest);
+void nf_make_room_in_lanes(nf_loop_builder *b, const nf_nest *nest, const nf_expr *lines);
 void nf_start_line_totals(nf_loop_builder *b, const nf_nest *nest);
 void nf_start_vector_totals(nf_loop_builder *b, const nf_nest *nest);
 void nf_add_lane_terms(nf_loop_builder *b, const nf_nest *nest);
 void nf_end_vector_totals(nf_loop_builder *b, const nf_nest *nest);
 void nf_end_line_totals(nf_loop_builder *b, const nf_nest *nest);
-void nf_count_lines(nf_loop_builder *b, const nf_nest *nest, const nf_expr *lines);
 
 // Lanes are emptied when the cells that they belong to change: after each tile, sample or chunk.
 void nf_empty_lane_totals(nf_loop_builder *b, const nf_nest *nest, nf_level level);

@@ -62,17 +62,23 @@ static const nf_expr *extent(const nf_loop_builder *b, nf_axes axis) {
   return EXPR("%ss", nf_axis_name(b, axis));
 }
 
+static const nf_expr *as_index(const nf_loop_builder *b, const nf_expr *value) {
+  return b->aligned ? EXPR("<int>$", value) : value;
+}
+
 const nf_expr *nf_first(const nf_loop_builder *b, nf_axes axis, nf_range range) {
   if (range >= NF_OF_PROBLEM || axis & b->partition->whole) return EXPR("0");
-  return axis == NF_POSITIONS && range == NF_OF_TILE ? EXPR("start")
-                                                     : of_axis(b, EXPR("chunk.first"), axis);
+  return axis == NF_POSITIONS && range == NF_OF_TILE
+             ? EXPR("start")
+             : as_index(b, of_axis(b, EXPR("chunk.first"), axis));
 }
 
 const nf_expr *nf_stop(const nf_loop_builder *b, nf_axes axis, nf_range range) {
   if (axis == NF_POSITIONS && range == NF_OF_BUFFER) return EXPR("TILE");
   if (range >= NF_OF_PROBLEM || axis & b->partition->whole) return extent(b, axis);
-  return axis == NF_POSITIONS && range == NF_OF_TILE ? EXPR("stop")
-                                                     : of_axis(b, EXPR("chunk.end"), axis);
+  return axis == NF_POSITIONS && range == NF_OF_TILE
+             ? EXPR("stop")
+             : as_index(b, of_axis(b, EXPR("chunk.end"), axis));
 }
 
 const nf_expr *nf_count(const nf_loop_builder *b, nf_axes axes, nf_range range) {
@@ -87,8 +93,8 @@ int64_t nf_known_length(const nf_loop_builder *b, nf_axes axis) {
 }
 
 nf_statement *nf_loop_over(nf_loop_builder *b, nf_axes axis, nf_range range) {
-  return nf_loop(b->ir, NF_SERIAL, "int64_t", nf_axis_name(b, axis), nf_first(b, axis, range),
-                 nf_stop(b, axis, range), NULL);
+  return nf_loop(b->ir, NF_SERIAL, nf_index_type(b), nf_axis_name(b, axis),
+                 nf_first(b, axis, range), nf_stop(b, axis, range), NULL);
 }
 
 // ---- Tensors
@@ -151,6 +157,7 @@ const nf_expr *nf_buffer_index(const nf_loop_builder *b, const nf_buffer *buffer
 const nf_expr *nf_copy_at(const nf_loop_builder *b, const nf_buffer *buffer, nf_at at,
                           const nf_expr *copy) {
   const nf_buffer_shape *shape = &buffer->shape;
+  if (buffer->space == NF_PRIVATE && nf_is_cuda(b->program)) return EXPR("%s", buffer->name);
   if (nf_is_relay(shape))
     return EXPR("%s_at[$ - $]", buffer->name, nf_index(b, b->run), nf_first(b, b->run, NF_OF_TILE));
   const nf_expr *size =
@@ -193,8 +200,8 @@ static void declare_slot(nf_loop_builder *b, int slot) {
   nf_let(b->ir, type, nf_tensor(b, slot)->text,
          EXPR("<%s>$.%s", type, argument, b->program->writes >> slot & 1 ? "out" : "in"));
   NF_EACH_AXIS(axis, tensor->axes & ~b->vector, false)
-    nf_let(b->ir, "int64_t", nf_stride(b, slot, axis)->text,
-           of_axis(b, EXPR("geometry->stride[%d]", slot), axis));
+    nf_let(b->ir, nf_index_type(b), nf_stride(b, slot, axis)->text,
+           as_index(b, of_axis(b, EXPR("geometry->stride[%d]", slot), axis)));
   nf_let(b->ir, "int", TEXT("%s_given", tensor->name), EXPR("!(geometry->absent >> %d & 1)", slot));
   nf_let(b->ir, "int", TEXT("%s_adds", tensor->name), EXPR("geometry->accumulate >> %d & 1", slot));
 }

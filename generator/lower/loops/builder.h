@@ -20,7 +20,10 @@ typedef struct {
   int64_t channels, groups; // no channels: only the plan knows
   int lanes;
 
-  uint64_t fetched; // CUDA: the held inputs that the passes so far have loaded
+  // CUDA
+  bool aligned;     // the function is its launch's aligned form: see NF_ALIGNED_SUFFIX
+  bool all_active;  // the threads that have no line have left
+  uint64_t fetched; // the held inputs that are loaded so far
 } nf_loop_builder;
 
 nf_loop_builder nf_new_loop_builder(nf_arena *arena, const nf_program *program);
@@ -59,6 +62,11 @@ const nf_expr *nf_count(const nf_loop_builder *b, nf_axes axes, nf_range range);
 
 // The length of a loop over `axis`; 0 if only the plan knows it.
 int64_t nf_known_length(const nf_loop_builder *b, nf_axes axis);
+
+// Of indices and strides.
+static inline const char *nf_index_type(const nf_loop_builder *b) {
+  return b->aligned ? "int" : "int64_t";
+}
 
 // Opens a loop over one axis.
 nf_statement *nf_loop_over(nf_loop_builder *b, nf_axes axis, nf_range range);

@@ -181,18 +181,31 @@ const nf_expr *nf_eps_of(const nf_loop_builder *b, const nf_reduction *moments) 
   return nf_scalar(b, moments->node->args[1]->slot);
 }
 
+const nf_expr *nf_statistics_of(const nf_loop_builder *b, const nf_reduction *moments,
+                                const nf_expr *total) {
+  return EXPR("nf_statistics_of($, $, $)", total, nf_divisor_of(b, moments), nf_eps_of(b, moments));
+}
+
+void nf_set_statistics(nf_loop_builder *b, const nf_reduction *moments, nf_at at) {
+  NF_EACH(value, moments->values)
+    nf_set(b->ir, nf_item_at(b, b->launch->home[(*value)->id], at), "=",
+           EXPR("statistics.%s", (*value)->name));
+}
+
 void nf_set_results(nf_loop_builder *b, const nf_reduction *reduction, const nf_expr *total,
                     nf_at at) {
-  const nf_expr *divisor = nf_divisor_of(b, reduction);
-  bool moments = reduction->kind == NF_MOMENTS;
-  if (moments)
-    nf_let(b->ir, "nf_statistics", "statistics",
-           EXPR("nf_statistics_of($, $, $)", total, divisor, nf_eps_of(b, reduction)));
-  else if (reduction->node->divisor != NF_BY_ONE)
-    total = EXPR("$ * nf_reciprocal($)", total, divisor);
+  if (reduction->kind == NF_MOMENTS) {
+    nf_let(b->ir, "nf_statistics", "statistics", nf_statistics_of(b, reduction, total));
+    nf_set_statistics(b, reduction, at);
+    return;
+  }
+  bool narrow = reduction->by_line && reduction->cells[0]->item == NF_ITEM_FLOAT;
+  if (reduction->node->divisor != NF_BY_ONE)
+    total = EXPR(narrow ? "$ * <float>nf_reciprocal($)" : "$ * nf_reciprocal($)", total,
+                 nf_divisor_of(b, reduction));
   NF_EACH(value, reduction->values)
     nf_set(b->ir, nf_item_at(b, b->launch->home[(*value)->id], at), "=",
-           moments ? EXPR("statistics.%s", (*value)->name) : EXPR("<float>$", total));
+           narrow ? total : EXPR("<float>$", total));
 }
 
 const nf_expr *nf_reframe(const nf_loop_builder *b, const nf_reduction *moments,

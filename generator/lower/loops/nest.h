@@ -86,6 +86,11 @@ void nf_add_term(nf_loop_builder *b, const nf_total *total, const nf_expr *runni
 const nf_expr *nf_divisor_of(const nf_loop_builder *b, const nf_reduction *reduction);
 const nf_expr *nf_eps_of(const nf_loop_builder *b, const nf_reduction *moments);
 
+// The nf_statistics of some nf_moments, and storing those that the variable `statistics` holds.
+const nf_expr *nf_statistics_of(const nf_loop_builder *b, const nf_reduction *moments,
+                                const nf_expr *total);
+void nf_set_statistics(nf_loop_builder *b, const nf_reduction *moments, nf_at at);
+
 // Stores what a total gives: a sum, a largest magnitude, or the statistics of some moments.
 void nf_set_results(nf_loop_builder *b, const nf_reduction *reduction, const nf_expr *total,
                     nf_at at);

@@ -6,7 +6,7 @@
 
 #include "types.h"
 
-enum { NF_ABI_VERSION = 1, NF_MAX_BUFFERS = 96, NF_MAX_PHASES = 6 };
+enum { NF_ABI_VERSION = 2, NF_MAX_BUFFERS = 96, NF_MAX_PHASES = 6 };
 
 // The axis at `depth` in memory order, from 0 for the outermost.
 static inline nf_axis nf_axis_at(nf_layout layout, int depth) {
@@ -51,7 +51,7 @@ typedef struct {
   int32_t fixed;      // chunks leave partial results, so the shape alone decides the other cuts
   int32_t max_chunks; // with `fixed`: the most pieces that those cuts make
   int64_t min_chunk;  // with `fixed`: the fewest elements that a piece should hold
-  int32_t min_lines;  // with `fixed`: n pieces need n * n times this many rows
+  int32_t min_lines;  // with `fixed`: the fewest rows in a piece; on a CPU, for each piece made
   int32_t tile;       // positions that a pass covers before the next pass starts
   int32_t flat;       // loops run across group boundaries, so groups must be adjacent
   int32_t rows_alike; // nothing tells a sample from a position
@@ -83,8 +83,8 @@ enum { NF_IN_CORE, NF_IN_CACHE, NF_IN_MEMORY };
 typedef struct {
   int64_t extent[NF_AXIS_COUNT];
   int64_t cuts[NF_AXIS_COUNT]; // chunks along each axis
-  int64_t step[NF_AXIS_COUNT]; // CUDA: the extent of each chunk but the last
-  int64_t chunks;              // their product
+  int64_t step[NF_AXIS_COUNT]; // CUDA: the extent of the longest chunk
+  int64_t chunks;              // the product of `cuts`
   int64_t shared_bytes, private_bytes;
   uint64_t indirect; // the slots of seed and offset, where they hold a pointer to the value
   uint64_t absent, accumulate; // the plan's flags, which a module reads for its flexible slots
@@ -92,6 +92,11 @@ typedef struct {
   int32_t distance;            // NF_IN_CORE and so on
   int64_t offset[NF_MAX_BUFFERS];
   int64_t stride[NF_MAX_SLOTS][NF_AXIS_COUNT]; // in elements
+  // CUDA: along an axis, `long_chunks` have the extent `step` and the rest have `short_step`. The
+  // last ends with the problem.
+  int64_t long_chunks[NF_AXIS_COUNT], short_step[NF_AXIS_COUNT];
+  // CUDA: n / cuts is n * 2 * reciprocal >> (32 + shift), for n below 2^31.
+  uint32_t reciprocal[NF_AXIS_COUNT], shift[NF_AXIS_COUNT];
 } nf_geometry;
 
 // The product of `counts` over some axes.
@@ -133,6 +138,15 @@ typedef struct {
   int32_t buffer_count, phase_count;
   const nf_buffer_shape *buffers;
   const nf_phase *phases;
+
+  // CUDA
+  int32_t vector;  // the elements of one, if launches have an aligned form; otherwise 0
+  int32_t quantum; // chunks hold a multiple of so many positions; 0 for tiles, in equal chunks
 } nf_module;
+
+// Each CUDA kernel that is not `finishing` may have a twin, with this after its name. The twin
+// takes one chunk for each block, indexes with 32 bits, and moves only whole, aligned vectors. If
+// rows are alike and not `fixed`, it takes only one sample.
+#define NF_ALIGNED_SUFFIX "_aligned"
 
 #endif

@@ -32,7 +32,9 @@
   FIELD(partition.cost,       "cost",       INTEGER, 0,         INT32_MAX,   1, 0) \
   FIELD(partition.stream,     "stream",     INTEGER, 0,         2,           1, 0) \
   FIELD(partition.block[0],   "block_x",    INTEGER, 1,         1024,        1, 0) \
-  FIELD(partition.block[1],   "block_y",    INTEGER, 1,         1024,        1, 0)
+  FIELD(partition.block[1],   "block_y",    INTEGER, 1,         1024,        1, 0) \
+  FIELD(vector,               "vector",     INTEGER, 0,         16,          2, 0) \
+  FIELD(quantum,              "quantum",    INTEGER, 0,         INT32_MAX,   2, 0)
 
 #define NF_BUFFER_FIELDS(FIELD) \
   FIELD(axes,         "axes",         AXES,    0, NF_ALL_AXES, 1, 0) \
@@ -69,7 +71,11 @@
   FIELD(char *,   scratch,       ,                       &work->scratch) \
   FIELD(int64_t,  offset,        [BUFFERS],              work->geometry->offset) \
   FIELD(int64_t,  stride,        [SLOTS][NF_AXIS_COUNT], work->geometry->stride) \
-  FIELD(nf_arg,   args,          [SLOTS],                work->args)
+  FIELD(nf_arg,   args,          [SLOTS],                work->args) \
+  FIELD(int64_t,  long_chunks,   [NF_AXIS_COUNT],        work->geometry->long_chunks) \
+  FIELD(int64_t,  short_step,    [NF_AXIS_COUNT],        work->geometry->short_step) \
+  FIELD(uint32_t, reciprocal,    [NF_AXIS_COUNT],        work->geometry->reciprocal) \
+  FIELD(uint32_t, shift,         [NF_AXIS_COUNT],        work->geometry->shift)
 
 // clang-format on
 

@@ -46,9 +46,13 @@ enum { THREADS = BLOCK_X * BLOCK_Y, WARP = 32 };
 // Blocks that take no dynamic shared memory never touch it.
 extern __shared__ __align__(16) char shared_memory[];
 
-// threadIdx.x, read afresh. Otherwise the compiler works out every address that follows from it
-// before the first loop, and keeps them all in registers.
 NF_INLINE int nf_column() {
+  __builtin_assume(threadIdx.x < BLOCK_X);
+  return (int)threadIdx.x;
+}
+
+// The same, which the compiler must read again each time.
+NF_INLINE int nf_fresh_column() {
   int x;
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(x));
   __builtin_assume(x >= 0 && x < BLOCK_X);
@@ -93,21 +97,63 @@ template <typename T> struct nf_shared_vectors {
   __device__ place operator[](int index) const { return {own + index * PIECES * THREADS}; }
 };
 
+// Totals across lines for which registers have no room: a thread's ITEMS x WIDTH, which start at 0.
+// The same lane of all threads lies side by side.
+struct nf_lanes_in_memory {
+  struct item {
+    float *first;
+    __device__ float &operator[](int lane) const { return first[lane * THREADS]; }
+  };
+
+  float *own;
+  __device__ nf_lanes_in_memory(float *memory, int thread, int items) : own(memory + thread) {
+    NF_ROLLED
+    for (int lane = 0; lane < items * WIDTH; lane++) own[lane * THREADS] = 0;
+  }
+  __device__ item operator[](int index) const { return {own + index * WIDTH * THREADS}; }
+};
+
+// The part of `given` that a sum did not take; none once the sum is not finite.
+template <typename T> NF_INLINE float nf_left_over(T given, T taken) {
+  const float rest = (float)(given - taken);
+  return v_abs(rest) < NF_INFINITY ? rest : 0;
+}
+
 // ---- Chunks
 
-// Chunks are numbered in memory order. Only the axes in `cut` have more than one.
+NF_INLINE int nf_over_cuts(const nf_geometry *geometry, int axis, int index) {
+  return __umulhi(2 * index, geometry->reciprocal[axis]) >> geometry->shift[axis];
+}
+
+NF_INLINE int64_t nf_over_cuts(const nf_geometry *geometry, int axis, int64_t index) {
+  return index < geometry->cuts[axis] ? 0 : (uint64_t)index / geometry->cuts[axis];
+}
+
+// Chunks are numbered in memory order. Only the axes in `cut` have more than one. Along those in
+// `single` a chunk has one index, and along those in `uneven` chunks have two lengths. `positions`
+// is their step, if that is known.
+template <typename Index>
 NF_INLINE nf_chunk nf_chunk_at(const nf_geometry *geometry, bool channels_last, nf_axes cut,
-                               uint64_t index) {
+                               nf_axes single, nf_axes uneven, int positions, Index index) {
   nf_chunk chunk;
   NF_UNROLL
   for (int depth = NF_AXIS_COUNT - 1; depth >= 0; depth--) {
     const int axis = channels_last || depth == 0 ? depth : depth == 3 ? NF_POSITION : depth + 1;
-    uint64_t outer = cut >> axis & 1 ? 0 : index;
-    if (depth > 0 && cut >> axis & 1 && index >= geometry->cuts[axis])
-      outer = index / geometry->cuts[axis];
-    chunk.place[axis] = cut >> axis & 1 ? index - outer * geometry->cuts[axis] : 0;
-    chunk.first[axis] = chunk.place[axis] * geometry->step[axis];
-    chunk.end[axis] = nf_least(chunk.first[axis] + geometry->step[axis], geometry->extent[axis]);
+    const bool is_cut = cut >> axis & 1;
+    cut &= ~(1 << axis);
+    const Index outer = !is_cut ? index : cut ? nf_over_cuts(geometry, axis, index) : 0;
+    const Index place = is_cut ? index - outer * (Index)geometry->cuts[axis] : 0;
+    Index step = axis == NF_POSITION && positions ? positions : (Index)geometry->step[axis];
+    if (single >> axis & 1) step = 1;
+    Index first = place * step;
+    const Index short_chunks = place - (Index)geometry->long_chunks[axis];
+    if (uneven >> axis & 1 && short_chunks >= 0) {
+      first -= short_chunks * (step - (Index)geometry->short_step[axis]);
+      step = (Index)geometry->short_step[axis];
+    }
+    chunk.place[axis] = place;
+    chunk.first[axis] = first;
+    chunk.end[axis] = first + min(step, (Index)geometry->extent[axis] - first);
     index = outer;
   }
   return chunk;
@@ -128,6 +174,8 @@ NF_INLINE float nf_warp_absmax(float absmax) {
     absmax = v_absmax(absmax, __shfl_xor_sync(~0u, absmax, apart));
   return absmax;
 }
+
+NF_INLINE int nf_warp_any(int flag) { return __any_sync(~0u, flag); }
 
 // ---- Philox, numbered as nf_common.h says
 

@@ -109,11 +109,9 @@ template <typename T> NF_INLINE void nf_store_aligned(T *p, const nf_vector<T> &
   }
 }
 
-// `regular` promises that the vector is whole and aligned.
-template <typename T>
-NF_INLINE void nf_store(T *p, const nf_vector<T> &a, int count, bool regular) {
+template <typename T> NF_INLINE void nf_store(T *p, const nf_vector<T> &a, int count) {
   typedef typename nf_unsigned<sizeof(T)>::type element;
-  if (regular || nf_moves_whole(p, count)) return nf_store_aligned(p, a);
+  if (nf_moves_whole(p, count)) return nf_store_aligned(p, a);
   NF_UNROLL
   for (int i = 0; i < WIDTH; i++)
     if (i < count) ((element *)p)[i] = (element)nf_element(a, i);
@@ -190,7 +188,7 @@ NF_INLINE void nf_accumulate(float *totals, vec (&lanes)[WIDTH], int count) {
   const nf_vector<float> before = nf_load<false>(totals, count);
   NF_UNROLL
   for (int lane = 0; lane < WIDTH; lane++) lanes[lane] += v_lane_f32(before, lane);
-  nf_store(totals, nf_vector_f32(lanes), count, false);
+  nf_store(totals, nf_vector_f32(lanes), count);
 }
 
 #endif
