@@ -82,6 +82,9 @@ static void print_row(FILE *to, const job *j, const nf_tune_result *result, bool
   else
     fprintf(to, "%12s %11s %8s", "-", "-", "-");
   fprintf(to, " %5d  %s\n", result->timed, verdict_of(result));
+  if (result->reordered_seconds > 0)
+    fprintf(to, "  with invariant = false, %s would be %.2fx as fast again\n",
+            result->reordered_schedule, result->seconds / result->reordered_seconds);
 }
 
 // Names are identifiers, so nothing needs escaping.
@@ -90,11 +93,13 @@ static void print_object(FILE *to, const job *j, const nf_problem *problem,
   fprintf(to,
           "%s\n  {\"kernel\": \"%s\", \"shape\": \"%s\", \"target\": \"%s\", \"pass\": \"%s\", "
           "\"threads\": %d, \"default_seconds\": %.6g, \"seconds\": %.6g, \"noise\": %.3g, "
-          "\"schedule\": \"%s\", \"timed\": %d, \"spilled\": %d, \"wrong\": %d, \"recorded\": %s}",
+          "\"schedule\": \"%s\", \"reordered_seconds\": %.6g, \"reordered_schedule\": \"%s\", "
+          "\"timed\": %d, \"spilled\": %d, \"wrong\": %d, \"recorded\": %s}",
           first ? "[" : ",", j->chosen->definition->signature.name, j->shape, j->chosen->target,
           nf_direction_words[j->direction], problem->threads, result->default_seconds,
-          result->seconds, result->noise, result->schedule, result->timed, result->spilled,
-          result->wrong, result->recorded ? "true" : "false");
+          result->seconds, result->noise, result->schedule, result->reordered_seconds,
+          result->reordered_schedule, result->timed, result->spilled, result->wrong,
+          result->recorded ? "true" : "false");
 }
 
 // ---- Tuning

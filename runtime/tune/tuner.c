@@ -20,6 +20,9 @@
 // What the f64 evaluator is given, for each second of the budget and at most.
 enum { ELEMENTS_PER_SECOND = 8192, MOST_ELEMENTS = 1 << 18 };
 
+// Of the budget, this much at least is for finding what another order of sums would gain.
+#define ASKING_SHARE 0.5
+
 typedef struct {
   nf_built *built;
   nf_cache_key fingerprint;
@@ -45,7 +48,8 @@ typedef struct {
   nf_tune_result *result;
   nf_error *error;
   nf_status status; // the first failure, which ends the search
-  double start;
+  double start, deadline;
+  bool only_asks; // what it finds is not recorded
 
   nf_built *reference; // a draft that is never built: its arena and computation are the tuner's
   nf_built *forward;   // makes backward's statistics
@@ -188,6 +192,7 @@ static void record(void *data) {
   const nf_search *search = &t->search;
   if (t->status) return;
   describe(t, search->winner_index ? &search->winner : &search->candidates[0]);
+  if (t->only_asks) return;
   t->record.schedule =
       search->winner_index ? nf_schedule_text(arena, &search->winner.schedule) : "";
   t->record.default_seconds = t->result->default_seconds;
@@ -209,7 +214,7 @@ static void run_search(nf_arena *arena, void *data) {
   t->incumbent = nf_schedule_with(t->reference->computation, t->record.schedule);
   *search = (nf_search){.computation = t->reference->computation,
                         .incumbent = &t->incumbent,
-                        .deadline = t->start + t->options->seconds,
+                        .deadline = t->deadline,
                         .data = t,
                         .now = now,
                         .goes_on = goes_on,
@@ -240,12 +245,13 @@ static nf_status build_forward(tuner *t) {
 static nf_status set_up(tuner *t) {
   candidate_code *usual = &t->code[0];
   nf_direction direction = t->request->variant.direction;
+  double start = now(t);
   nf_status status = nf_module_draft(&usual->built, t->kernel, t->request->variant, "", t->error);
   if (!status) status = nf_module_fingerprint(usual->built, &usual->fingerprint, t->error);
   if (!status) status = nf_module_build(usual->built, t->builder, t->error);
-  t->pool.build_seconds = now(t) - t->start;
+  t->pool.build_seconds = now(t) - start;
   if (!status && direction == NF_BACKWARD) status = build_forward(t);
-  if (status || !goes_on(t) || now(t) >= t->start + t->options->seconds) return status;
+  if (status || !goes_on(t) || now(t) >= t->deadline) return status;
   const nf_module *modules[2] = {t->forward ? t->forward->module : NULL};
   modules[direction] = usual->built->module;
   int64_t elements = (int64_t)fmin(t->options->seconds * ELEMENTS_PER_SECOND, MOST_ELEMENTS);
@@ -265,6 +271,44 @@ static nf_status tune(tuner *t) {
   return status ? status : t->status;
 }
 
+// Searches again as if the spec let sums be reordered, and reports what that would gain.
+static nf_status ask_about_order(const tuner *first, double deadline) {
+  nf_definition definition = *first->kernel->definition;
+  definition.invariant = false;
+  nf_source_kernel kernel = *first->kernel;
+  kernel.definition = &definition;
+  nf_tune_result found = {0}, *result = first->result;
+  tuner *t = calloc(1, sizeof *t);
+  if (!t) return NF_NO_MEMORY(first->error);
+  *t = (tuner){
+      &kernel, first->request, first->builder,        first->options,       first->clock,
+      &found,  first->error,   .start = first->start, .deadline = deadline, .only_asks = true};
+  nf_status status = nf_module_draft(&t->reference, &kernel, t->request->variant, "", t->error);
+  if (!status) status = tune(t);
+  const nf_candidate *winner = &t->search.winner;
+  if (!status && t->search.winner_index &&
+      nf_schedule_reorders(t->reference->computation, &winner->schedule) &&
+      winner->bound * result->default_seconds < result->seconds) {
+    result->reordered_seconds = winner->ratio * result->default_seconds;
+    snprintf(result->reordered_schedule, sizeof result->reordered_schedule, "%.55s",
+             found.schedule);
+  }
+  result->stopped |= found.stopped;
+  nf_module_release(t->reference);
+  free(t);
+  return status;
+}
+
+// On a GPU the order of a sum goes with the shape of a block, which matters most of all.
+static nf_status tune_and_ask(tuner *t) {
+  double deadline = t->deadline;
+  bool asks = t->kernel->definition->invariant && nf_has_sums(t->reference->computation);
+  if (asks) t->deadline -= ASKING_SHARE * t->options->seconds;
+  nf_status status = tune(t);
+  if (status || !asks || !t->result->recorded || t->result->stopped) return status;
+  return ask_about_order(t, deadline);
+}
+
 // Allocating and waiting would end a capture on another thread, unless this one's mode is relaxed.
 static nf_status tune_on_gpu(tuner *t) {
   const nf_gpu *gpu = &t->reference->on_gpu.gpu;
@@ -274,7 +318,7 @@ static nf_status tune_on_gpu(tuner *t) {
     status = nf_gpu_status(gpu, gpu->driver->ThreadExchangeStreamCaptureMode(&mode),
                            "relaxing stream capture", t->error);
   if (status) return status;
-  status = tune(t);
+  status = tune_and_ask(t);
   gpu->driver->ThreadExchangeStreamCaptureMode(&mode);
   return status;
 }
@@ -302,6 +346,7 @@ nf_status nf_run_tuner(const nf_source_kernel *kernel, const nf_request *request
   t->result = result;
   t->error = error;
   t->start = now(t);
+  t->deadline = t->start + options->seconds;
   nf_status status = nf_module_draft(&t->reference, kernel, request->variant, "", error);
   if (!status) status = request->variant.device == NF_CUDA ? tune_on_gpu(t) : tune(t);
   nf_module_release(t->reference);

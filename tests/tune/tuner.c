@@ -212,6 +212,31 @@ Test(tuner, cuda_winners_are_recorded_for_the_gpu_but_never_by_the_stand_ins_tim
 }
 
 // The second run finds them in the cache, where there is no compiler's report.
+static double likes_more_threads(const nf_built *built) {
+  return (built->schedule.items == 1 ? 1 : 2) * (built->schedule.rows == 2 ? 0.8 : 1);
+}
+
+// More rows in a block change no sum of this kernel, and fewer vectors for a thread do.
+Test(tuner, another_order_of_sums_is_reported_and_taken_only_with_consent) {
+  prefer_standin();
+  need_gpu();
+  const nf_problem problem = {NF_FORWARD, 4, 1, 256, .device = NF_CUDA};
+  nf_tune_result result;
+  open_spec("kernel 'k' { rms_norm() }", (nf_jit_options){"cuda"});
+  SUCCEEDS(tune_by_cost(likes_more_threads, problem, (nf_tune_options){0}, &result));
+  cr_expect_str_eq(result.schedule, "rows=2");
+  cr_expect_str_eq(result.reordered_schedule, "items=1,rows=2");
+  cr_expect_float_eq(result.seconds / result.reordered_seconds, 2, 0.01);
+  cr_expect_eq(all_records().count, 1);
+  cr_expect_eq(module_for(problem)->partition.block[0], 16);
+
+  open_spec("kernel 'k' { invariant = false, rms_norm() }", (nf_jit_options){"cuda"});
+  SUCCEEDS(tune_by_cost(likes_more_threads, problem, (nf_tune_options){0}, &result));
+  cr_expect_str_eq(result.schedule, "items=1,rows=2");
+  cr_expect(!result.reordered_seconds && !*result.reordered_schedule);
+  cr_expect_eq(module_for(problem)->partition.block[0], 64);
+}
+
 Test(tuner, cuda_candidates_that_spill_are_dropped) {
   prefer_standin();
   need_gpu();

@@ -33,7 +33,10 @@ typedef struct {
   int wrong;     // dropped untimed: wrong results, which is a bug in normforge or the compiler
   bool recorded; // false if it was stopped or out of time before it could tell
   bool stopped;  // by `progress`
-  int64_t reserved[8];
+  // CUDA: a faster schedule that was not taken, since it adds in another order and the spec lacks
+  // `invariant = false`; and its time, to compare with the others. Empty and 0 if there is none.
+  double reordered_seconds;
+  char reordered_schedule[56];
 } nf_tune_result;
 
 // Tunes one direction of a kernel from a spec, on dense scratch tensors. Plans made afterwards use
