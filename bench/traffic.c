@@ -32,7 +32,7 @@ enum { WARP = 32, REGISTER_QUANTUM = 8, RESERVED_BYTES = 1024 };
 static const char *const extra_workloads[] = {
     "21 specs/norms.lua layer_norm_f32  2048x16384 FB",
     "22 specs/norms.lua layer_norm_bf16 2048x16384 FB",
-    "23 specs/norms.lua layer_norm_f16  2048x16384 FB",
+    "23 specs/norms.lua layer_norm_bf16 2048x18432 FB",
 };
 
 static const char legend[] =
@@ -48,10 +48,8 @@ static const char legend[] =
     "           kernels are left out: their work does not grow with the rows\n"
     "  f64      those of them that compute in f64, or convert to or from it\n"
     "  issue    the instructions, over what an H100 can issue while it moves the minimum\n"
-    "  regs     the most registers of any of the module's kernels\n"
-    "  spill    the most bytes of local memory, likewise\n"
+    "  spill    the most bytes of local memory of any of the module's kernels\n"
     "  warps    the fewest that fit a multiprocessor, of any kernel that walks the tensors\n"
-    "  blocks   of the first kernel, at the workload's own shape\n"
     "  compile  seconds of CPU time in NVRTC, with no cache\n";
 
 static void plan_for(nf_plan *plan, nf_kernel *kernel, const nf_trial_options *shape,
@@ -62,11 +60,11 @@ static void plan_for(nf_plan *plan, nf_kernel *kernel, const nf_trial_options *s
   must(nf_plan_init(plan, kernel, &problem, &error), &error);
 }
 
-// Keeps the width, the alignment of a line of positions, and two tiles, so that sums still split.
+// Keeps the width, the alignment of a line of positions, and two chunks, so that sums still split.
 static nf_trial_options reduced(nf_kernel *kernel, nf_trial_options shape) {
   nf_plan plan;
   plan_for(&plan, kernel, &shape, NF_FORWARD);
-  int64_t tile = nf_planned_of(&plan)->module->partition.tile;
+  int64_t tile = nf_planned_of(&plan)->geometry.step[NF_POSITION];
   int64_t rows = LEAST_ROWS;
   while (rows < 2 * tile || 2 * rows * shape.channels <= USUAL_ELEMENTS) rows *= 2;
   if (shape.positions > rows) shape.positions = rows - (-shape.positions & (ACCESS_ELEMENTS - 1));
@@ -84,20 +82,24 @@ static int resident_warps(const nf_phase *phase, int registers) {
                        SHARED_BYTES / (phase->shared_bytes + RESERVED_BYTES));
 }
 
+static bool is_in_use(const nf_planned *plan, const nf_phase *phase, const char *kernel) {
+  size_t length = strlen(phase->kernel);
+  return strncmp(kernel, phase->kernel, length) == 0 &&
+         strcmp(kernel + length, plan->may_align ? NF_ALIGNED_SUFFIX : "") == 0;
+}
+
 static void print_resources(const nf_planned *plan, const compile_census *compiled) {
   const nf_module *module = plan->module;
-  int registers = 0, spilt = 0, warps = MOST_WARPS;
+  int spilt = 0, warps = MOST_WARPS;
   for (int i = 0; i < compiled->kernel_count; i++) {
     const nf_kernel_usage *usage = &compiled->kernels[i];
-    if (usage->registers > registers) registers = usage->registers;
     if (usage->local_bytes > spilt) spilt = usage->local_bytes;
     for (const nf_phase *phase = module->phases; phase < module->phases + module->phase_count;
          phase++)
-      if (!phase->finishing && strcmp(phase->kernel, usage->name) == 0)
+      if (!phase->finishing && is_in_use(plan, phase, usage->name))
         warps = least(warps, resident_warps(phase, usage->registers));
   }
-  printf(" %4d %5d %5d %6d %7.2f\n", registers, spilt, warps, plan->stages[0].tasks,
-         compiled->seconds);
+  printf(" %5d %5d %7.2f\n", spilt, warps, compiled->seconds);
 }
 
 static void print_row(int number, nf_trial *trial, const nf_trial_options *whole,
@@ -162,8 +164,8 @@ int main(int count, char **words) {
   if (!list) return perror(NF_SOURCE_DIR "/" WORKLOADS), 1;
   start_nvrtc();
   if (count == 1) puts(legend);
-  printf("%-24s shape       traffic params  work  size  16 B  instr   f64 issue regs spill warps "
-         "blocks compile\n",
+  printf("%-24s shape       traffic params  work  size  16 B  instr   f64 issue spill warps "
+         "compile\n",
          "");
   for (char line[512]; fgets(line, sizeof line, list);) measure(line, words + 1);
   fclose(list);

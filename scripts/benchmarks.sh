@@ -40,15 +40,26 @@ bench_in_python() {
   "$VENV/bin/python" "bench/$1.py"
 }
 
-# The extension is built in place, which after a change to the generator is quicker than a wheel.
-bench_suite() {
-  need g++ python3-dev "${BUILD_PACKAGES[@]}"
+need_peers() {
   need_venv
   if [[ ! ${NORMFORGE_VENV-} ]] && ! cmp -s bench/requirements.txt "$VENV/installed-for-bench"; then
     say "Installing bench/requirements.txt into build/venv"
     install_requirements bench/requirements.txt
     cp bench/requirements.txt "$VENV/installed-for-bench"
   fi
+}
+
+# What the stand-in driver counts of the PTX, and then what is in the SASS.
+bench_traffic() {
+  bench_in_c traffic
+  need_peers
+  "$VENV/bin/python" -m bench.machine_code build/bin/normforge
+}
+
+# The extension is built in place, which after a change to the generator is quicker than a wheel.
+bench_suite() {
+  need g++ python3-dev "${BUILD_PACKAGES[@]}"
+  need_peers
   want_onednn
   say "The suite"
   configure build -DNF_PYTHON=ON
@@ -70,8 +81,8 @@ bench() {
   [[ $* != all ]] || set -- "${names[@]}"
   for name; do [[ " ${names[*]} " == *" $name "* ]] || die "no benchmark '$name'; use all, or ${names[*]}"; done
   for name; do
-    if [[ $name == suite ]]; then
-      bench_suite
+    if [[ $name == suite || $name == traffic ]]; then
+      "bench_$name"
     elif [[ -e bench/$name.py ]]; then
       bench_in_python "$name"
     else
