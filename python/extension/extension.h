@@ -93,6 +93,12 @@ const nf_dl_exchange *nf_py_exchange_of(PyObject *capsule);
 bool nf_py_view(const nf_py_host *host, PyObject *tensor, nf_dl_tensor *view, PyObject **owner);
 bool nf_py_stream(const nf_py_host *host, int device_index, void **stream);
 
+// The GPU whose own memory holds a tensor, or -1. A launch need not ask the driver about a tensor
+// that is on its GPU.
+static inline int nf_py_gpu_of(const nf_dl_tensor *view) {
+  return view->device_type == NF_DL_CUDA ? view->device_index : -1;
+}
+
 // Questions whose answer is 1, 0, or -1 with an exception set. What is plain may bypass the host's
 // own machinery, and a tensor is tracked if it wants a gradient while the host is tracking.
 int nf_py_is_plain_call(const nf_py_host *host);
@@ -110,6 +116,7 @@ typedef struct {
   PyObject *const *objects;
   Py_ssize_t count;
   void *data[NF_PY_MAX_ARGUMENTS]; // of those that are tensors
+  int gpus[NF_PY_MAX_ARGUMENTS];   // the same, by nf_py_gpu_of
 } nf_py_arguments;
 
 PyObject *nf_py_make_plan(PyObject *kernel, PyObject *arguments);

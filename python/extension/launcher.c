@@ -82,6 +82,7 @@ static int add_tensor(call *c, const nf_py_host *host, Py_ssize_t index) {
       !has_room(c, TENSOR_WORDS + 2 * (Py_ssize_t)(uint32_t)view.rank))
     return -1;
   c->arguments.data[index] = nf_dl_data(&view);
+  c->arguments.gpus[index] = nf_py_gpu_of(&view);
   int64_t *words = c->key + c->size, *shape = words + TENSOR_WORDS, *strides = shape + view.rank;
   words[DTYPE] = (int64_t)view.lanes << 16 | view.code << 8 | view.bits;
   words[DEVICE_TYPE] = view.device_type;

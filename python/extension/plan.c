@@ -183,6 +183,7 @@ static bool bind_arguments(const plan_object *self, const nf_py_arguments *given
       memcpy(&arg->u64, PyBytes_AsString(object), sizeof arg->u64);
     } else {
       arg->in = given->data[each->argument];
+      if (arg->in && given->gpus[each->argument] != self->device_index) l->execution.flags = 0;
     }
   }
   return true;
@@ -203,6 +204,7 @@ static bool allocate_results(const plan_object *self, const nf_py_host *host, Py
     if (!nf_py_view(host, tensor, &view, &l->held[l->held_count++])) return false;
     *(each->slot == WORKSPACE ? &l->execution.workspace : &l->args[each->slot].out) =
         nf_dl_data(&view);
+    if (nf_py_gpu_of(&view) != self->device_index) l->execution.flags = 0;
   }
   return true;
 }
@@ -221,9 +223,11 @@ PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments
   plan_object *self = (plan_object *)plan;
   launch l;
   l.held_count = 0;
+  // The flag is withdrawn if any tensor says that it is elsewhere.
   l.execution = (nf_execution){.workspace_bytes = nf_plan_workspace_bytes(&self->plan),
                                .parallel_for = host->pool.parallel_for,
-                               .pool = &host->pool};
+                               .pool = &host->pool,
+                               .flags = NF_POINTERS_ON_DEVICE};
   PyObject *returned = PyTuple_New(self->returned_count);
   bool done =
       returned && bind_arguments(self, arguments, &l) &&

@@ -60,13 +60,16 @@ static bool run(selection *s, PyObject *allocate) {
   s->tensors[WORKSPACE] = PyObject_CallFunction(allocate, "n", (Py_ssize_t)bytes);
   if (!s->tensors[WORKSPACE]) return false;
   void *data[TENSORS] = {0};
+  uint64_t flags = NF_POINTERS_ON_DEVICE;
   for (int i = 0; i < TENSORS; i++) {
     if (s->tensors[i] == Py_None) continue;
     nf_dl_tensor view;
     if (!nf_py_view(s->host, s->tensors[i], &view, &s->owners[i])) return false;
     data[i] = nf_dl_data(&view);
+    if (nf_py_gpu_of(&view) != s->problem.device_index) flags = 0;
   }
-  nf_execution execution = {data[WORKSPACE], bytes, s->host->pool.parallel_for, &s->host->pool};
+  nf_execution execution = {data[WORKSPACE], bytes, s->host->pool.parallel_for, &s->host->pool,
+                            .flags = flags};
   if (s->problem.device == NF_CUDA &&
       !nf_py_stream(s->host, s->problem.device_index, &execution.stream))
     return false;

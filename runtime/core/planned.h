@@ -38,8 +38,11 @@ static inline const nf_planned *nf_planned_of(const nf_plan *plan) {
 // Given the module and the extents, cuts the work up and lays out the workspace.
 nf_status nf_divide_work(nf_planned *plan, int threads, int grain, nf_error *error);
 
+// Refuses what a later release may give a meaning to. A null `execution` passes.
+nf_status nf_check_execution(const nf_execution *execution, nf_error *error);
+
 // The part of nf_run that is CUDA's, after the checks that are common to both devices.
-nf_status nf_gpu_launch(const nf_planned *plan, const nf_arg *args, char *workspace, void *stream,
-                        nf_error *error);
+nf_status nf_gpu_launch(const nf_planned *plan, const nf_arg *args, char *workspace,
+                        const nf_execution *execution, nf_error *error);
 
 #endif

@@ -14,12 +14,18 @@ typedef struct {
   nf_arg changed[NF_MAX_SLOTS]; // a copy of the arguments, if a scalar is not run as it is given
 } call;
 
+nf_status nf_check_execution(const nf_execution *execution, nf_error *error) {
+  if (execution && execution->flags & ~(uint64_t)NF_POINTERS_ON_DEVICE)
+    return NF_REFUSE(error, "nf_execution.flags must be 0 or NF_POINTERS_ON_DEVICE");
+  return NF_CHECK_RESERVED(execution, nf_execution, error);
+}
+
 static inline nf_status prepare(call *c, const nf_plan *public_plan, const nf_arg *args,
                                 const nf_execution *execution, nf_error *error) {
   const nf_planned *plan = nf_planned_of(public_plan);
   if (!plan || !plan->module || !args)
     return NF_REFUSE(error, "a run needs a plan from nf_plan_init, and arguments");
-  if (NF_CHECK_RESERVED(execution, nf_execution, error)) return NF_ERROR_ARGUMENT;
+  if (nf_check_execution(execution, error)) return NF_ERROR_ARGUMENT;
   const nf_slot *slots = plan->module->signature.slots;
   for (uint64_t rest = plan->tensors; rest; rest &= rest - 1) {
     int slot = __builtin_ctzll(rest);
@@ -109,13 +115,14 @@ static int launch_stages(const nf_planned *plan, const nf_gpu_module *loaded,
   return result;
 }
 
-nf_status nf_gpu_launch(const nf_planned *plan, const nf_arg *args, char *workspace, void *stream,
-                        nf_error *error) {
+nf_status nf_gpu_launch(const nf_planned *plan, const nf_arg *args, char *workspace,
+                        const nf_execution *execution, nf_error *error) {
   const nf_gpu_module *loaded = (const nf_gpu_module *)plan->module;
   const nf_gpu *gpu = &loaded->gpu;
-  bool pushed;
+  nf_cu_stream stream = execution ? execution->stream : NULL;
+  bool pushed, checks = !execution || !(execution->flags & NF_POINTERS_ON_DEVICE);
   nf_status status = nf_gpu_enter(gpu, &pushed, error);
-  if (!status) status = check_pointers(plan, gpu, args, workspace, stream, error);
+  if (!status && checks) status = check_pointers(plan, gpu, args, workspace, stream, error);
   if (!status) {
     cuda_argument argument;
     lay_out_argument(&argument, plan, args, workspace);
@@ -157,7 +164,7 @@ nf_status nf_run(const nf_plan *plan, const nf_arg *args, const nf_execution *ex
   nf_status status = prepare(&c, plan, args, execution, error);
   if (status) return status;
   if (c.plan->module->device == NF_CUDA)
-    return nf_gpu_launch(c.plan, c.args, c.workspace, execution ? execution->stream : NULL, error);
+    return nf_gpu_launch(c.plan, c.args, c.workspace, execution, error);
   for (; c.stage < c.plan->stages + c.plan->stage_count; c.stage++) {
     if (c.stage->tasks > 1 && execution && execution->parallel_for)
       execution->parallel_for(execution->pool, c.stage->tasks, run_task, &c);

@@ -60,14 +60,15 @@ static int launch_batches(const nf_select_planned *plan, const nf_select_work *w
   return q.result;
 }
 
-static nf_status run_on_gpu(const nf_select_planned *plan, const nf_select_work *work, void *stream,
-                            nf_error *error) {
+static nf_status run_on_gpu(const nf_select_planned *plan, const nf_select_work *work,
+                            const nf_execution *execution, nf_error *error) {
   const nf_gpu *gpu = &plan->code->on_gpu.gpu;
   const void *const pointers[] = {work->x, work->values, work->indices, work->workspace};
   const char *const names[] = {"x", "values", "indices", NULL};
-  bool pushed;
+  nf_cu_stream stream = execution->stream;
+  bool pushed, checks = !(execution->flags & NF_POINTERS_ON_DEVICE);
   nf_status status = nf_gpu_enter(gpu, &pushed, error);
-  for (size_t i = 0; !status && i < sizeof names / sizeof *names; i++)
+  for (size_t i = 0; !status && checks && i < sizeof names / sizeof *names; i++)
     if (pointers[i]) status = nf_gpu_check_pointer(gpu, stream, pointers[i], names[i], error);
   if (!status)
     status = nf_gpu_status(gpu, launch_batches(plan, work, stream), "launching a kernel", error);
@@ -88,7 +89,7 @@ nf_status nf_select(const nf_select_plan *public_plan, const void *x, const int6
   const nf_select_planned *plan = nf_select_planned_of(public_plan);
   if (!plan || !plan->code || !ranks)
     return NF_REFUSE(error, "a selection needs a plan from nf_select_plan_init, and ranks");
-  if (NF_CHECK_RESERVED(execution, nf_execution, error)) return NF_ERROR_ARGUMENT;
+  if (nf_check_execution(execution, error)) return NF_ERROR_ARGUMENT;
   nf_select_work work = plan->work;
   for (int64_t k = 0; k < work.rank_count; k++)
     if (ranks[k] < 0 || ranks[k] >= work.shape.length)
@@ -109,7 +110,7 @@ nf_status nf_select(const nf_select_plan *public_plan, const void *x, const int6
     work.workspace = (char *)given.workspace + -(uintptr_t)given.workspace % NF_WORKSPACE_ALIGNMENT;
   work.x = x, work.ranks = ranks, work.values = values, work.indices = indices;
   work.parallel_for = given.parallel_for, work.pool = given.pool;
-  if (plan->code->device == NF_CUDA) return run_on_gpu(plan, &work, given.stream, error);
+  if (plan->code->device == NF_CUDA) return run_on_gpu(plan, &work, &given, error);
   plan->code->run(&work);
   return NF_OK;
 }

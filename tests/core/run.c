@@ -108,8 +108,13 @@ Test(run, refuses_too_little_workspace) {
 }
 
 Test(run, refuses_a_reserved_field_that_is_set) {
-  execution.reserved[2] = &execution;
+  execution.reserved[1] = &execution;
   expect_refusal("nf_execution.reserved must be zero");
+}
+
+Test(run, refuses_an_unknown_flag) {
+  execution.flags = NF_POINTERS_ON_DEVICE << 1;
+  expect_refusal("nf_execution.flags must be 0 or NF_POINTERS_ON_DEVICE");
 }
 
 Test(run, refuses_a_phase_that_the_plan_lacks) {

@@ -26,6 +26,29 @@ Test(running, with_no_current_context) {
   cr_expect_null(current_context());
 }
 
+static int (*real_query)(unsigned, nf_cu_enum *, void **, nf_cu_pointer);
+static int queries;
+
+static int counted_query(unsigned count, nf_cu_enum *attributes, void **values,
+                         nf_cu_pointer pointer) {
+  queries++;
+  return real_query(count, attributes, values, pointer);
+}
+
+Test(running, pointers_that_are_vouched_for_are_not_queried) {
+  open_gpu();
+  open_spec(NORM);
+  open_tensors();
+  real_query = driver->PointerGetAttributes;
+  driver_table()->PointerGetAttributes = counted_query;
+  execution.flags = NF_POINTERS_ON_DEVICE;
+  run_and_check();
+  cr_expect_eq(queries, 0);
+  execution.flags = 0;
+  SUCCEEDS(nf_run(&trial->plans[NF_FORWARD], args, &execution, &error));
+  cr_expect_eq(queries, 6, "x, gamma, beta, y, mean and rstd");
+}
+
 Test(running, on_a_side_stream) {
   open_gpu();
   make_current(0);

@@ -23,6 +23,7 @@ pointer_of = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 DEVICE, allocations = 1, []
+queries = c_uint64.in_dll(driver, "nf_standin_pointer_queries")
 
 
 def call(name, *arguments):
@@ -78,8 +79,12 @@ def check_device_and_workspace():
     assert allocations == [float32, uint8]
     with pytest.raises(ValueError, match="'gamma' must be on cuda:1, as x is, not on cpu"):
         kernel(Array(x), gamma=np.ones(4, "f"))
-    with pytest.raises(ValueError, match="'x'"):
-        kernel(Array(x, device=0))
+
+
+def check_that_a_result_on_another_gpu_is_refused():
+    """This library allocates on DEVICE wherever x is."""
+    with pytest.raises(ValueError, match="is on GPU 1, but the plan is for GPU 0"):
+        normforge.kernel("rms_norm()")(Array(np.ones((2, 64), "f"), device=0))
 
 
 def check_stream_and_indirect_seed():
@@ -126,4 +131,7 @@ if __name__ == "__main__":
     check_device_and_workspace()
     check_stream_and_indirect_seed()
     check_selection()
+    assert queries.value == 0, "DLPack had named the device of every tensor"
+    check_that_a_result_on_another_gpu_is_refused()
+    assert queries.value > 0
     print(normforge.stats()["launches"])

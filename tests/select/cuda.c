@@ -58,3 +58,24 @@ Test(cuda, a_graph_replays_it_and_host_memory_is_refused) {
   from_gpu(&value, output, sizeof value);
   cr_expect_eq(value, 42);
 }
+
+static int failing_query(unsigned count, nf_cu_enum *attributes, void **values,
+                         nf_cu_pointer pointer) {
+  (void)count, (void)attributes, (void)values, (void)pointer;
+  return NF_CU_ERROR_OUT_OF_MEMORY;
+}
+
+Test(cuda, pointers_that_are_vouched_for_are_not_queried) {
+  float x[] = {30, 10, 20}, value = 0;
+  nf_select_plan plan;
+  nf_select_problem problem = {NF_F32, 1, 3, 1, .rank_count = 1, .device = NF_CUDA};
+  SUCCEEDS(nf_select_plan_init(&plan, selector, &problem, &error));
+  void *input = to_gpu(x, sizeof x), *output = to_gpu(&value, sizeof value);
+  ((nf_driver *)gpu->driver)->PointerGetAttributes = failing_query;
+  int64_t rank = 1;
+  cr_expect_eq(nf_select(&plan, input, &rank, output, NULL, NULL, &error), NF_ERROR_MEMORY);
+  nf_execution execution = {.flags = NF_POINTERS_ON_DEVICE};
+  SUCCEEDS(nf_select(&plan, input, &rank, output, NULL, &execution, &error));
+  from_gpu(&value, output, sizeof value);
+  cr_expect_eq(value, 20);
+}

@@ -106,9 +106,13 @@ static int describe_pointer(nf_cu_pointer pointer, nf_cu_enum attribute, void *v
   return NF_CU_SUCCESS;
 }
 
+// Python's tests read it through ctypes.
+EXPORTED uint64_t nf_standin_pointer_queries;
+
 int cuPointerGetAttributes(unsigned count, nf_cu_enum *attributes, void **values,
                            nf_cu_pointer pointer) {
   LOCKED;
+  nf_standin_pointer_queries++;
   for (unsigned i = 0; i < count; i++) TRY(describe_pointer(pointer, attributes[i], values[i]));
   return NF_CU_SUCCESS;
 }

@@ -114,13 +114,20 @@ typedef void nf_task(void *data, int index);
 // when all have returned. Tasks never wait for each other.
 typedef void nf_parallel_for(void *pool, int count, nf_task *task, void *data);
 
+enum {
+  // The caller knows that the tensors and the workspace are on the plan's GPU, so the driver is not
+  // asked about each. A pointer that is not then faults in the kernel.
+  NF_POINTERS_ON_DEVICE = 1,
+};
+
 typedef struct {
   void *workspace;
   size_t workspace_bytes;
   nf_parallel_for *parallel_for; // null: run on the calling thread
   void *pool;                    // handed to parallel_for
   void *stream;                  // CUDA: a CUstream of the plan's device; null is the default one
-  void *reserved[3];             // zero
+  uint64_t flags;                // 0, or NF_POINTERS_ON_DEVICE
+  void *reserved[2];             // zero
 } nf_execution;
 
 // `execution` may be null when the plan needs no workspace. A full-size output may be the very same
