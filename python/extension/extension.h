@@ -137,6 +137,10 @@ PyObject *nf_py_current_stream(PyObject *module, PyObject *arguments);
 PyObject *nf_py_wait_for_stream(PyObject *module, PyObject *arguments);
 PyObject *nf_py_is_stream_capturing(PyObject *module, PyObject *arguments);
 
+// ---- Seeds (seeds.c)
+
+PyObject *nf_py_seed_at(PyObject *module, PyObject *arguments);
+
 // ---- Guards (guard.c)
 
 PyObject *nf_py_assumptions_hold(PyObject *module, PyObject *const *objects, Py_ssize_t count);

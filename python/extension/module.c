@@ -66,6 +66,7 @@ static PyMethodDef functions[] = {
     {"current_stream", nf_py_current_stream, METH_VARARGS},
     {"wait_for_stream", nf_py_wait_for_stream, METH_VARARGS},
     {"is_stream_capturing", nf_py_is_stream_capturing, METH_VARARGS},
+    {"seed_at", nf_py_seed_at, METH_VARARGS},
     {"assumptions_hold", (PyCFunction)(void (*)(void))nf_py_assumptions_hold, METH_FASTCALL},
     {"counters", counters, METH_NOARGS},
     {"available_threads", available_threads, METH_NOARGS},

@@ -13,11 +13,12 @@ from .._frame import lies_channels_last
 from .._stats import count_fallback
 from ._availability import is_exporting, missing_kernel
 from ._checks import portable_trace, uncovered
-from ._eager import draw_seed, launch_or_fall_back, try_launch
+from ._eager import launch_or_fall_back, try_launch
 from ._host import is_onnx_export, is_transformed, needs_operator
 from ._onnx import translate
 from ._operators import library, spread, squeeze
 from ._reference import fall_back
+from ._seeds import draw_seed
 
 
 def _reason_to_fall_back(tensors: Sequence[Tensor | None]) -> str | None:

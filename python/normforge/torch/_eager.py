@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .._call import Call, as_function, plain_views, seed_view
+from .._call import Call, plain_views, seed_view
 from .._definition import Definition, definition_of, remembered
 from .._errors import UnavailableError
 from .._launchers import launchers_of
@@ -18,17 +18,7 @@ from ._autograd import Backward, backward_of
 from ._host import DTYPES, all_resolved, host, input_views, needs_operator, wanting_gradients
 from ._operators import backward_by_operator
 from ._reference import fall_back
-
-
-def draw_seed(definition: Definition, scalars: Sequence[float], x: Tensor) -> Tensor | None:
-    """From PyTorch's generator, as a tensor: so checkpointing and CUDA graphs replay it rightly."""
-    random = False
-    for index in definition.probabilities:
-        if not 0 <= scalars[index] <= 1:
-            name = definition.scalars[index].name
-            raise ValueError(f"'{name}' must be from 0 to 1, not {scalars[index]}")
-        random = random or scalars[index] > 0
-    return torch.randint(2**63 - 1, (), device=x.device) if random else None
+from ._seeds import draw_eager_seed, draw_seed, seed_as_tensor
 
 
 def _picker(places: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
@@ -44,17 +34,21 @@ def _picker(places: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...
 class Recorder:
     """Enters a call that has run in autograd's graph, and later runs its backward.
 
-    It takes one tuple: from `first` on, the inputs, the scalars, the seed if `seeded`, the outputs
-    and the statistics.
+    It takes one tuple: from `first` on, the inputs, the scalars, the seed, the outputs and the
+    statistics. `seed` is the type of the seed, or None if the tuple has no place for one.
     """
 
-    def __init__(self, backward: Backward, first: int, seeded: bool) -> None:
+    def __init__(self, backward: Backward, first: int, seed: type | None) -> None:
         self.backward, definition, wanted = backward, backward.definition, backward.wanted
         inputs = range(first, first + len(definition.inputs))
-        self.scalars = slice(inputs.stop, end := inputs.stop + len(definition.scalars))
+        end, seeded = inputs.stop + len(definition.scalars), seed is not None
+        self.has_host_seed = seed is bytes  # which is kept as the last of the scalars
+        self.scalars = slice(inputs.stop, end + self.has_host_seed)
         self.outputs = slice(end + seeded, end + seeded + backward.output_count)
         results = range(self.outputs.start, self.outputs.stop + len(definition.statistics))
-        places = zip([end if seeded else -1, *inputs, *results], backward.saves, strict=True)
+        places = zip(
+            [end if seed is Tensor else -1, *inputs, *results], backward.saves, strict=True
+        )
         self.saved = _picker([place if saves else -1 for place, saves in places])  # a None is last
         self.tracked = _picker([place for i, place in enumerate(inputs) if wanted >> i & 1])
         self._launcher = launchers_of(host, definition).backward
@@ -108,8 +102,13 @@ class _Function(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
         (recorder, scalars), saved = ctx.call, ctx.saved_tensors  # a checkpoint unpacks only once
+        if recorder.has_host_seed:
+            scalars, saved = scalars[:-1], (scalars[-1], *saved[1:])
         found = recorder.try_backward(scalars, saved, grads)
         if found is None:
+            if recorder.has_host_seed:
+                devices = [grad.device for grad in grads if grad is not None]
+                saved = (seed_as_tensor(saved[0], devices[0]) if devices else None, *saved[1:])
             is_seen = needs_operator([*saved, *grads])
             launch = backward_by_operator if is_seen else recorder.launch_backward
             found = recorder.backward.gradients(scalars, saved, grads, launch)
@@ -122,13 +121,32 @@ _apply_function: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Functi
 _recorder_of = remembered(Recorder)
 
 
-def _recorder_for(call: Call, wanted: int, first: int, seeded: bool) -> Recorder:
+def _recorder_for(call: Call, wanted: int, first: int, seed: type | None) -> Recorder:
     dtypes = tuple([None if dtype is None else DTYPES[dtype] for dtype in call.dtypes])
     layout = call.frame.channel_dim, call.frame.channels_last
-    return _recorder_of(backward_of(call.definition, *layout, dtypes, wanted), first, seeded)
+    return _recorder_of(backward_of(call.definition, *layout, dtypes, wanted), first, seed)
 
 
 # ---- Forward
+
+
+def _with_seed(call: Call, wanted: int, first: int) -> Callable[..., tuple[Tensor, ...]]:
+    """Runs a call that drops something. The kernel's own launcher plans for each kind of seed."""
+    definition, frame, is_saved = call.definition, call.frame, bool(wanted)
+    launcher, end = launchers_of(host, definition).forward, first + len(definition.inputs)
+    run = functools.partial(launcher.run, frame.channel_dim, frame.channels_last, is_saved, None)
+    records = {
+        kind is bytes: _recorder_for(call, wanted, first, kind).record
+        for kind in (bytes, Tensor)
+        if wanted
+    }
+
+    def draw_and_run(*arguments: Any) -> tuple[Tensor, ...]:
+        seed = draw_eager_seed(definition, arguments[end:], arguments[first], is_saved)
+        results = run(seed, *arguments[first:])
+        return records[type(seed) is bytes]((*arguments, seed, *results)) if wanted else results
+
+    return draw_and_run
 
 
 def plan_call(
@@ -153,22 +171,16 @@ def plan_call(
     try:
         call = Call(definition, views, *layout)
         launch = call.plan(host, call.outputs(bool(wanted)), first, threads)
-        record = _recorder_for(call, wanted, first, random).record if wanted else None
+        if random:
+            return _with_seed(call, wanted, first)
+        record = _recorder_for(call, wanted, first, None).record if wanted else None
     except (TypeError, ValueError, UnavailableError):
         return None
-    if not random and record is None:
+    if record is None:
         return launch
-    if not random and record and isinstance(launch, _core.Plan):
+    if isinstance(launch, _core.Plan):
         return launch, record
-    run, end = as_function(host, launch), first + len(definition.inputs)
-
-    def run_from_python(*arguments: Any) -> tuple[Tensor, ...]:
-        if random:
-            arguments += (draw_seed(definition, arguments[end:], arguments[first]),)
-        results = run(*arguments)
-        return record(arguments + results) if record else results
-
-    return run_from_python
+    return lambda *arguments: record(arguments + launch(*arguments))
 
 
 @remembered
@@ -213,7 +225,7 @@ def launch_or_fall_back(
     """
     call = Call(definition, input_views(definition, tensors), *layout)
     wanted = wanting_gradients(tensors) if torch.is_grad_enabled() else 0
-    recorder = _recorder_for(call, wanted, 0, True) if wanted else None
+    recorder = _recorder_for(call, wanted, 0, Tensor) if wanted else None
     tensors, layout = all_resolved(tensors), (layout[0], call.frame.channels_last)
     assert tensors[0] is not None
     seed = draw_seed(definition, scalars, tensors[0])

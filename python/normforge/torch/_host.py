@@ -167,6 +167,8 @@ def allocator(view: View) -> Callable[[], Tensor]:
 
 # What Inductor's code allocates with: the same allocator, in half the time, past the dispatcher.
 _empty_on_cpu = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None)
+_empty_on_current_gpu = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+_current_gpu = getattr(torch._C, "_cuda_getDevice", None)
 
 
 _FLOAT8_CODES = {torch.float8_e4m3fn: 10, torch.float8_e5m2: 12}  # DLDataTypeCode
@@ -194,12 +196,17 @@ def _exporter() -> Callable[[Tensor], Any]:
     return export
 
 
+def _current_stream(gpu: int) -> int:
+    """Slow, since it makes a Stream."""
+    return int(torch.cuda.current_stream(gpu).cuda_stream)
+
+
 class TorchHost(Host):
     def __init__(self) -> None:
         self.native = _core.Host(
             export=_exporter(),
             states=(torch.get_num_threads, *{_AUTOCAST_STATES[device] for _, device in _WIDENED}),
-            stream=lambda index: torch.cuda.current_stream(index).cuda_stream,
+            stream=getattr(torch._C, "_cuda_getCurrentRawStream", _current_stream),
             capturing=torch.cuda.is_current_stream_capturing,
             exchange=getattr(Tensor, "__dlpack_c_exchange_api__", None),
             library=os.fsencode(torch._C.__file__),
@@ -212,10 +219,14 @@ class TorchHost(Host):
         )
 
     def allocator(self, view: View) -> Callable[[], Tensor]:
+        layout, anywhere = (view.shape, view.strides, getattr(torch, view.dtype)), allocator(view)
         if view.device == "cpu" and _empty_on_cpu:
-            dtype = getattr(torch, view.dtype)
-            return functools.partial(_empty_on_cpu, view.shape, view.strides, dtype)
-        return allocator(view)
+            return functools.partial(_empty_on_cpu, *layout)
+        kind, _, index = view.device.partition(":")
+        if kind == "cuda" and _empty_on_current_gpu and _current_gpu:
+            here, gpu = functools.partial(_empty_on_current_gpu, *layout), int(index)
+            return lambda: here() if _current_gpu() == gpu else anywhere()
+        return anywhere
 
     def copy(self, tensor: Any, view: View) -> Tensor:
         return self.allocator(view)().copy_(tensor.detach())
