@@ -10,7 +10,7 @@ target_link_libraries(bench_tuning PRIVATE normforge_jit normforge_openmp m)
 add_executable(bench_sweep sweep.c)
 target_link_libraries(bench_sweep PRIVATE normforge_jit normforge_openmp m)
 
-add_executable(bench_gpu gpu.c workload.c)
+add_executable(bench_gpu gpu.c copy_kernel.c workload.c)
 target_link_libraries(bench_gpu PRIVATE normforge_jit m)
 
 # What the suite loads into Python, to time calls from C.
