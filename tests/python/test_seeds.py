@@ -11,9 +11,9 @@ from torch.utils.checkpoint import checkpoint
 
 import normforge.torch as nft
 from comparing import assert_near, assert_same, by_reference, leaf
-from normforge import _core
+from normforge import _core, _definition
 from normforge._call import View
-from normforge.torch import _host, _philox, _seeds
+from normforge.torch import _eager, _host, _philox, _seeds
 
 BLOCK = "dropout(0.5), residual(), layer_norm()"
 needs_reservations = pytest.mark.skipif(not _seeds._CAN_RESERVE, reason="needs philox_state")
@@ -45,14 +45,22 @@ class Watching(TorchDispatchMode):
         return operator(*args, **kwargs or {})
 
 
-@pytest.fixture
-def generator(monkeypatch):
+def forget_plans():
+    for clear in _definition._clears:
+        clear()
+
+
+@pytest.fixture(params=[True, False], ids=["planned_for_bytes", "planned_for_a_tensor"])
+def generator(request, monkeypatch):
     if not _seeds._CAN_RESERVE:
         pytest.skip("needs philox_state")
     mock = MockGenerator()
     monkeypatch.setattr(_seeds, "_generator_for", lambda _: mock)
     monkeypatch.setattr(torch, "randint", mock.randint)
-    return mock
+    monkeypatch.setattr(_eager, "usually_on_host", lambda _: request.param)
+    forget_plans()
+    yield mock
+    forget_plans()
 
 
 def test_a_seed_is_the_start_of_its_block_of_philox():

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .._call import Call, plain_views, seed_view
+from .._call import Call, Launch, as_function, plain_views, seed_view
 from .._definition import Definition, definition_of, remembered
 from .._errors import UnavailableError
 from .._launchers import launchers_of
@@ -18,7 +18,7 @@ from ._autograd import Backward, backward_of
 from ._host import DTYPES, all_resolved, host, input_views, needs_operator, wanting_gradients
 from ._operators import backward_by_operator
 from ._reference import fall_back
-from ._seeds import draw_eager_seed, draw_seed, seed_as_tensor
+from ._seeds import draw_eager_seed, draw_seed, seed_as_tensor, usually_on_host
 
 
 def _picker(places: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
@@ -130,11 +130,17 @@ def _recorder_for(call: Call, wanted: int, first: int, seed: type | None) -> Rec
 # ---- Forward
 
 
-def _with_seed(call: Call, wanted: int, first: int) -> Callable[..., tuple[Tensor, ...]]:
-    """Runs a call that drops something. The kernel's own launcher plans for each kind of seed."""
+def _with_seed(
+    call: Call, launch: Launch, wanted: int, first: int
+) -> Callable[..., tuple[Tensor, ...]]:
+    """Runs a call that drops something.
+
+    `launch` takes the usual kind of seed, bytes or a tensor. The other is planned if it comes.
+    """
     definition, frame, is_saved = call.definition, call.frame, bool(wanted)
+    usual, expects_bytes = as_function(host, launch), call.views["seed"] is None
     launcher, end = launchers_of(host, definition).forward, first + len(definition.inputs)
-    run = functools.partial(launcher.run, frame.channel_dim, frame.channels_last, is_saved, None)
+    other = functools.partial(launcher.run, frame.channel_dim, frame.channels_last, is_saved, None)
     records = {
         kind is bytes: _recorder_for(call, wanted, first, kind).record
         for kind in (bytes, Tensor)
@@ -143,8 +149,13 @@ def _with_seed(call: Call, wanted: int, first: int) -> Callable[..., tuple[Tenso
 
     def draw_and_run(*arguments: Any) -> tuple[Tensor, ...]:
         seed = draw_eager_seed(definition, arguments[end:], arguments[first], is_saved)
-        results = run(seed, *arguments[first:])
-        return records[type(seed) is bytes]((*arguments, seed, *results)) if wanted else results
+        is_bytes = type(seed) is bytes
+        results = (
+            usual(*arguments, seed)
+            if is_bytes == expects_bytes
+            else other(seed, *arguments[first:])
+        )
+        return records[is_bytes]((*arguments, seed, *results)) if wanted else results
 
     return draw_and_run
 
@@ -167,12 +178,13 @@ def plan_call(
     first = len(given) - len(views)
     wanted = sum([1 << i for i, each in enumerate(raw[first:]) if each and each[3]])
     if random and views["x"]:
-        views["seed"] = seed_view(views["x"].device)
+        device = views["x"].device
+        views["seed"] = None if usually_on_host(device) else seed_view(device)
     try:
         call = Call(definition, views, *layout)
         launch = call.plan(host, call.outputs(bool(wanted)), first, threads)
         if random:
-            return _with_seed(call, wanted, first)
+            return _with_seed(call, launch, wanted, first)
         record = _recorder_for(call, wanted, first, None).record if wanted else None
     except (TypeError, ValueError, UnavailableError):
         return None

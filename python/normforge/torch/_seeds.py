@@ -35,6 +35,10 @@ def draw_seed(definition: Definition, scalars: Sequence[float], x: Tensor) -> Te
     return torch.randint(2**63 - 1, (), device=x.device)
 
 
+def usually_on_host(device: str) -> bool:
+    return _CAN_RESERVE and device.startswith("cuda")
+
+
 def _generator_for(x: Tensor) -> torch.Generator | None:
     """If the host may draw from it. PyTorch looks for a capture only on the current device."""
     gpu = x.get_device()
