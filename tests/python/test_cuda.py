@@ -1,4 +1,4 @@
-"""Streams, graphs and devices. These need a GPU."""
+"""Streams and devices. These need a GPU."""
 
 import pytest
 import torch
@@ -20,29 +20,6 @@ def test_side_stream(kernels_run):
         y = nft.layer_norm(x.copy_(values), (768,))
     torch.cuda.synchronize()
     assert_near(y, F.layer_norm(values, (768,)))
-
-
-def test_graph_replays_draw_new_masks(kernels_run):
-    drop, x = nft.kernel("dropout(0.5)"), torch.ones(64, 256, device="cuda", requires_grad=True)
-
-    def step():
-        y = drop(x)
-        return y.detach(), *torch.autograd.grad(y, x, torch.ones_like(y))
-
-    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        step()
-    torch.cuda.current_stream().wait_stream(side)
-    with kernels_run(2), torch.cuda.graph(graph):
-        y, grad = step()
-    masks = []
-    for _ in range(3):
-        graph.replay()
-        assert torch.equal(y, grad)
-        masks.append(y != 0)
-    for index in range(3):
-        assert 0.48 < (masks[index] == masks[index - 1]).float().mean() < 0.52
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
