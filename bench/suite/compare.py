@@ -94,6 +94,14 @@ def _sound(problem: Problem, makers: dict[str, Maker]) -> dict[str, Contender]:
     return found
 
 
+def warm(problem: Problem, names: Sequence[str]) -> None:
+    """Makes each call that `compare` will make of these contenders, which fills their caches."""
+    for name in names:
+        for make in _makers(name, problem, Libraries()).values():
+            for training in sorted({False, problem.has_dropout}):
+                make(training).results()
+
+
 def _copies(problem: Problem, libraries: Libraries) -> tuple[int, dict[str, Contender]]:
     """The least bytes that a call moves, and the ways to move them."""
     if libraries.native:
@@ -101,8 +109,9 @@ def _copies(problem: Problem, libraries: Libraries) -> tuple[int, dict[str, Cont
         return sum(map(sum, traffic)), native.copies(libraries.native, traffic)
     tensors = problem.tensors | problem.grads | problem.empty_results()
     size = sum(tensor.nbytes for tensor in tensors.values())
-    source, target = torch.ones(2, size // 2, dtype=torch.uint8, device=problem.device)
-    return size, {"copy_": Contender(repeater(lambda: target.copy_(source)), list)}
+    source, target = torch.ones(2, size // 32 * 4, device=problem.device)  # whole 16-byte vectors
+    ways = {"memcpy": lambda: target.copy_(source), "kernel": lambda: torch.neg(source, out=target)}
+    return size, {way: Contender(repeater(call), list) for way, call in ways.items()}
 
 
 def identity(problem: Problem) -> Record:
@@ -134,6 +143,7 @@ def compare(problem: Problem, names: Sequence[str], libraries: Libraries, rules:
     return identity(problem) | {
         "threads": torch.get_num_threads(),
         "forward_alone": problem.workload.passes == "FB" and not problem.backward,
+        "ragged": problem.workload.is_ragged,
         "bytes": size,
         "seconds": race(contenders, rules),
         "configurations": {name: note for name, note in notes.items() if note},

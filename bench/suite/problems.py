@@ -43,9 +43,12 @@ def repeater(call: Callable[[], object]) -> Callable[[int], None]:
 
 
 def shape_for(workload: Workload, device: str, shrink: int) -> tuple[int, ...]:
-    """On a GPU the first extent grows until x and y are five times the L2 cache."""
+    """On a GPU the first extent grows until x and y are five times the L2 cache.
+
+    Those of decoding, which is about latency, and of a ragged twin stay as they are.
+    """
     statement, shape = STATEMENTS[workload.kernel], list(workload.shape)
-    if device == "cuda" and "decode:" not in workload.description:
+    if device == "cuda" and "decode:" not in workload.description and not workload.is_ragged:
         cache = torch.cuda.get_device_properties(0).L2_cache_size
         shape[0] *= math.ceil(5 * cache / (2 * math.prod(shape) * statement.dtype.itemsize))
     channel = 1 if statement.layout == "NCHW" else len(shape) - 1

@@ -32,7 +32,7 @@ def number(value: float | None, unit: float = 1) -> str:
     return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
 
 
-def _table(head: Sequence[str], lines: Iterable[Sequence[object]], words: int) -> list[str]:
+def table(head: Sequence[str], lines: Iterable[Sequence[object]], words: int) -> list[str]:
     """The first `words` columns go to the left."""
     rule = ["---" if index < words else "---:" for index in range(len(head))]
     return [*(f"| {' | '.join(map(str, line))} |" for line in (head, rule, *lines)), ""]
@@ -46,7 +46,7 @@ def verdict(row: Record) -> list[str]:
     return [*((number(lead.ratio), TITLES[lead.peer]) if lead else ("", "")), f"{share:.0%}"]
 
 
-def _times(rows: Sequence[Record]) -> list[str]:
+def times_table(rows: Sequence[Record]) -> list[str]:
     names = [name for name in TITLES if any(name in row["seconds"] for row in rows)]
     head = ["#", "Workload", "Shape", "Pass", *map(TITLES.__getitem__, names)]
     lines = [
@@ -63,7 +63,7 @@ def _times(rows: Sequence[Record]) -> list[str]:
         ]
         for row in rows
     ]
-    text = _table([*head, "Lead", "Over", "Share of the copy limit"], lines, 4)
+    text = table([*head, "Lead", "Over", "Share of the copy limit"], lines, 4)
     if summary := figures.summary_of(rows):
         mean = f"Geometric mean lead over {summary.rows} of the workloads"
         behind = ", ".join(map(str, summary.behind)) or "none"
@@ -71,7 +71,7 @@ def _times(rows: Sequence[Record]) -> list[str]:
     return text
 
 
-def _untimed(rows: Sequence[Record]) -> list[str]:
+def untimed(rows: Sequence[Record]) -> list[str]:
     reasons: dict[str, dict[int, None]] = defaultdict(dict)
     for row in rows:
         for kind, verb in (("faults", "failed"), ("absent", "is absent")):
@@ -95,19 +95,19 @@ def markdown(results: Record) -> str:
     text = [", ".join(f"{name} {value}" for name, value in setting.items()), ""]
     for threads, rows in figures.by_threads(results["times"]).items():
         where = figures.threads_in_words(threads) if setting["device"] == "cpu" else "the GPU"
-        text += [f"## Microseconds on {where}", "", *_times(rows)]
-    text += _untimed(results["times"])
+        text += [f"## Microseconds on {where}", "", *times_table(rows)]
+    text += untimed(results["times"])
     if rows := results["memory"]:
         head = ["#", "Pass", "Peak of a call", "eager's", "Kept for backward", "eager's"]
         text += [
             "## Memory, in MB",
             "",
-            *_table(head, _pairs(rows, ("peak", "kept"), "eager", 1e6), 2),
+            *table(head, _pairs(rows, ("peak", "kept"), "eager", 1e6), 2),
         ]
     if rows := results["start"]:
         head = ["#", "Pass", "Cold cache", "torch.compile's", "Warm cache", "torch.compile's"]
         lines = _pairs(rows, ("cold", "warm"), "compile", 1e-3)
-        text += ["## The first call, in milliseconds", "", *_table(head, lines, 2)]
+        text += ["## The first call, in milliseconds", "", *table(head, lines, 2)]
     if rows := results["scale"]:
         lines = []
         for row in rows:
@@ -115,7 +115,7 @@ def markdown(results: Record) -> str:
             times = number(usual, 1e-3), number(larger, 1e-3), number(larger / usual)
             lines.append([row["workload"], row["pass"], row["threads"], *times])
         head = ["#", "Pass", "Threads", "Usual rows", "Ten times the rows", "Ratio"]
-        text += ["## Ten times the rows, in milliseconds", "", *_table(head, lines, 2)]
+        text += ["## Ten times the rows, in milliseconds", "", *table(head, lines, 2)]
     return "\n".join(text)
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
+RAGGED_FROM, EXTRA_ROWS = 1024, 4  # as in bench/gpu.c
 
 
 class Workload(NamedTuple):
@@ -13,6 +14,7 @@ class Workload(NamedTuple):
     shape: tuple[int, ...]  # in memory order
     passes: str
     description: str
+    is_ragged: bool = False
 
 
 def read_workloads() -> list[Workload]:
@@ -25,3 +27,11 @@ def read_workloads() -> list[Workload]:
                 Workload(int(number), ROOT / spec, kernel, extents, passes, description)
             )
     return workloads
+
+
+def ragged(workload: Workload) -> Workload | None:
+    """The twin of a workload of many rows, with a few more, which no grid divides evenly."""
+    rows, *others = workload.shape
+    if len(others) != 1 or rows < RAGGED_FROM:
+        return None
+    return workload._replace(shape=(rows + EXTRA_ROWS, *others), is_ragged=True)
