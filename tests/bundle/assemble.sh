@@ -3,7 +3,7 @@
 set -euo pipefail
 build=$1 wheel=$2 python=$3 folder=$4
 MOST_MEGABYTES=60
-python_files=(pyproject.toml tests/python bench/*.py bench/suite/*.py)
+python_files=(pyproject.toml tests/python bench/*.py bench/{bundle,suite}/*.py)
 
 rm -rf "$folder"
 mkdir -p "$folder"/{bin,lib,standin,bench,tests/kernels,tests/generator}
@@ -15,6 +15,7 @@ cp -r specs LICENSE tests/bundle/run.sh "$folder"
 cp -r tests/generator/c_functions "$folder/tests/generator"
 cp bench/workloads.txt "$folder/bench"
 cp -r --parents "${python_files[@]}" "$folder"
+touch "$folder/bench/__init__.py" # or any package of that name on the host would hide it
 cp "$wheel" "$folder"
 find "$folder" -name __pycache__ -prune -exec rm -r {} +
 # The host may lack pytest. These are pure Python, and the last two are for Python 3.10.

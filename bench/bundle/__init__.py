@@ -1,0 +1,1 @@
+"""What the GPU bundle runs. docs/cuda.md describes it."""
