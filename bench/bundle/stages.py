@@ -25,6 +25,13 @@ _OPTIONAL_LIBRARIES = ("diffusers", "onnx", "onnxruntime", "paddle", "timm", "tr
 _REHEARSED = (2, 7)  # the workloads of the timed stages, on the stand-in
 
 
+def _imports_of(file: Path) -> set[str]:
+    """Those at its top, and those of the modules beside it that it imports."""
+    names = set(re.findall(r"^(?:import|from) (\w+)", file.read_text(), re.MULTILINE))
+    siblings = [file.with_stem(name) for name in names]
+    return names.union(*[_imports_of(each) for each in siblings if each.exists()])
+
+
 class Stages:
     """`patience` multiplies each limit. With `standin`, PyTorch's jobs run small, on the CPU."""
 
@@ -93,8 +100,7 @@ class Stages:
             text = file.read_text()
             if file.stem == "test_capture" or not re.search(r"\bdevice\b|cuda", text):
                 continue
-            imported = re.findall(r"^(?:import|from) (\w+)", text, re.MULTILINE)
-            wanted = [name for name in _OPTIONAL_LIBRARIES if name in imported]
+            wanted = sorted(_imports_of(file).intersection(_OPTIONAL_LIBRARIES))
             missing = [name for name in wanted if not importlib.util.find_spec(name)]
             job = self._pytest("python", file.stem.removeprefix("test_"), file, "cuda")
             yield job._replace(absent=f"it needs {missing[0]}") if missing else job

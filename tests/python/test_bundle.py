@@ -89,6 +89,15 @@ def test_the_jobs_of_a_whole_run(tmp_path, monkeypatch):
     assert case._problems("7-ragged", "cpu")[0].workload.shape == (4100, 4096)
 
 
+def test_a_file_that_needs_a_missing_library_is_skipped(tmp_path, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "diffusers")
+    absent = {
+        job.name: job.absent for job in stages.Stages(tmp_path, 2, 1, False).checks(["python"])
+    }
+    assert absent["patch"] == "it needs diffusers"  # through patching.py
+    assert absent["autograd"] == ""
+
+
 def test_the_cases_run_and_fill_the_tables(tmp_path, monkeypatch):
     monkeypatch.setattr(case, "PEERS", ["eager"])  # run.sh --standin has torch.compile as well
     monkeypatch.setattr(sys, "stdin", io.StringIO())
