@@ -99,12 +99,17 @@ llama_add_norm_backward_sm_90_launch1_aligned(const __grid_constant__ nf_work ar
             const int first = column + onward;
             const int count = first < channels ? WIDTH : 0;
             if (active && count > 0 && position + TILE < (int)chunk.end[NF_POSITION]) {
-              nf_prefetch(&grad_y_data[sample * grad_y_per_sample + position * grad_y_per_position +
-                  first + TILE * grad_y_per_position]);
-              nf_prefetch(&sum_data[sample * sum_per_sample + position * sum_per_position + first +
-                  TILE * sum_per_position]);
-              nf_prefetch(&grad_sum_data[sample * grad_sum_per_sample +
-                  position * grad_sum_per_position + first + TILE * grad_sum_per_position]);
+              const uint16_t *const grad_y_at =
+                  &grad_y_data[sample * grad_y_per_sample + position * grad_y_per_position +
+                  column];
+              nf_prefetch(&(grad_y_at + TILE * grad_y_per_position)[onward]);
+              const uint16_t *const sum_at =
+                  &sum_data[sample * sum_per_sample + position * sum_per_position + column];
+              nf_prefetch(&(sum_at + TILE * sum_per_position)[onward]);
+              const uint16_t *const grad_sum_at =
+                  &grad_sum_data[sample * grad_sum_per_sample + position * grad_sum_per_position +
+                  column];
+              nf_prefetch(&(grad_sum_at + TILE * grad_sum_per_position)[onward]);
             }
             if (active && count > 0) {
               const uint16_t *const gamma_at = &gamma_data[column];
@@ -289,12 +294,17 @@ llama_add_norm_backward_sm_90_launch1(const __grid_constant__ nf_work argument) 
               const int64_t first = column + onward;
               const int count = nf_count(channels - first);
               if (active && count > 0 && position + TILE < chunk.end[NF_POSITION]) {
-                nf_prefetch(&grad_y_data[sample * grad_y_per_sample +
-                    position * grad_y_per_position + first + TILE * grad_y_per_position]);
-                nf_prefetch(&sum_data[sample * sum_per_sample + position * sum_per_position +
-                    first + TILE * sum_per_position]);
-                nf_prefetch(&grad_sum_data[sample * grad_sum_per_sample +
-                    position * grad_sum_per_position + first + TILE * grad_sum_per_position]);
+                const uint16_t *const grad_y_at =
+                    &grad_y_data[sample * grad_y_per_sample + position * grad_y_per_position +
+                    column];
+                nf_prefetch(&(grad_y_at + TILE * grad_y_per_position)[onward]);
+                const uint16_t *const sum_at =
+                    &sum_data[sample * sum_per_sample + position * sum_per_position + column];
+                nf_prefetch(&(sum_at + TILE * sum_per_position)[onward]);
+                const uint16_t *const grad_sum_at =
+                    &grad_sum_data[sample * grad_sum_per_sample + position * grad_sum_per_position +
+                    column];
+                nf_prefetch(&(grad_sum_at + TILE * grad_sum_per_position)[onward]);
               }
               if (active && count > 0) {
                 const uint16_t *const gamma_at = &gamma_data[column];

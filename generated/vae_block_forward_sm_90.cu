@@ -101,8 +101,9 @@ vae_block_forward_sm_90_launch1_aligned(const __grid_constant__ nf_work argument
             const int first = column + onward;
             const int count = first < channels ? WIDTH : 0;
             if (active && count > 0 && position + TILE < (int)chunk.end[NF_POSITION]) {
-              nf_prefetch(&x_data[sample * x_per_sample + position * x_per_position + first +
-                  TILE * x_per_position]);
+              const uint16_t *const x_at =
+                  &x_data[sample * x_per_sample + position * x_per_position + column];
+              nf_prefetch(&(x_at + TILE * x_per_position)[onward]);
             }
             if (active && count > 0) {
               NF_UNROLL
@@ -292,8 +293,9 @@ vae_block_forward_sm_90_launch1(const __grid_constant__ nf_work argument) {
                 const int64_t first = column + onward;
                 const int count = nf_count(channels - first);
                 if (active && count > 0 && position + TILE < chunk.end[NF_POSITION]) {
-                  nf_prefetch(&x_data[sample * x_per_sample + position * x_per_position + first +
-                      TILE * x_per_position]);
+                  const uint16_t *const x_at =
+                      &x_data[sample * x_per_sample + position * x_per_position + column];
+                  nf_prefetch(&(x_at + TILE * x_per_position)[onward]);
                 }
                 if (active && count > 0) {
                   NF_UNROLL
@@ -573,8 +575,9 @@ vae_block_forward_sm_90_launch2_aligned(const __grid_constant__ nf_work argument
             const int first = column + onward;
             const int count = first < channels ? WIDTH : 0;
             if (active && count > 0 && position + TILE < (int)chunk.end[NF_POSITION]) {
-              nf_prefetch(&x_data[sample * x_per_sample + position * x_per_position + first +
-                  TILE * x_per_position]);
+              const uint16_t *const x_at =
+                  &x_data[sample * x_per_sample + position * x_per_position + column];
+              nf_prefetch(&(x_at + TILE * x_per_position)[onward]);
             }
             if (active && count > 0) {
               const uint16_t *const gamma_at = &gamma_data[column];
@@ -710,8 +713,9 @@ vae_block_forward_sm_90_launch2(const __grid_constant__ nf_work argument) {
                 const int64_t first = column + onward;
                 const int count = nf_count(channels - first);
                 if (active && count > 0 && position + TILE < chunk.end[NF_POSITION]) {
-                  nf_prefetch(&x_data[sample * x_per_sample + position * x_per_position + first +
-                      TILE * x_per_position]);
+                  const uint16_t *const x_at =
+                      &x_data[sample * x_per_sample + position * x_per_position + column];
+                  nf_prefetch(&(x_at + TILE * x_per_position)[onward]);
                 }
                 if (active && count > 0) {
                   const uint16_t *const gamma_at = &gamma_data[column];

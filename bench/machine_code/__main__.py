@@ -79,7 +79,7 @@ def show_row_norms(program: Path) -> None:
             *[""] * (not liger),
             f"{mine / min(bars):.2f}",
             counts.before_load,
-            liger.before_load if liger else "",
+            liger.before_load if liger and liger.loads else "",
             f"{counts.in_flight} of {counts.loads}",
             counts.barriers,
             liger.barriers if liger else "",

@@ -3,6 +3,7 @@
 import ctypes
 import importlib
 import importlib.metadata
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -74,6 +75,7 @@ def liger(norm: RowNorm) -> tuple[sass.Counts, int] | None:
     """With the threads for each row. None if Liger has no such kernel."""
     if norm.centred and norm.residual:
         return None
+    os.environ["TRITON_DEFAULT_FP_FUSION"] = "1"  # as Liger is used today
     triton = importlib.import_module("triton")
     block, warps = importlib.import_module("liger_kernel.ops.utils").calculate_settings(norm.width)
     kernel, constants = _liger_kernel(norm, block)

@@ -2,16 +2,23 @@
 
 // The running totals of moments are sums. Their own row serves their partial results.
 const nf_reducer nf_reducers[] = {
-    [NF_SUMS] =
-        {"sum", {"v_add", "w_add", NULL}, false, false, "nf_warp_sum", "w_total", "nf_flush"},
+    [NF_SUMS] = {"sum",
+                 NF_SUM,
+                 {"v_add", "w_add", NULL},
+                 false,
+                 false,
+                 "nf_warp_sum",
+                 "w_total",
+                 "nf_flush"},
     [NF_ABSMAXES] = {"absmax",
+                     NF_ABSMAX,
                      {"v_absmax", NULL, "nf_larger"},
                      false,
                      true,
                      "nf_warp_absmax",
                      "v_absmax_of",
                      "nf_flush_absmaxes"},
-    [NF_MOMENTS] = {"moments", {NULL, NULL, "nf_merge"}, true},
+    [NF_MOMENTS] = {"moments", NF_STATISTIC_OF, {NULL, NULL, "nf_merge"}, true},
 };
 
 nf_ir nf_new_function(nf_arena *arena) {

@@ -4,8 +4,9 @@
 #define NF_GENERATOR_IR_STATEMENT_H
 
 #include "expression.h"
+#include "generator/graph/ops.h"
 
-typedef enum { NF_SUMS, NF_ABSMAXES, NF_MOMENTS } nf_reduction_kind;
+typedef enum { NF_SUMS, NF_ABSMAXES, NF_MOMENTS /* the last */ } nf_reduction_kind;
 
 // Where a total is held: in each f32 lane, in a CPU's f64 lanes, or in one number or struct.
 typedef enum { NF_IN_LANES, NF_IN_WIDE_LANES, NF_IN_ONE, NF_HOLDER_COUNT } nf_holder;
@@ -13,6 +14,7 @@ typedef enum { NF_IN_LANES, NF_IN_WIDE_LANES, NF_IN_ONE, NF_HOLDER_COUNT } nf_ho
 // The primitives of one kind of reduction.
 typedef struct {
   const char *name;
+  nf_op op;                             // of the graph
   const char *combine[NF_HOLDER_COUNT]; // gives the new total; null for +=
   bool in_place;                        // combine[NF_IN_ONE] takes the total's address instead
   bool exact;                           // an f32 total loses nothing, however many terms it has

@@ -78,9 +78,9 @@ static moment ready_after(const nf_reduction *reduction) {
 }
 
 static nf_reduction *reduction_for(lowering *l, const nf_node *node, moment terms_ready) {
-  nf_reduction_kind kind = node->op == NF_SUM      ? NF_SUMS
-                           : node->op == NF_ABSMAX ? NF_ABSMAXES
-                                                   : NF_MOMENTS;
+  nf_reduction_kind kind = NF_SUMS;
+  while (nf_reducers[kind].op != node->op)
+    if (kind++ == NF_MOMENTS) nf_fail(l->arena, "'%s' has no reducer", nf_ops[node->op].name);
   for (int i = 0; kind == NF_MOMENTS && i < l->reductions.count; i++)
     if (l->reductions.items[i]->kind == NF_MOMENTS)
       return l->reductions.items[i]; // of the one norm

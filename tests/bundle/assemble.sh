@@ -3,7 +3,7 @@
 set -euo pipefail
 build=$1 wheel=$2 python=$3 folder=$4
 MOST_MEGABYTES=60
-python_files=(pyproject.toml tests/python bench/*.py bench/{bundle,suite}/*.py)
+python_files=(pyproject.toml tests/python bench/*.py bench/{bundle,machine_code,suite}/*.py)
 
 rm -rf "$folder"
 mkdir -p "$folder"/{bin,lib,standin,bench,tests/kernels,tests/generator}

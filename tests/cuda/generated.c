@@ -110,6 +110,17 @@ ParameterizedTest(const spec_case *each, generated, no_spec_spills_on_sm_90) {
   expect_none_in_file(each->file, 90);
 }
 
+// The widths at which a block is largest, and its totals fill its registers.
+Test(generated, wide_norms_do_not_spill) {
+  need_nvrtc();
+  nf_spec *spec = open_spec("norms.lua");
+  for (int64_t width = 8192; width <= 16384; width += getenv("NORMFORGE_TEST_FULL") ? 2048 : 8192) {
+    expect_no_local_memory(kernel_named(spec, "rms_norm_bf16"), width, 90);
+    expect_no_local_memory(kernel_named(spec, "layer_norm_bf16"), width, 90);
+  }
+  nf_spec_close(spec);
+}
+
 // One for each way of dividing the work, and for each conversion that depends on the architecture.
 static const struct {
   const char *file, *kernel;

@@ -83,8 +83,8 @@ static void expect_paths(const path_case *cases, int count) {
 CUDA_TEST(paths, wide_rows) {
   static const char plain[] = "dtype = 'bf16', layer_norm()";
   static const path_case cases[] = {
-      {plain, LAYER_NORM, {5, 1, 12288}, "registers", "lanes"},
-      {plain, LAYER_NORM, {2, 1, 16384}, "registers", "lanes"},
+      {plain, LAYER_NORM, {5, 1, 8192}, "registers", "lanes"},
+      {plain, LAYER_NORM, {2, 1, 16384}, "registers", "memory"},
       {plain, LAYER_NORM, {2, 1, 20483}, "general", "memory"},
       {plain, LAYER_NORM, {9, 1, 18432}, "aligned", "memory"},
       {"dtype = 'bf16', dropout(0.25), rms_norm(), silu()",

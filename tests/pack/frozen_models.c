@@ -37,7 +37,8 @@ Test(frozen_models, every_kernel_is_found_and_right_on_the_stand_in) {
   prefer_standin();
   need_gpu();
   enter(false);
-  check_all(FROM_PACK "$KERNELS --shape 5x64 --shape 2x12x20 --target cuda", " sm_90 ");
+  check_all(FROM_PACK "$KERNELS --shape 5x64 --shape 2x12x20 --shape 3x1371x8 --target cuda",
+            " sm_90 ");
 }
 
 Test(frozen_models, a_program_runs_it_with_only_the_core) {

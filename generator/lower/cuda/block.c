@@ -47,14 +47,25 @@ static int threads_along(int64_t vectors, int items, bool shuffles) {
   return shuffles || threads % 2 ? power : (int)threads;
 }
 
-// Idle items still take registers, so a thread has one fewer if that spares a quarter of them.
+static int64_t room_of(int64_t vectors, int threads) {
+  return nf_divide_up(vectors, threads) * threads;
+}
+
+// Idle items still take registers. So a thread has one fewer if that spares a quarter of them, and
+// where the line is too long for `items`, up to two more if that spares any.
 static int snug_threads_along(int64_t vectors, int items, bool shuffles) {
   int threads = threads_along(vectors, items, shuffles);
+  int64_t fewest = nf_divide_up(vectors, MAX_THREADS);
+  if (fewest > items) {
+    for (int64_t tried = fewest; tried <= fewest + 2 && tried <= MAX_UNROLLED_ITEMS; tried++) {
+      int fewer = threads_along(vectors, (int)tried, shuffles);
+      if (room_of(vectors, fewer) < room_of(vectors, threads)) threads = fewer;
+    }
+    return threads;
+  }
   if (items == 1 || vectors <= NF_WARP) return threads;
   int more = threads_along(vectors, items - 1, shuffles);
-  bool spares =
-      4 * nf_divide_up(vectors, more) * more <= 3 * nf_divide_up(vectors, threads) * threads;
-  return spares ? more : threads;
+  return 4 * room_of(vectors, more) <= 3 * room_of(vectors, threads) ? more : threads;
 }
 
 // Lines that take several warps wait for each other at a barrier, so each has a block to itself.
@@ -156,7 +167,7 @@ void nf_shape_block(nf_program *program) {
   block->width = vector_width(computation);
   (nf_vector_axis(program) == NF_POSITIONS ? shape_for_positions : shape_for_channels)(program);
 
-  block->batch = block->items && block->items < NF_MAX_BATCH ? (int)block->items : NF_MAX_BATCH;
+  block->batch = nf_even_batch(block->items);
   if (block->items > 2 && block->items % 2 == 0 && partition->block[0] == MAX_THREADS)
     block->batch = 2;
   block->items = nf_divide_up(block->items, block->batch) * block->batch;
@@ -174,10 +185,10 @@ int64_t nf_steps_of(const nf_program *program) {
   return nf_divide_up(nf_product(extent, program->block.line_axes), program->partition.block[1]);
 }
 
-// The compiler reads up to four at a time, whether or not it needs them all.
+// Of a few, the compiler reads up to four at a time, whether or not it needs them all.
 int nf_cells_of_line(const nf_program *program) {
   int warps = (int)nf_divide_up(program->partition.block[0], NF_WARP);
-  return warps <= 2 ? warps : (int)nf_divide_up(warps, 4) * 4;
+  return warps <= 2 || warps > NF_FEW_WARPS ? warps : (int)nf_divide_up(warps, 4) * 4;
 }
 
 void nf_choose_scope(const nf_program *program, nf_reduction *reduction) {

@@ -7,9 +7,14 @@
 
 #include "generator/lower/program.h"
 
-enum { NF_MAX_BATCH = 4 };
+enum { NF_MAX_BATCH = 4, NF_FEW_WARPS = 8 };
 
 static inline int64_t nf_divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// Of some vectors or lines, or 0 for any number. The last batch is as full as it can be.
+static inline int nf_even_batch(int64_t count) {
+  return count ? (int)nf_divide_up(count, nf_divide_up(count, NF_MAX_BATCH)) : NF_MAX_BATCH;
+}
 
 // Completes the partition and sets program->block.
 void nf_shape_block(nf_program *program);

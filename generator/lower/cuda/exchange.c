@@ -12,6 +12,23 @@ void nf_declare_line_results(nf_loop_builder *b) {
           nf_variable(b->ir, "float", b->launch->home[(*value)->id]->name, NULL);
 }
 
+// Many cells would take as many registers, so then each thread reads one.
+static void add_up_cells(nf_loop_builder *b, const nf_total *total, int warps) {
+  const nf_expr *running = EXPR("%s_total", total->name);
+  const nf_reducer *reducer = &nf_reducers[total->kind];
+  if (warps > NF_FEW_WARPS) {
+    nf_set(b->ir, running, "=",
+           EXPR("threadIdx.x % WARP < %d ? %s_cells[threadIdx.x % WARP] : 0", warps, total->name));
+    nf_add(b->ir, (nf_statement){NF_SHUFFLE, running, .reducer = reducer});
+    return;
+  }
+  nf_set(b->ir, running, "=", EXPR("%s_cells[0]", total->name));
+  nf_loop(b->ir, NF_UNROLLED, "int", "warp", EXPR("1"), EXPR("%d", warps), NULL);
+  nf_accumulate(b->ir, total->kind, reducer->exact ? NF_IN_LANES : NF_IN_ONE, running,
+                EXPR("%s_cells[warp]", total->name));
+  nf_end(b->ir);
+}
+
 // Each warp leaves its totals in shared memory, and after a barrier every thread adds up all of
 // them. Exchanges take turns at two sets of cells: before one is written again, the barrier of the
 // exchange between has shown that all have read it.
@@ -35,15 +52,8 @@ static void exchange(nf_loop_builder *b, const nf_nest *nest) {
   }
   if (!any) return;
   nf_barrier(b);
-  NF_EACH(total, nest->totals) {
-    if (!total->reduction->by_line) continue;
-    const nf_expr *running = EXPR("%s_total", total->name);
-    nf_set(b->ir, running, "=", EXPR("%s_cells[0]", total->name));
-    nf_loop(b->ir, NF_UNROLLED, "int", "warp", EXPR("1"), EXPR("%d", warps), NULL);
-    nf_accumulate(b->ir, total->kind, nf_reducers[total->kind].exact ? NF_IN_LANES : NF_IN_ONE,
-                  running, EXPR("%s_cells[warp]", total->name));
-    nf_end(b->ir);
-  }
+  NF_EACH(total, nest->totals)
+    if (total->reduction->by_line) add_up_cells(b, total, warps);
   nf_set(b->ir, EXPR("turn"), "=", EXPR("1 - turn"));
 }
 

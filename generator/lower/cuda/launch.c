@@ -99,6 +99,9 @@ static void build_launch(nf_loop_builder *b) {
   open_outer_loops(b, nf_outer_axes(b) & b->full);
   nf_build_level(b, nests, NF_PER_SAMPLE, cuda);
   open_tile(b);
+  // With one line in a tile, this is when the fewest registers are taken.
+  NF_EACH(nest, nests)
+    if (b->launch->steps == 1) nf_make_room_in_lanes(b, *nest, EXPR("1"));
   if (b->launch->preloads) nf_build_preload(b);
   nf_build_level(b, nests, NF_PER_TILE, cuda);
   end_level(b, nests, NF_PER_SAMPLE);

@@ -248,9 +248,9 @@ static void prefetch(nf_loop_builder *b, const nf_nest *nest, const nf_expr *ahe
                     nf_stop(b, NF_POSITIONS, NF_OF_CHUNK)));
   NF_EACH(slot, slots) {
     nf_if(b->ir, nf_given(b, *slot));
+    nf_point_at_line(b, *slot, nest->at);
     nf_add(b->ir, (nf_statement){NF_PREFETCH,
-                                 .value = EXPR("&$[$ + first + $ * $]", nf_tensor(b, *slot),
-                                               nf_offset(b, *slot, (nf_at){nest->at.flat, b->run}),
+                                 .value = EXPR("&(%s_at + $ * $)[onward]", b->slots[*slot].name,
                                                ahead, nf_stride(b, *slot, NF_POSITIONS))});
     nf_end(b->ir);
   }
@@ -325,7 +325,7 @@ void nf_build_cuda_nest(nf_loop_builder *b, const nf_nest *nest) {
     nf_loop(b->ir, NF_ROLLED, nf_counter_type(b, b->program->block.line_axes), "step", EXPR("0"),
             NULL, walks ? EXPR("BATCH") : NULL)
         ->condition = EXPR("step * BLOCK_Y < lines");
-  nf_make_room_in_lanes(b, nest, EXPR(walks ? "BATCH" : "1"));
+  if (b->launch->steps != 1) nf_make_room_in_lanes(b, nest, EXPR(walks ? "BATCH" : "1"));
   (walks ? build_batch_of_lines : build_batches_of_vectors)(b, &values);
   nf_end(b->ir);
   nf_empty_lane_totals(b, nest, NF_PER_TILE);

@@ -10,10 +10,12 @@ enum {
   LIGHT_PASS = 400,
   LIGHT_LAUNCH = 3000,
   // Of a thread's registers: for running totals; for those and what it holds; and for those and the
-  // loads in flight.
+  // loads in flight. In a large block it has only 128, and so that many fewer.
   LANE_REGISTERS = 64,
   DATA_REGISTERS = 64,
-  LOAD_REGISTERS = 80,
+  LOAD_REGISTERS = 88,
+  LARGE_BLOCK = 384,
+  LARGE_BLOCK_LOSS = 24,
   WIDE_REGISTERS = 32,  // for carried values that could have been narrower
   MOST_LANES = 1 << 22, // of a block, wherever they are
 };
@@ -26,6 +28,10 @@ static int threads_of(const nf_program *program) {
   return program->partition.block[0] * program->partition.block[1];
 }
 
+static int within_block(const nf_program *program, int registers) {
+  return threads_of(program) > LARGE_BLOCK ? registers - LARGE_BLOCK_LOSS : registers;
+}
+
 // ---- Totals across lines
 
 static bool may_have_lanes(const nf_program *program, const nf_reduction *reduction) {
@@ -34,12 +40,11 @@ static bool may_have_lanes(const nf_program *program, const nf_reduction *reduct
          !(reduction->cell_axes & program->block.line_axes);
 }
 
-static int64_t lanes_of(const nf_program *program, const nf_pass *pass) {
-  int64_t totals = 0;
+static bool has_lanes_in_registers(const nf_pass *pass) {
   NF_EACH(term, pass->terms)
-    if (may_have_lanes(program, term->reduction))
-      totals += (term->reduction->cells[0] != NULL) + (term->reduction->cells[1] != NULL);
-  return totals * elements_of_line(program);
+    for (int i = 0; i < 2 && term->reduction->has_lanes; i++)
+      if (term->reduction->cells[i] && !term->reduction->lanes[i]) return true;
+  return false;
 }
 
 // A chunk leaves one copy of the lanes of a split sum, and in f32 if it is only a gradient.
@@ -56,19 +61,20 @@ static void stage(const nf_program *program, nf_reduction *reduction) {
 
 // Returns the registers that they take. Where they are changes the order of no sum.
 static int64_t give_lanes(nf_program *program, nf_launch *launch) {
-  int64_t registers = 0;
-  NF_EACH(pass, launch->passes) registers += lanes_of(program, *pass);
-  bool fit = program->block.unrollable && registers <= LANE_REGISTERS, staged = false;
+  int64_t registers = 0, each = elements_of_line(program);
+  int room = program->block.unrollable ? within_block(program, LANE_REGISTERS) : 0;
+  bool staged = false;
   NF_EACH(pass, launch->passes)
     NF_EACH(term, (*pass)->terms) {
       nf_reduction *reduction = term->reduction;
       reduction->has_lanes = may_have_lanes(program, reduction);
       if (!reduction->has_lanes) continue;
-      for (int i = 0; i < 2 && !fit; i++)
-        if (reduction->cells[i])
-          reduction->lanes[i] =
-              nf_new_buffer(program, launch, reduction->cells[i]->name, "room", NF_ITEM_FLOAT, 0,
-                            (int)elements_of_line(program) * threads_of(program));
+      for (int i = 0; i < 2; i++)
+        if (reduction->cells[i] && registers + each <= room)
+          registers += each;
+        else if (reduction->cells[i])
+          reduction->lanes[i] = nf_new_buffer(program, launch, reduction->cells[i]->name, "room",
+                                              NF_ITEM_FLOAT, 0, (int)each * threads_of(program));
       if (reduction->split && reduction->kind != NF_MOMENTS &&
           nf_vector_axis(program) != NF_POSITIONS)
         stage(program, reduction);
@@ -77,22 +83,17 @@ static int64_t give_lanes(nf_program *program, nf_launch *launch) {
     }
   launch->staging_offset = launch->shared_bytes;
   if (staged) launch->shared_bytes += threads_of(program) * program->block.width * 4;
-  return fit ? registers : 0;
+  return registers;
 }
 
 // ---- Unrolling
 
-// As even as it can be, so that the last batch of lines is not mostly idle.
-static int batch_of_lines(int64_t steps) {
-  return steps ? (int)nf_divide_up(steps, nf_divide_up(steps, NF_MAX_BATCH)) : NF_MAX_BATCH;
-}
-
 // Unrolling puts a batch of loads in flight, and lets a thread's vectors be in registers. A very
 // heavy pass hides the latency by itself, and unrolled would be slow to compile. Returns whether
 // every pass is unrolled.
-static bool choose_unrolling(const nf_program *program, const nf_launch *launch, bool has_lanes) {
+static bool choose_unrolling(const nf_program *program, const nf_launch *launch) {
   const nf_block *block = &program->block;
-  int batch = launch->walks ? batch_of_lines(launch->steps) : block->batch;
+  int batch = launch->walks ? nf_even_batch(launch->steps) : block->batch;
   int64_t vectors = block->unrollable && !launch->walks ? block->items : batch, total = 0;
   NF_EACH(pass, launch->passes)
     if ((*pass)->domain == program->computation.full) total += (*pass)->cost;
@@ -100,7 +101,7 @@ static bool choose_unrolling(const nf_program *program, const nf_launch *launch,
   bool light = total * block->width * vectors <= (is_eager ? LIGHT_LAUNCH : 2 * LIGHT_PASS);
   NF_EACH(each, launch->passes) {
     nf_pass *pass = *each;
-    bool lanes = has_lanes && !launch->walks && lanes_of(program, pass);
+    bool lanes = !launch->walks && has_lanes_in_registers(pass);
     pass->unroll = light || lanes || vectors * block->width * pass->cost <= LIGHT_PASS ? batch : 0;
     // Some group of pixels is often off centre, so there summing again is not rare.
     if (pass->retry)
@@ -159,7 +160,7 @@ static void choose_preloading(const nf_program *program, nf_launch *launch, int6
   int64_t loaded = registers_for(program, inputs_of(program, launch, true));
   launch->preloads = first != last && launch->steps == 1 && program->block.unrollable &&
                      program->schedule.hold != NF_HOLD_NOWHERE &&
-                     registers + loaded <= LOAD_REGISTERS &&
+                     registers + loaded <= within_block(program, LOAD_REGISTERS) &&
                      launch->shared_bytes + loaded * 4 * threads_of(program) <=
                          program->computation.target->shared_bytes;
   if (launch->preloads) store_early(program, first, last);
@@ -199,7 +200,7 @@ void nf_place_held_values(nf_program *program, nf_launch *launch) {
   launch->walks = program->block.items == 1 && launch->steps != 1;
   if (launch->walks)
     launch->steps =
-        nf_divide_up(launch->steps, batch_of_lines(launch->steps)) * batch_of_lines(launch->steps);
+        nf_divide_up(launch->steps, nf_even_batch(launch->steps)) * nf_even_batch(launch->steps);
   int64_t lanes = give_lanes(program, launch);
   choose_preloading(program, launch, lanes);
 
@@ -212,7 +213,7 @@ void nf_place_held_values(nf_program *program, nf_launch *launch) {
   bool holds = elements > 0 && program->schedule.hold != NF_HOLD_NOWHERE;
   double bytes = holds ? elements * nf_carry(program, launch, room / elements, preloaded) : 0;
   launch->held |= preloaded;
-  bool light = choose_unrolling(program, launch, lanes > 0);
+  bool light = choose_unrolling(program, launch);
   if (bytes == 0 && !preloaded) return;
 
   if (program->schedule.hold == NF_HOLD_REGISTERS && light && program->block.unrollable &&

@@ -7,8 +7,9 @@
 // To add a field, put it at the very end of nf_module, nf_buffer_shape or nf_phase in abi.h, and
 // raise NF_ABI_VERSION. Give it the last row of its list, with that version and a default, and set
 // it in generator/print/describe.c. A module of an earlier version gets the default when it is
-// loaded, so the default must ask for what such a module does. The structs within nf_module cannot
-// grow, since that would move what follows them in a compiled module.
+// loaded, so the default must ask for what such a module does. It must be a literal number, since
+// it becomes SQL too. nf_partition and the other structs within nf_module cannot grow, since that
+// would move what follows them in a compiled module.
 #ifndef NORMFORGE_FIELDS_H
 #define NORMFORGE_FIELDS_H
 
