@@ -132,6 +132,7 @@ llama_add_norm_backward_sm_90_launch1_aligned(const __grid_constant__ nf_work ar
             }
           }
         }
+        g_dot_u_acc_total *= (double)nf_reciprocal(channels);
         g_dot_u_acc_total = nf_warp_sum(g_dot_u_acc_total);
         double *const g_dot_u_acc_cells = g_dot_u_cells + turn * BLOCK_Y * 4;
         if (threadIdx.x % WARP == 0) g_dot_u_acc_cells[threadIdx.x / WARP] = g_dot_u_acc_total;
@@ -140,7 +141,7 @@ llama_add_norm_backward_sm_90_launch1_aligned(const __grid_constant__ nf_work ar
         NF_UNROLL
         for (int warp = 1; warp < 4; warp++) g_dot_u_acc_total += g_dot_u_acc_cells[warp];
         turn = 1 - turn;
-        g_dot_u_of = (float)(g_dot_u_acc_total * nf_reciprocal(channels));
+        g_dot_u_of = (float)g_dot_u_acc_total;
       }
 
       // Write grad_x, grad_residual
@@ -327,6 +328,7 @@ llama_add_norm_backward_sm_90_launch1(const __grid_constant__ nf_work argument) 
               }
             }
           }
+          g_dot_u_acc_total *= (double)nf_reciprocal(channels);
           g_dot_u_acc_total = nf_warp_sum(g_dot_u_acc_total);
           double *const g_dot_u_acc_cells = g_dot_u_cells + turn * BLOCK_Y * 4;
           if (threadIdx.x % WARP == 0) g_dot_u_acc_cells[threadIdx.x / WARP] = g_dot_u_acc_total;
@@ -335,7 +337,7 @@ llama_add_norm_backward_sm_90_launch1(const __grid_constant__ nf_work argument) 
           NF_UNROLL
           for (int warp = 1; warp < 4; warp++) g_dot_u_acc_total += g_dot_u_acc_cells[warp];
           turn = 1 - turn;
-          g_dot_u_of = (float)(g_dot_u_acc_total * nf_reciprocal(channels));
+          g_dot_u_of = (float)g_dot_u_acc_total;
         }
 
         // Write grad_x, grad_residual

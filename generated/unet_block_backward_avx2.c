@@ -106,7 +106,7 @@ static void unet_block_backward_avx2_launch1(const nf_work *work) {
                   group * grad_y_per_group + member * grad_y_per_member;
               const float *const x_at =
                   x_data + sample * x_per_sample + group * x_per_group + member * x_per_member;
-              float *const g_relay_at = g_relay_next1;
+              float *const g_relay_here = g_relay_next1;
               g_relay_next1 += stop - start;
               const int part = (int)((stop - start) % LANES);
               const int64_t whole = stop - part;
@@ -148,7 +148,7 @@ static void unet_block_backward_avx2_launch1(const nf_work *work) {
                         v_mul(t1, v_sub(v_splat(1.0f), t1)));
                     const vec grad_group_norm_out = v_fma(grad_y_in, t1, t2);
                     const vec g = v_mul(grad_group_norm_out, gamma_in);
-                    v_store_lanes(&g_relay_at[position - start], g);
+                    v_store_lanes(&g_relay_here[position - start], g);
                     g_mean_acc = v_add(g_mean_acc, g);
                     g_dot_u_acc = v_fma(g, normalized, g_dot_u_acc);
                     grad_gamma_sum_acc = v_fma(grad_group_norm_out, normalized, grad_gamma_sum_acc);
@@ -171,7 +171,7 @@ static void unet_block_backward_avx2_launch1(const nf_work *work) {
                     v_mul(v_mul(grad_y_in, group_norm_out), v_mul(t1, v_sub(v_splat(1.0f), t1)));
                 const vec grad_group_norm_out = v_fma(grad_y_in, t1, t2);
                 const vec g = v_mul(grad_group_norm_out, gamma_in);
-                v_store_f32_part(&g_relay_at[position - start], g, part);
+                v_store_f32_part(&g_relay_here[position - start], g, part);
                 g_mean_acc_total = w_add(g_mean_acc_total, v_first(g, part));
                 g_dot_u_acc_total = w_add(g_dot_u_acc_total, v_first(v_mul(g, normalized), part));
                 grad_gamma_sum_acc_total = w_add(grad_gamma_sum_acc_total,
@@ -270,7 +270,7 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
                   x_data + sample * x_per_sample + group * x_per_group + member * x_per_member;
               float *const grad_x_at = grad_x_data + sample * grad_x_per_sample +
                   group * grad_x_per_group + member * grad_x_per_member;
-              float *const g_relay_at = g_relay_next1;
+              float *const g_relay_here = g_relay_next1;
               g_relay_next1 += stop - start;
               const nf_route grad_x_route =
                   nf_route_of(grad_x_at + start, stop - start, 4, geometry->stream);
@@ -287,7 +287,7 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
                     if (position >= block_end) break;
                     const vec x_in = v_load_f32(&x_at[position]);
                     const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
-                    const vec g = v_load_lanes(&g_relay_at[position - start]);
+                    const vec g = v_load_lanes(&g_relay_here[position - start]);
                     const vec t3 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
                     const vec t4 = v_mul(t3, rstd_in);
                     v_send_f32(&grad_x_to[position - block], t4, grad_x_route);
@@ -300,7 +300,7 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
                     nf_place(&grad_x_writer, grad_x_route, grad_x_at + whole, (int64_t)part * 4);
                 const vec x_in = v_load_f32_part(&x_at[position], part);
                 const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
-                const vec g = v_load_f32_part(&g_relay_at[position - start], part);
+                const vec g = v_load_f32_part(&g_relay_here[position - start], part);
                 const vec t3 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
                 const vec t4 = v_mul(t3, rstd_in);
                 v_store_f32_part(grad_x_to, t4, part);

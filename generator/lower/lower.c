@@ -146,12 +146,13 @@ static void give_accumulators(nf_program *program, nf_launch *launch, nf_reducti
   nf_axes line = nf_vector_axis(program) == NF_POSITIONS ? NF_POSITIONS
                                                          : program->computation.full & NF_CHANNELS;
   nf_item cell = reduction->by_line ? nf_line_total_of(program, reduction) : NF_ITEM_DOUBLE;
+  nf_axes axes = reduction->by_line ? 0 : reduction->cell_axes;
   for (int i = moments && !reduction->node->about_mean; i <= moments; i++) {
     const char *const *role = roles[moments + i];
-    reduction->cells[i] = reduction->split && !moments
-                              ? reduction->partial
-                              : nf_new_buffer(program, launch, owner, role[0], cell,
-                                              reduction->cell_axes, reduction->fan);
+    reduction->cells[i] =
+        reduction->split && !moments
+            ? reduction->partial
+            : nf_new_buffer(program, launch, owner, role[0], cell, axes, reduction->fan);
     if (!reduction->along && !nf_is_cuda(program))
       reduction->lanes[i] = nf_new_buffer(program, launch, owner, role[1], NF_ITEM_FLOAT, line, 1);
   }

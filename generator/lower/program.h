@@ -38,7 +38,7 @@ typedef struct {
   int launch, pass;
 
   nf_axes cell_axes;   // what the totals of one tile vary over
-  int fan;             // copies of each cell
+  int fan;             // copies of each cell; if `by_line`, all the cells that warps exchange by
   nf_buffer *cells[2]; // those totals: the sum, then for moments the squares
   nf_buffer *lanes[2]; // if not `along`: f32 totals of a few lines, on their way to the cells. On
                        // CUDA there are none where registers have room for them

@@ -294,6 +294,7 @@ static nf_status ask_about_order(const tuner *first, double deadline) {
              found.schedule);
   }
   result->stopped |= found.stopped;
+  result->wrong += found.wrong;
   nf_module_release(t->reference);
   free(t);
   return status;

@@ -89,6 +89,13 @@ Test(grids, long_samples_are_not_shared_out_unevenly) {
   cr_expect_eq(cut(module, 3000, 2).chunks, 256);
 }
 
+Test(grids, a_row_within_a_warp_takes_no_room_for_its_sums) {
+  for (int64_t width = 4; width <= 512; width *= 2) {
+    const nf_module *module = module_of("layer_norm()", NF_FORWARD, width);
+    cr_expect(module->phases[0].shared_bytes <= 32 && !module->buffer_count, "%" PRId64, width);
+  }
+}
+
 Test(grids, a_chunk_of_pixels_is_one_tile) {
   for (int direction = NF_FORWARD; direction <= NF_BACKWARD; direction++) {
     const nf_module *module = module_of("dtype = 'bf16', backward = true, group_norm(32), silu()",

@@ -58,6 +58,19 @@ static subject *open_fusion(const char *body) {
 #define FUSION(name, body, meaning)                                                                \
   KERNEL_TEST(gradients, name) { expect_gradients(open_fusion(body), meaning); }
 
+// These are names that the generator gives to values of its own.
+FUSION(tensors_named_like_values,
+       "scale 'g', scale 't1', scale 't2', bias 'draw', rms_norm(), dropout(0.25)",
+       "times:g times:t1 times:t2 add:draw rms_norm times:gamma dropout:p")
+
+// The sum of a row's gradients is beyond f32, though their mean is not.
+KERNEL_TEST(gradients, of_huge_size) {
+  subject *k = open_kernel("backward = true, channels = 4096, layer_norm { affine = false }");
+  resize(k, (shape){2, 1, 4096});
+  fill_random(k, "grad_y", 1e36, 5e35);
+  expect_both(k, "layer_norm");
+}
+
 // With roundings inside, which have no finite differences.
 #define ROUNDED_FUSION(name, body, meaning)                                                        \
   KERNEL_TEST(gradients, name) {                                                                   \

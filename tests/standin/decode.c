@@ -147,3 +147,15 @@ void rank_instructions(kernel *k) {
   free(seen);
   free(path);
 }
+
+// The compiler widens a load of three words to four, and never looks at the last.
+void find_idle_bytes(kernel *k) {
+  bool *is_read = allocate_zeroed(k->slot_count * sizeof *is_read);
+  for (const instruction *op = k->code; op < k->code + k->code_count; op++)
+    for (int i = 0; i < op->source_count; i++) is_read[op->sources[i].slot] = true;
+  for (instruction *op = k->code; op < k->code + k->code_count; op++)
+    for (int i = op->result_count - 1; op->vector > 1 && i > 0 && !is_read[op->results[i].slot];
+         i--)
+      op->idle_bytes += op->types[0].bits / 8;
+  free(is_read);
+}

@@ -66,7 +66,7 @@ static unsigned char *locate_shared(const request *r, uint64_t address) {
     if (r->atomic)
       check_shared_atomic(r->where, region->history + offset, r->size);
     else
-      check_shared(r->where, region->history + offset, r->size, r->store);
+      check_shared(r->where, region->history + offset, r->size - r->where.op->idle_bytes, r->store);
     return region->bytes + offset;
   }
   ILLEGAL(r->where, "shared %s out of bounds: %u bytes at 0x%" PRIx64, verb(r), r->size, address);

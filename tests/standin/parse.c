@@ -363,6 +363,7 @@ static void finish_kernel(parser *p) {
   decode_mnemonic("ret", &last);
   APPEND(p->k->code, p->k->code_count, last);
   rank_instructions(p->k);
+  find_idle_bytes(p->k);
 }
 
 static void parse_kernel(parser *p) {

@@ -58,6 +58,7 @@ struct instruction {
   const instruction_form *form;
   type types[2];
   uint8_t flags, space, vector, result_count, source_count;
+  uint8_t idle_bytes; // at the end of a vector load, whose registers nothing reads
   bool guarded, computes_f64;
   int rounding; // as fesetround takes it
   operand guard, results[MOST_RESULTS], sources[MOST_SOURCES];
@@ -95,6 +96,7 @@ void free_program(program *parsed);
 bool find_type(const char *word, size_t length, type *found);
 bool decode_mnemonic(const char *mnemonic, instruction *op);
 void rank_instructions(kernel *k);
+void find_idle_bytes(kernel *k);
 
 // instructions.c. The table ends with a null name.
 const instruction_form *instruction_forms(void);

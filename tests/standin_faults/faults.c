@@ -102,6 +102,9 @@ Test(faults, freed_memory) {
 Test(faults, unwritten_shared_memory) {
   static const twins cases[] = {
       {"st.shared.# [%slot], %t; ld.shared.u32 %r0, [%slot];", "u32", "u16", "unwritten"},
+      {ONLY(0) "st.shared.u32 [tile], 0;" BARRIER
+               "ld.shared.v2.u32 {%r0, %r1}, [tile]; add.u32 %r2, #, 1;",
+       "%r0", "%r1", "unwritten"},
   };
   CHECK(cases, 1, 32, LAUNCH_FAILED);
 }

@@ -192,7 +192,7 @@ static void point_at_run(nf_loop_builder *b, const run *r, int slot) {
 static void advance_relay(nf_loop_builder *b, const run *r, const nf_buffer *buffer) {
   if (!buffer || !nf_is_relay(&buffer->shape)) return;
   const nf_expr *next = EXPR("%s_next%d", buffer->name, r->nest->number);
-  nf_let(b->ir, "float *", TEXT("%s_at", buffer->name), next);
+  nf_let(b->ir, "float *", TEXT("%s_here", buffer->name), next);
   nf_set(b->ir, next, "+=", nf_count(b, r->axis, NF_OF_TILE));
 }
 

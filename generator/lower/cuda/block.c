@@ -196,8 +196,8 @@ void nf_choose_scope(const nf_program *program, nf_reduction *reduction) {
   reduction->by_line = !reduction->split && nf_steps_of(program) == 1 && reduction->along &&
                        reduction->node->axes == (program->computation.full & ~nf_run_axes(program));
   if (reduction->by_line)
-    reduction->fan =
-        2 * threads[1] * nf_cells_of_line(program); // exchange.c takes two sets in turn
+    reduction->fan = threads[0] > NF_WARP ? 2 * threads[1] * nf_cells_of_line(program)
+                                          : 1; // exchange.c takes two sets in turn
   else
     reduction->fan = (program->block.line_axes & ~reduction->cell_axes ? threads[1] : 1) *
                      (reduction->along ? (int)nf_divide_up(threads[0], NF_WARP) : 1);

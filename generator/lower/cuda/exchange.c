@@ -112,6 +112,7 @@ void nf_finish_line_reductions(nf_loop_builder *b, const nf_nest *nest, nf_rest_
     if (reduction->kind == NF_MOMENTS)
       finish_moments(b, nest, reduction, rest);
     else
-      nf_set_results(b, reduction, EXPR("%s_total", reduction->name), (nf_at){0});
+      nf_set(b->ir, nf_item_at(b, b->launch->home[reduction->node->id], (nf_at){0}), "=",
+             EXPR("<float>%s_total", reduction->name));
   }
 }

@@ -38,9 +38,9 @@ static const nf_expr *element_number(const nf_loop_builder *b, const nf_expr *in
 
 static const nf_expr *lane_of(const nf_loop_builder *b, const nf_binding *value, nf_at at) {
   if (is_carried(value))
-    return EXPR("v_lane_%s(%s_vector, lane)", value->value.buffer->format, value->name);
+    return EXPR("v_lane_%s(%s_fetched, lane)", value->value.buffer->format, value->name);
   if (is_drawn(b, value->value.node)) {
-    if (draws_at_once(b)) return EXPR("v_lane_u16(%s_vector, lane)", value->name);
+    if (draws_at_once(b)) return EXPR("v_lane_u16(%s_fetched, lane)", value->name);
     nf_draw draw = nf_draw_of(b, value->value.node);
     return EXPR("$ > 0 ? nf_draw_one($, $, $) : 0", draw.p, element_number(b, nf_index(b, b->run)),
                 draw.offset, draw.seed);
@@ -127,7 +127,7 @@ static void fetch_vectors(nf_loop_builder *b, const lane_values *values) {
   load_parameters(b, values->fresh, values->nest->at);
   NF_EACH(value, values->nest->values) {
     const nf_buffer *buffer = value->value.buffer;
-    const char *name = TEXT("%s_vector", value->name);
+    const char *name = TEXT("%s_fetched", value->name);
     if (is_carried(value)) {
       nf_let(b->ir, nf_vector_type(b, nf_item_type(buffer)), name, nf_held_place(b, buffer->name));
     } else if (is_drawn(b, value->value.node)) {
@@ -174,7 +174,7 @@ static void build_vector(nf_loop_builder *b, const lane_values *values) {
     const char *name = nf_name_of(b, keep->node), *format = keep->buffer->format;
     nf_set(b->ir, nf_held_place(b, keep->buffer->name), "=",
            is_staged(b, keep) ? EXPR("nf_vector_%s(%s_carried)", format, name)
-                              : EXPR("%s_vector", name));
+                              : EXPR("%s_fetched", name));
   }
   NF_EACH(store, pass->stores) nf_store_vector(b, *store);
   nf_end(b->ir);

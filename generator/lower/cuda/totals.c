@@ -95,6 +95,11 @@ void nf_end_line_totals(nf_loop_builder *b, const nf_nest *nest) {
   NF_EACH(total, nest->totals) {
     if (!total->reduction->along) continue;
     const nf_expr *running = EXPR("%s_total", total->name);
+    // Dividing first keeps a mean finite where the sum is not.
+    const nf_reduction *reduction = total->reduction;
+    if (reduction->by_line && reduction->kind == NF_SUMS && reduction->node->divisor != NF_BY_ONE)
+      nf_set(b->ir, running, "*=",
+             EXPR("<%s>nf_reciprocal($)", nf_item_type(total->cells), nf_divisor_of(b, reduction)));
     nf_add(b->ir, (nf_statement){NF_SHUFFLE, running, .reducer = &nf_reducers[total->kind]});
     if (!total->reduction->by_line)
       put_in_own_cell(b, total, nest->at, EXPR("active && threadIdx.x % WARP == 0"), running);

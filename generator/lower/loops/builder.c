@@ -159,7 +159,8 @@ const nf_expr *nf_copy_at(const nf_loop_builder *b, const nf_buffer *buffer, nf_
   const nf_buffer_shape *shape = &buffer->shape;
   if (buffer->space == NF_PRIVATE && nf_is_cuda(b->program)) return EXPR("%s", buffer->name);
   if (nf_is_relay(shape))
-    return EXPR("%s_at[$ - $]", buffer->name, nf_index(b, b->run), nf_first(b, b->run, NF_OF_TILE));
+    return EXPR("%s_here[$ - $]", buffer->name, nf_index(b, b->run),
+                nf_first(b, b->run, NF_OF_TILE));
   const nf_expr *size =
       shape->shared ? nf_partial_size(b, shape->axes) : nf_count(b, shape->axes, NF_OF_BUFFER);
   return EXPR("%s%s[$ + $]", buffer->name, shape->shared ? "_here" : "",

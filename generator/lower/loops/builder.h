@@ -1,5 +1,8 @@
 // The state of building one function's loop IR, and the names of what a function can reach: its
 // indices and their bounds, and places in tensors and buffers.
+//
+// A spec may call a tensor anything, so a variable for one always has a suffix, such as _data or
+// _at. No suffix may serve both for tensors and for values or buffers.
 #ifndef NF_GENERATOR_LOWER_LOOPS_BUILDER_H
 #define NF_GENERATOR_LOWER_LOOPS_BUILDER_H
 

@@ -199,13 +199,10 @@ void nf_set_results(nf_loop_builder *b, const nf_reduction *reduction, const nf_
     nf_set_statistics(b, reduction, at);
     return;
   }
-  bool narrow = reduction->by_line && reduction->cells[0]->item == NF_ITEM_FLOAT;
   if (reduction->node->divisor != NF_BY_ONE)
-    total = EXPR(narrow ? "$ * <float>nf_reciprocal($)" : "$ * nf_reciprocal($)", total,
-                 nf_divisor_of(b, reduction));
+    total = EXPR("$ * nf_reciprocal($)", total, nf_divisor_of(b, reduction));
   NF_EACH(value, reduction->values)
-    nf_set(b->ir, nf_item_at(b, b->launch->home[(*value)->id], at), "=",
-           narrow ? total : EXPR("<float>$", total));
+    nf_set(b->ir, nf_item_at(b, b->launch->home[(*value)->id], at), "=", EXPR("<float>$", total));
 }
 
 const nf_expr *nf_reframe(const nf_loop_builder *b, const nf_reduction *moments,

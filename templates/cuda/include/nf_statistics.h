@@ -14,13 +14,13 @@ NF_INLINE bool nf_try_statistics(nf_statistics *statistics, float squares, int64
   return spread >= 2 * (float)NF_SMALLEST_SPREAD && spread < NF_INFINITY;
 }
 
-// Fails too unless the mean accounts for less than a third of the squares.
+// Fails too unless the mean accounts for less than a third of the squares, or is 0 as in padding.
 NF_INLINE bool nf_try_statistics(nf_statistics *statistics, int64_t count, float sum, float squares,
                                  int64_t divisor, float eps) {
   const float mean = sum * (1 / (float)count);
   const bool in_range = nf_try_statistics(statistics, v_fnma(sum, mean, squares), divisor, eps);
   statistics->mean = statistics->scaled_mean = mean;
-  return in_range & (3 * sum * mean < squares);
+  return in_range & ((3 * sum * mean < squares) | (sum == 0));
 }
 
 #endif
