@@ -43,10 +43,9 @@ static int visit_kernels(chosen_kernel *chosen, int (*visit)(const chosen_kernel
     if (nf_spec_kernel(chosen->spec, given->kernels[i], &named[i], &error))
       return fail("%s", error.message);
   int result = SUCCEEDED;
-  for (int i = 0;
-       given->kernel_count ? i < given->kernel_count : nf_spec_kernel_at(chosen->spec, i) != NULL;
-       i++) {
+  for (int i = 0; !given->kernel_count || i < given->kernel_count; i++) {
     chosen->kernel = given->kernel_count ? named[i] : nf_spec_kernel_at(chosen->spec, i);
+    if (!chosen->kernel) break;
     chosen->definition = nf_definition_of(chosen->kernel);
     result |= visit(chosen);
   }

@@ -12,7 +12,7 @@ const char *nf_print_tables(const nf_program *program);
 const char *nf_print_slots(nf_arena *arena, const nf_signature *signature, const char *name);
 
 // These give initialisers, in braces, for a place that is indented by two spaces.
-const char *nf_print_signature(nf_arena *arena, const nf_signature *signature, const char *slots);
-const char *nf_print_variant(nf_arena *arena, const nf_variant *variant);
+const char *nf_print_signature(nf_arena *arena, const nf_signature *row, const char *slots);
+const char *nf_print_variant(nf_arena *arena, const nf_variant *row);
 
 #endif

@@ -114,7 +114,7 @@ static PyObject *slot_at(const nf_definition *kernel, int index) {
   return Py_BuildValue("isisiNfNN", index, slot->name, slot->role, nf_dtype_name(slot->dtype),
                        slot->axes, PyBool_FromLong(slot->optional), slot->value,
                        PyBool_FromLong(stated),
-                       PyBool_FromLong(kernel->norm_parameters >> index & 1));
+                       PyBool_FromLong((kernel->norm_parameters >> index & 1) != 0));
 }
 
 static PyObject *node_at(const nf_definition *kernel, int index) {

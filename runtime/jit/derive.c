@@ -29,8 +29,10 @@ static nf_settings changed_settings(nf_arena *arena, const nf_definition *kernel
 static void find_or_derive(nf_arena *arena, void *data) {
   derivation *d = data;
   nf_settings settings = changed_settings(arena, d->from->source.definition, d->changes);
-  for (d->result = d->from->original; d->result; d->result = d->result->next_variant)
+  d->result = d->from->original;
+  do
     if (memcmp(&d->result->source.definition->settings, &settings, sizeof settings) == 0) return;
+  while ((d->result = d->result->next_variant));
   const nf_definition *definition = nf_derive(arena, d->from->source.definition->traced, &settings);
   d->result = NF_NEW(arena, nf_jit_kernel, 1);
   *d->result = (nf_jit_kernel){d->from->source, d->from->spec, d->from->original,

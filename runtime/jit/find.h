@@ -41,7 +41,7 @@ struct nf_spec {
 };
 
 // The `find` of an nf_jit_kernel.
-nf_status nf_jit_find(nf_kernel *base, const nf_request *request, const nf_module **module,
+nf_status nf_jit_find(nf_kernel *base, const nf_request *given, const nf_module **module,
                       nf_error *error);
 
 // Has the next such request look for its tuning record again.

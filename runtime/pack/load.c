@@ -103,8 +103,9 @@ static nf_status load_on_cpu(const candidate *c, const nf_packed_code *code, nf_
   const nf_module *module = nf_image_symbol(&c->state->image, c->stored->symbol);
   if (!module || !is_as_indexed(module, c))
     status = NF_REPORT(error, NF_ERROR_SYSTEM, "the code is not what the index describes");
-  else if (!(c->state->module = nf_upgrade_module(module)))
-    status = NF_NO_MEMORY(error);
+  const nf_module *upgraded = status ? NULL : nf_upgrade_module(module);
+  if (!status && !upgraded) status = NF_NO_MEMORY(error);
+  if (!status) c->state->module = upgraded;
   if (status) nf_image_close(&c->state->image);
   return status;
 }

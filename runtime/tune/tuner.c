@@ -20,9 +20,6 @@
 // What the f64 evaluator is given, for each second of the budget and at most.
 enum { ELEMENTS_PER_SECOND = 8192, MOST_ELEMENTS = 1 << 18 };
 
-// Of the budget, this much at least is for finding what another order of sums would gain.
-#define ASKING_SHARE 0.5
-
 typedef struct {
   nf_built *built;
   nf_cache_key fingerprint;
@@ -272,7 +269,7 @@ static nf_status tune(tuner *t) {
 }
 
 // Searches again as if the spec let sums be reordered, and reports what that would gain.
-static nf_status ask_about_order(const tuner *first, double deadline) {
+static nf_status ask_about_order(const tuner *first) {
   nf_definition definition = *first->kernel->definition;
   definition.invariant = false;
   nf_source_kernel kernel = *first->kernel;
@@ -280,9 +277,10 @@ static nf_status ask_about_order(const tuner *first, double deadline) {
   nf_tune_result found = {0}, *result = first->result;
   tuner *t = calloc(1, sizeof *t);
   if (!t) return NF_NO_MEMORY(first->error);
-  *t = (tuner){
-      &kernel, first->request, first->builder,        first->options,       first->clock,
-      &found,  first->error,   .start = first->start, .deadline = deadline, .only_asks = true};
+  *t = (tuner){&kernel,          first->request,        first->builder,
+               first->options,   first->clock,          &found,
+               first->error,     .start = first->start, .deadline = first->deadline,
+               .only_asks = true};
   nf_status status = nf_module_draft(&t->reference, &kernel, t->request->variant, "", t->error);
   if (!status) status = tune(t);
   const nf_candidate *winner = &t->search.winner;
@@ -302,12 +300,10 @@ static nf_status ask_about_order(const tuner *first, double deadline) {
 
 // On a GPU the order of a sum goes with the shape of a block, which matters most of all.
 static nf_status tune_and_ask(tuner *t) {
-  double deadline = t->deadline;
-  bool asks = t->kernel->definition->invariant && nf_has_sums(t->reference->computation);
-  if (asks) t->deadline -= ASKING_SHARE * t->options->seconds;
   nf_status status = tune(t);
-  if (status || !asks || !t->result->recorded || t->result->stopped) return status;
-  return ask_about_order(t, deadline);
+  bool asks = t->kernel->definition->invariant && nf_has_sums(t->reference->computation) &&
+              t->result->recorded && !t->result->stopped && now(t) < t->deadline;
+  return !status && asks ? ask_about_order(t) : status;
 }
 
 // Allocating and waiting would end a capture on another thread, unless this one's mode is relaxed.

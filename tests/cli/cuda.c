@@ -13,6 +13,7 @@ static void enter_with_spec(void) {
 TestSuite(cli_cuda, .fini = leave_folder);
 
 Test(cli_cuda, explain_gives_the_grid_of_a_shape) {
+  enter_folder();
   write_text("wide.lua", "kernel 'wide' { dtype = 'bf16', backward = true, rms_norm }");
   cr_expect_str_eq(
       expect_exit(0, "$NF explain wide.lua --target sm_90 --shape 4100x8192 | grep grid").out,

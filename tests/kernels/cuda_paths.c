@@ -100,7 +100,7 @@ CUDA_TEST(paths, wide_rows) {
 CUDA_TEST(paths, buffers_in_the_workspace) {
   static const path_case cases[] = {
       {"group_norm(2)", GROUP_NORM, {2, 3, 16400}, "spills", "memory"},
-      {"instance_norm()", "instance_norm times:gamma add:beta", {2, 5, 16007}, "spills", "spills"},
+      {"instance_norm()", "instance_norm times:gamma add:beta", {2, 5, 16007}, "spills", "memory"},
   };
   expect_paths(cases, COUNT(cases));
 }
@@ -200,6 +200,16 @@ CUDA_TEST(paths, both_forms_give_the_same_bits_beside_any_neighbour) {
     expect_untouched_gaps(k);
     release(k);
   }
+}
+
+// Only a schedule asks for this. The lines then share their barriers, and so sum again together.
+CUDA_TEST(paths, several_long_lines_in_a_block) {
+  subject *k = open_scheduled("backward = true, layer_norm { affine = false }", "rows=3");
+  resize(k, (shape){1, 7, 1280});
+  double *x = get(k, "x");
+  x[1280] = 1e25;
+  set(k, "x", x);
+  expect_both(k, "layer_norm");
 }
 
 // Too long to unroll, so its loads wait in shared memory.

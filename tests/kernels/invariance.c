@@ -189,7 +189,6 @@ CUDA_TEST(invariance, block_schedules) {
       {"dtype = 'bf16', rms_norm { groups = 4 }", "hold=nowhere", "hold=shared"},
       {"layout = 'channels_first', layer_norm()", "hold=nowhere"},
       {"residual(), dropout(0.5)", "items=1,chunks=3", "items=8,rows=3"},
-      {"channels = 1280, layer_norm { affine = false }", "rows=3"},
       {"layout = 'channels_first', residual(), dropout(0.5)", "items=3"}};
   for (int i = 0; i < COUNT(cases); i++) {
     const char *body = text("backward = true, %s", cases[i][0]);

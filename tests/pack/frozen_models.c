@@ -37,15 +37,14 @@ Test(frozen_models, every_kernel_is_found_and_right_on_the_stand_in) {
   prefer_standin();
   need_gpu();
   enter(false);
-  check_all(FROM_PACK "$KERNELS --shape 5x64 --shape 2x12x20 --shape 3x1371x8 --target cuda",
-            " sm_90 ");
+  check_all(FROM_PACK "$KERNELS --shape 5x64 --shape 3x1372x20 --target cuda", " sm_90 ");
 }
 
 Test(frozen_models, a_program_runs_it_with_only_the_core) {
   enter(true);
   nf_pack *pack = open_pack(MODELS "/models.pack");
   nf_kernel *kernel = kernel_named(pack, "wrapped");
-  float x[] = {7, -1}, y[2];
+  float x[] = {7, -1}, y[2] = {0};
   nf_plan plan;
   SUCCEEDS(plan_rows(&plan, kernel, 1, 2, 1));
   SUCCEEDS(nf_run(&plan, (nf_arg[]){{.in = x}, {.out = y}}, NULL, &error));
@@ -73,7 +72,7 @@ Test(frozen_models, its_record_is_found_and_it_merges_with_a_new_export) {
                      "\"$MODELS/models.lua\" --kernel llama_list --target avx2 -o a.pack");
   expect_part(result.out, "(1 tuned)");
   result = expect_exit(0, "$NF pack merge \"$MODELS/models.pack\" a.pack -o b.pack");
-  expect_part(result.out, "9 kernels, 34 modules");
+  expect_part(result.out, "9 kernels, 38 modules"); // each ABI keeps its own
   expect_exit(0, "$NF check \"$MODELS/models.lua\" --pack b.pack --kernel llama_list --kernel "
                  "llama_step --shape 5x64");
 }

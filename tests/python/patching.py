@@ -104,7 +104,7 @@ WHOLE = {  # a module of each kind that patch makes, and its inputs
     "llama": lambda: (LlamaRMSNorm(C), [image().transpose(1, 2)]),
     "norm act": lambda: (norm_act.LayerNormAct2d(C), [image()]),
     "bert": lambda: (BertSelfOutput(BERT).eval(), [image(), image()]),
-    "resnet": lambda: (resnet(), [image(), torch.randn(2, 8)]),
+    "resnet": lambda: (resnet(groups=4), [image(), torch.randn(2, 8)]),
 }
 
 
