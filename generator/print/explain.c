@@ -183,7 +183,8 @@ static void say_launch(report *r, nf_loop_builder *b, int index, const char *gri
       b->launch->chained && !nf_is_cuda(b->program)
           ? " (straight after the last, from cache, when there are enough groups or samples)"
           : "");
-  if (b->launch->shared_bytes) SAY(r, "  shared memory: %d bytes", b->launch->shared_bytes);
+  if (nf_is_cuda(b->program) && b->launch->shared_bytes)
+    SAY(r, "  shared memory: %d bytes", b->launch->shared_bytes);
   nf_names first = {0};
   for (int slot = 0; slot < NF_MAX_SLOTS; slot++)
     if (b->fetched >> slot & 1) NF_APPEND(b->arena, first, b->slots[slot].name), move(r, b, slot);
