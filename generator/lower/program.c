@@ -1,6 +1,8 @@
 // The bookkeeping of a program: its passes' results, and its buffers.
 #include "program.h"
 
+#include <string.h>
+
 // A private buffer up to this size goes on the stack, so that plain norms need no workspace.
 enum { MAX_STACK_BYTES = 2048 };
 
@@ -16,6 +18,12 @@ nf_nodes nf_results_of(nf_arena *arena, const nf_pass *pass) {
     NF_APPEND(arena, results, pass->stores.items[i].value);
   for (int i = 0; i < pass->keeps.count; i++) NF_APPEND(arena, results, pass->keeps.items[i].node);
   return results;
+}
+
+void nf_move_store(nf_arena *arena, nf_pass *from, int index, nf_pass *to) {
+  nf_store *store = &from->stores.items[index];
+  NF_APPEND(arena, to->stores, *store);
+  memmove(store, store + 1, (size_t)(--from->stores.count - index) * sizeof *store);
 }
 
 // The items in a private buffer; 0 if that depends on a width that is not known yet.

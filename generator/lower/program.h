@@ -87,6 +87,9 @@ struct nf_pass {
 // What a pass is for: the factors of its terms, and the values that it stores or keeps.
 nf_nodes nf_results_of(nf_arena *arena, const nf_pass *pass);
 
+// Gives a pass's store to an earlier one. The stores after it move up.
+void nf_move_store(nf_arena *arena, nf_pass *from, int index, nf_pass *to);
+
 typedef struct {
   NF_LIST(nf_buffer *) buffers;
   NF_LIST(const nf_reduction *) gathers; // the split reductions that it needs

@@ -1,7 +1,5 @@
 #include "arrange.h"
 
-#include <string.h>
-
 // In rough instructions: an operation that is a long chain of them, and the least work after and
 // before such chains that pays for a loop of its own.
 enum { LONG_CHAIN = 12, LEAST_TAIL = 8, LEAST_HEAD = 5 };
@@ -40,14 +38,12 @@ static void store_early(nf_pass_builder *builder) {
   }
   if (!reader || !writer || reader == writer) return;
   for (int i = 0; i < writer->stores.count && writer->stores.count > 1;) {
-    nf_store *store = &writer->stores.items[i];
-    if (!launch->home[store->value->id] || builder->computed_in[store->value->id] != reader ||
-        !computes_from(writer, store->value)) {
+    const nf_node *value = writer->stores.items[i].value;
+    if (launch->home[value->id] && builder->computed_in[value->id] == reader &&
+        computes_from(writer, value))
+      nf_move_store(program->computation.graph->arena, writer, i, reader);
+    else
       i++;
-      continue;
-    }
-    NF_APPEND(program->computation.graph->arena, reader->stores, *store);
-    memmove(store, store + 1, (size_t)(--writer->stores.count - i) * sizeof *store);
   }
 }
 

@@ -141,15 +141,11 @@ static bool has_value(const nf_pass *pass, const nf_node *node) {
 
 // With every input loaded already, an output may leave as soon as it is known, even in place.
 static void store_early(const nf_program *program, nf_pass *first, nf_pass *last) {
-  for (int i = 0; i < last->stores.count && last->stores.count > 1;) {
-    nf_store *store = &last->stores.items[i];
-    if (!has_value(first, store->value)) {
+  for (int i = 0; i < last->stores.count && last->stores.count > 1;)
+    if (has_value(first, last->stores.items[i].value))
+      nf_move_store(program->computation.graph->arena, last, i, first);
+    else
       i++;
-      continue;
-    }
-    NF_APPEND(program->computation.graph->arena, first->stores, *store);
-    memmove(store, store + 1, (size_t)(--last->stores.count - i) * sizeof *store);
-  }
 }
 
 // Between two passes is a reduction, which no load would otherwise be issued across.
