@@ -12,7 +12,8 @@ stds.spec = {
   read_globals = words [[
     assert error ipairs math pairs select string table tonumber tostring type
     kernel input scalar c_function
-    layer_norm rms_norm group_norm instance_norm simple_norm l2_norm
+    layer_norm rms_norm group_norm instance_norm simple_norm l2_norm batch_norm global_response_norm
+    reduce_sum reduce_mean reduce_max reduce_min log_sum_exp softmax log_softmax index size detach swap rope glu
     bias scale residual modulate gate clamp round output quantize dropout drop_path
     relu relu6 leaky_relu squared_relu star_relu smelu gelu gelu_tanh quick_gelu silu softplus mish
     elu selu hard_sigmoid hard_swish

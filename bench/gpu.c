@@ -29,7 +29,7 @@ typedef enum { TIMES, ONLY_CHECKS, WAITS } mode;
 
 static nf_trial_options options_for(const nf_kernel *kernel, const nf_shape *shape) {
   nf_trial_options options = {.seed = 1, .device = NF_CUDA};
-  nf_trial_set_shape(&options, nf_kernel_signature(kernel)->layout, shape);
+  nf_trial_set_shape(&options, nf_kernel_signature(kernel), shape);
   return options;
 }
 

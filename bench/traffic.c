@@ -140,7 +140,7 @@ static void measure(const char *line, char **numbers) {
   must(nf_spec_open(&spec, w.spec, &(nf_jit_options){.target = "sm_90"}, &error), &error);
   must(nf_spec_kernel(spec, w.kernel, &kernel, &error), &error);
   nf_trial_options whole = {.seed = 1, .device = NF_CUDA};
-  nf_trial_set_shape(&whole, nf_kernel_signature(kernel)->layout, &w.shape);
+  nf_trial_set_shape(&whole, nf_kernel_signature(kernel), &w.shape);
   nf_trial_options run = reduced(kernel, whole);
   must(nf_trial_open(&trial, kernel, &run, &error), &error);
   print_row(w.number, trial, &whole, NF_FORWARD);

@@ -75,7 +75,7 @@ static void measure(tally *t, const workload *w) {
   must(nf_spec_kernel(spec, w->kernel, &kernel, &error), &error);
   nf_trial_options options = {
       .threads = nf_available_threads(), .parallel_for = jit.parallel_for, .seed = 1};
-  nf_trial_set_shape(&options, nf_kernel_signature(kernel)->layout, &w->shape);
+  nf_trial_set_shape(&options, nf_kernel_signature(kernel), &w->shape);
   must(nf_trial_open(&usual, kernel, &options, &error), &error);
   nf_tune_result results[2];
   for (nf_direction direction = NF_FORWARD; direction <= w->last; direction++) {

@@ -17,7 +17,7 @@ static const int *grids_of(const chosen_kernel *chosen, const nf_program *progra
   if (!nf_is_cuda(program) || !chosen->given->shape_count) return NULL;
   const nf_module *module = nf_describe_module(program);
   nf_trial_options shape = {0};
-  nf_trial_set_shape(&shape, module->signature.layout, &chosen->given->shapes[0]);
+  nf_trial_set_shape(&shape, &module->signature, &chosen->given->shapes[0]);
   int64_t groups = module->signature.groups;
   nf_geometry geometry = {
       .extent = {shape.samples, shape.positions, groups, shape.channels / groups}};

@@ -87,17 +87,22 @@ int for_each_kernel(const options *given, int (*visit)(const chosen_kernel *chos
 
 // ---- Trials
 
-static nf_shape made_up_shape(const nf_signature *kernel) {
-  int64_t channels =
-      kernel->channels ? kernel->channels : (767 / kernel->groups + 1) * kernel->groups;
+static nf_shape made_up_shape(const nf_definition *definition) {
+  const nf_signature *kernel = &definition->signature;
+  nf_limits limits = nf_limits_of(definition);
+  int64_t multiple = limits.multiple ? limits.multiple : 1, members = 767 / kernel->groups + 1;
+  if (members < limits.least) members = limits.least;
+  members += -members & (multiple - 1);
+  int64_t channels = kernel->channels ? kernel->channels : members * kernel->groups;
   int64_t positions = channels > 65536 ? 4 : 256;
+  if (kernel->slots[NF_X].packing & NF_DOUBLED) channels *= 2;
   if (kernel->layout == NF_CHANNELS_FIRST) return (nf_shape){3, {2, channels, positions}};
   return (nf_shape){3, {2, positions, channels}};
 }
 
 int for_each_shape(const chosen_kernel *chosen, shape_visitor *visit, void *data) {
   const nf_definition *definition = chosen->definition;
-  const nf_shape made_up = made_up_shape(&definition->signature), *shapes = &made_up;
+  const nf_shape made_up = made_up_shape(definition), *shapes = &made_up;
   int count = 1, result = SUCCEEDED;
   if (definition->shape_count) shapes = definition->shapes, count = definition->shape_count;
   if (chosen->given->shape_count)
@@ -111,8 +116,11 @@ int for_each_shape(const chosen_kernel *chosen, shape_visitor *visit, void *data
                               .parallel_for = nf_openmp_parallel_for,
                               .seed = 1,
                               .device = nf_spec_target(chosen->spec)->device};
-    nf_trial_set_shape(&setup, definition->signature.layout, shape);
-    result |= visit(chosen, &setup, text.message, data);
+    nf_trial_set_shape(&setup, &definition->signature, shape);
+    result |= setup.channels < 0
+                  ? fail("%s at %s: x is taken in halves, so its channels must be even",
+                         definition->signature.name, text.message)
+                  : visit(chosen, &setup, text.message, data);
   }
   return result;
 }
@@ -153,14 +161,10 @@ static void visit_programs(nf_arena *arena, void *data) {
   const chosen_kernel *chosen = walk->chosen;
   const nf_signature *kernel = &chosen->definition->signature;
   nf_trial_options shape = {.channels = kernel->channels};
-  if (chosen->given->shape_count)
-    nf_trial_set_shape(&shape, kernel->layout, &chosen->given->shapes[0]);
+  if (chosen->given->shape_count) nf_trial_set_shape(&shape, kernel, &chosen->given->shapes[0]);
   if (kernel->channels && shape.channels != kernel->channels)
     nf_fail(arena, "kernel '%s' has %" PRId64 " channels, but --shape has %" PRId64, kernel->name,
             kernel->channels, shape.channels);
-  if (shape.channels % kernel->groups)
-    nf_fail(arena, "the %" PRId64 " groups of kernel '%s' do not divide %" PRId64 " channels",
-            kernel->groups, kernel->name, shape.channels);
   for (int direction = NF_FORWARD; direction <= kernel->backward; direction++) {
     nf_variant variant = {(nf_direction)direction, shape.channels, 0, 0};
     nf_computation *meaning = nf_specialise(arena, chosen->definition, variant);

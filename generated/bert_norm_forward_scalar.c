@@ -47,7 +47,7 @@ static void bert_norm_forward_scalar_launch(const nf_work *work) {
 
   // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
-    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
+    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, 0, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION];
           start += TILE) {
@@ -75,7 +75,7 @@ static void bert_norm_forward_scalar_launch(const nf_work *work) {
             norm_squares[position - start] = w_total(squares_total);
           }
           const nf_statistics_at places =
-              {mean_of, rstd_of, unit_of, scaled_mean_of, scaled_rstd_of};
+              {mean_of, rstd_of, unit_of, scaled_mean_of, scaled_rstd_of, 0, 0};
           if (NF_UNLIKELY(!nf_conclude_plainly(places, norm_sums, norm_squares, stop - start,
               CHANNELS, CHANNELS, eps_value))) {
             // Rarely, these are not accurate: then sum again, rescaled or about the mean
@@ -169,15 +169,15 @@ static void bert_norm_forward_scalar_launch(const nf_work *work) {
   }
 }
 
-// Name, role, dtype, axes, optional, primal, value, and a scalar's range
+// Name, role, dtype, axes, optional, primal, value, and a range or a packing
 static const nf_slot slots[] = {
-  {"x", NF_INPUT, NF_F32, NF_ALL_AXES, 0, -1, 0.0f, 0, 0},
-  {"mean", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS, 0, -1, 0.0f, 0, 0},
-  {"rstd", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS, 0, -1, 0.0f, 0, 0},
-  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-12f, -NF_INFINITY, NF_INFINITY},
-  {"gamma", NF_INPUT, NF_F32, NF_CHANNELS, 1, -1, 1.0f, 0, 0},
-  {"beta", NF_INPUT, NF_F32, NF_CHANNELS, 1, -1, 0.0f, 0, 0},
-  {"y", NF_OUTPUT, NF_F32, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},
+  {"x", NF_INPUT, NF_F32, NF_ALL_AXES, 0, -1, 0.0f, {0}, {0}},
+  {"mean", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS, 0, -1, 0.0f, {0}, {0}},
+  {"rstd", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS, 0, -1, 0.0f, {0}, {0}},
+  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-12f, {-NF_INFINITY}, {NF_INFINITY}},
+  {"gamma", NF_INPUT, NF_F32, NF_CHANNELS, 1, -1, 1.0f, {0}, {0}},
+  {"beta", NF_INPUT, NF_F32, NF_CHANNELS, 1, -1, 0.0f, {0}, {0}},
+  {"y", NF_OUTPUT, NF_F32, NF_ALL_AXES, 1, -1, 0.0f, {0}, {0}},
 };
 
 static const nf_phase phases[] = {

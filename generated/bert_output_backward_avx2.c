@@ -75,7 +75,7 @@ static void bert_output_backward_avx2_launch(const nf_work *work) {
 
   // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
-    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
+    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, 0, index);
     double *const grad_gamma_sum_partial_here = grad_gamma_sum_partial +
         nf_copy_of(geometry, &chunk, NF_MEMBERS) * nf_product(geometry->extent, NF_MEMBERS);
     for (int64_t channel = 0; channel < CHANNELS; channel++) {
@@ -331,26 +331,26 @@ static void bert_output_backward_avx2_finish(const nf_work *work) {
   }
 }
 
-// Name, role, dtype, axes, optional, primal, value, and a scalar's range
+// Name, role, dtype, axes, optional, primal, value, and a range or a packing
 static const nf_slot slots[] = {
-  {"x", NF_INPUT, NF_BF16, NF_ALL_AXES, 0, -1, 0.0f, 0, 0},
-  {"bias", NF_INPUT, NF_F32, NF_CHANNELS, 1, -1, 0.0f, 0, 0},
-  {"seed", NF_SCALAR, NF_U64, 0, 0, -1, 0.0f, -NF_INFINITY, NF_INFINITY},
-  {"offset", NF_SCALAR, NF_U64, 0, 0, -1, 0.0f, -NF_INFINITY, NF_INFINITY},
-  {"p", NF_SCALAR, NF_F32, 0, 0, -1, 0.1f, 0.0f, 1.0f},
-  {"residual", NF_INPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},
-  {"mean", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS, 0, -1, 0.0f, 0, 0},
-  {"rstd", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS, 0, -1, 0.0f, 0, 0},
-  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-12f, -NF_INFINITY, NF_INFINITY},
-  {"gamma", NF_INPUT, NF_F32, NF_CHANNELS, 1, -1, 1.0f, 0, 0},
-  {"beta", NF_INPUT, NF_F32, NF_CHANNELS, 1, -1, 0.0f, 0, 0},
-  {"y", NF_OUTPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},
-  {"grad_x", NF_INPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 0, 0.0f, 0, 0},
-  {"grad_bias", NF_INPUT_GRADIENT, NF_F32, NF_CHANNELS, 1, 1, 0.0f, 0, 0},
-  {"grad_residual", NF_INPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 5, 0.0f, 0, 0},
-  {"grad_gamma", NF_INPUT_GRADIENT, NF_F32, NF_CHANNELS, 1, 9, 0.0f, 0, 0},
-  {"grad_beta", NF_INPUT_GRADIENT, NF_F32, NF_CHANNELS, 1, 10, 0.0f, 0, 0},
-  {"grad_y", NF_OUTPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 11, 0.0f, 0, 0},
+  {"x", NF_INPUT, NF_BF16, NF_ALL_AXES, 0, -1, 0.0f, {0}, {0}},
+  {"bias", NF_INPUT, NF_F32, NF_CHANNELS, 1, -1, 0.0f, {0}, {0}},
+  {"seed", NF_SCALAR, NF_U64, 0, 0, -1, 0.0f, {-NF_INFINITY}, {NF_INFINITY}},
+  {"offset", NF_SCALAR, NF_U64, 0, 0, -1, 0.0f, {-NF_INFINITY}, {NF_INFINITY}},
+  {"p", NF_SCALAR, NF_F32, 0, 0, -1, 0.1f, {0.0f}, {1.0f}},
+  {"residual", NF_INPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, {0}, {0}},
+  {"mean", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS, 0, -1, 0.0f, {0}, {0}},
+  {"rstd", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS, 0, -1, 0.0f, {0}, {0}},
+  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-12f, {-NF_INFINITY}, {NF_INFINITY}},
+  {"gamma", NF_INPUT, NF_F32, NF_CHANNELS, 1, -1, 1.0f, {0}, {0}},
+  {"beta", NF_INPUT, NF_F32, NF_CHANNELS, 1, -1, 0.0f, {0}, {0}},
+  {"y", NF_OUTPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, {0}, {0}},
+  {"grad_x", NF_INPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 0, 0.0f, {0}, {0}},
+  {"grad_bias", NF_INPUT_GRADIENT, NF_F32, NF_CHANNELS, 1, 1, 0.0f, {0}, {0}},
+  {"grad_residual", NF_INPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 5, 0.0f, {0}, {0}},
+  {"grad_gamma", NF_INPUT_GRADIENT, NF_F32, NF_CHANNELS, 1, 9, 0.0f, {0}, {0}},
+  {"grad_beta", NF_INPUT_GRADIENT, NF_F32, NF_CHANNELS, 1, 10, 0.0f, {0}, {0}},
+  {"grad_y", NF_OUTPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 11, 0.0f, {0}, {0}},
 };
 
 static const nf_buffer_shape buffers[] = {

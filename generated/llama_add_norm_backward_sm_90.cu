@@ -429,7 +429,7 @@ llama_add_norm_backward_sm_90_fold1(const __grid_constant__ nf_work argument) {
         first += gridDim.x * (int64_t)FOLD_X) {
       const int64_t result = nf_least(first + threadIdx.x, results - 1);
       const int64_t channel = result;
-      double total = {};
+      double total = 0;
       const double *next = &grad_gamma_sum_partial[threadIdx.y * size + channel];
       int64_t left = copies - threadIdx.y;
       NF_ROLLED

@@ -48,7 +48,7 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
 
   // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
-    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
+    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, 0, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION];
           start += TILE) {
@@ -204,20 +204,20 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
   if (geometry->stream) nf_stream_fence();
 }
 
-// Name, role, dtype, axes, optional, primal, value, and a scalar's range
+// Name, role, dtype, axes, optional, primal, value, and a range or a packing
 static const nf_slot slots[] = {
-  {"x", NF_INPUT, NF_BF16, NF_ALL_AXES, 0, -1, 0.0f, 0, 0},
-  {"residual", NF_INPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},
-  {"sum", NF_OUTPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},
-  {"rstd", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS, 0, -1, 0.0f, 0, 0},
-  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-05f, -NF_INFINITY, NF_INFINITY},
-  {"gamma", NF_INPUT, NF_BF16, NF_CHANNELS, 1, -1, 1.0f, 0, 0},
-  {"y", NF_OUTPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},
-  {"grad_x", NF_INPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 0, 0.0f, 0, 0},
-  {"grad_residual", NF_INPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 1, 0.0f, 0, 0},
-  {"grad_sum", NF_OUTPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 2, 0.0f, 0, 0},
-  {"grad_gamma", NF_INPUT_GRADIENT, NF_BF16, NF_CHANNELS, 1, 5, 0.0f, 0, 0},
-  {"grad_y", NF_OUTPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 6, 0.0f, 0, 0},
+  {"x", NF_INPUT, NF_BF16, NF_ALL_AXES, 0, -1, 0.0f, {0}, {0}},
+  {"residual", NF_INPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, {0}, {0}},
+  {"sum", NF_OUTPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, {0}, {0}},
+  {"rstd", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS, 0, -1, 0.0f, {0}, {0}},
+  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-05f, {-NF_INFINITY}, {NF_INFINITY}},
+  {"gamma", NF_INPUT, NF_BF16, NF_CHANNELS, 1, -1, 1.0f, {0}, {0}},
+  {"y", NF_OUTPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, {0}, {0}},
+  {"grad_x", NF_INPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 0, 0.0f, {0}, {0}},
+  {"grad_residual", NF_INPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 1, 0.0f, {0}, {0}},
+  {"grad_sum", NF_OUTPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 2, 0.0f, {0}, {0}},
+  {"grad_gamma", NF_INPUT_GRADIENT, NF_BF16, NF_CHANNELS, 1, 5, 0.0f, {0}, {0}},
+  {"grad_y", NF_OUTPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 6, 0.0f, {0}, {0}},
 };
 
 static const nf_buffer_shape buffers[] = {

@@ -50,7 +50,7 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
 
   // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
-    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
+    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, 0, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION];
           start += TILE) {
@@ -246,15 +246,15 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
   }
 }
 
-// Name, role, dtype, axes, optional, primal, value, and a scalar's range
+// Name, role, dtype, axes, optional, primal, value, and a range or a packing
 static const nf_slot slots[] = {
-  {"x", NF_INPUT, NF_BF16, NF_ALL_AXES, 0, -1, 0.0f, 0, 0},
-  {"residual", NF_INPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},
-  {"rstd", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS, 0, -1, 0.0f, 0, 0},
-  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-05f, -NF_INFINITY, NF_INFINITY},
-  {"gamma", NF_INPUT, NF_BF16, NF_CHANNELS, 1, -1, 1.0f, 0, 0},
-  {"y_scale", NF_OUTPUT, NF_F32, NF_SAMPLES | NF_POSITIONS, 1, -1, 0.0f, 0, 0},
-  {"y", NF_OUTPUT, NF_I8, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},
+  {"x", NF_INPUT, NF_BF16, NF_ALL_AXES, 0, -1, 0.0f, {0}, {0}},
+  {"residual", NF_INPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, {0}, {0}},
+  {"rstd", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS, 0, -1, 0.0f, {0}, {0}},
+  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-05f, {-NF_INFINITY}, {NF_INFINITY}},
+  {"gamma", NF_INPUT, NF_BF16, NF_CHANNELS, 1, -1, 1.0f, {0}, {0}},
+  {"y_scale", NF_OUTPUT, NF_F32, NF_SAMPLES | NF_POSITIONS, 1, -1, 0.0f, {0}, {0}},
+  {"y", NF_OUTPUT, NF_I8, NF_ALL_AXES, 1, -1, 0.0f, {0}, {0}},
 };
 
 static const nf_buffer_shape buffers[] = {

@@ -50,7 +50,7 @@ static void qwen3_k_norm_backward_avx2_launch(const nf_work *work) {
 
   // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
-    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
+    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, 0, index);
     double *const grad_gamma_sum_partial_here = grad_gamma_sum_partial +
         nf_copy_of(geometry, &chunk, NF_MEMBERS) * nf_product(geometry->extent, NF_MEMBERS);
     for (int64_t member = 0; member < MEMBERS; member++) grad_gamma_sum_partial_here[member] = 0;
@@ -202,17 +202,17 @@ static void qwen3_k_norm_backward_avx2_finish(const nf_work *work) {
   }
 }
 
-// Name, role, dtype, axes, optional, primal, value, and a scalar's range
+// Name, role, dtype, axes, optional, primal, value, and a range or a packing
 static const nf_slot slots[] = {
-  {"x", NF_INPUT, NF_BF16, NF_ALL_AXES, 0, -1, 0.0f, 0, 0},
+  {"x", NF_INPUT, NF_BF16, NF_ALL_AXES, 0, -1, 0.0f, {0}, {0}},
   {"rstd",
-   NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS | NF_GROUPS, 0, -1, 0.0f, 0, 0},
-  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-06f, -NF_INFINITY, NF_INFINITY},
-  {"gamma", NF_INPUT, NF_BF16, NF_MEMBERS, 1, -1, 1.0f, 0, 0},
-  {"y", NF_OUTPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},
-  {"grad_x", NF_INPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 0, 0.0f, 0, 0},
-  {"grad_gamma", NF_INPUT_GRADIENT, NF_BF16, NF_MEMBERS, 1, 3, 0.0f, 0, 0},
-  {"grad_y", NF_OUTPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 4, 0.0f, 0, 0},
+   NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS | NF_GROUPS, 0, -1, 0.0f, {0}, {0}},
+  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-06f, {-NF_INFINITY}, {NF_INFINITY}},
+  {"gamma", NF_INPUT, NF_BF16, NF_MEMBERS, 1, -1, 1.0f, {0}, {0}},
+  {"y", NF_OUTPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, {0}, {0}},
+  {"grad_x", NF_INPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 0, 0.0f, {0}, {0}},
+  {"grad_gamma", NF_INPUT_GRADIENT, NF_BF16, NF_MEMBERS, 1, 3, 0.0f, {0}, {0}},
+  {"grad_y", NF_OUTPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 4, 0.0f, {0}, {0}},
 };
 
 static const nf_buffer_shape buffers[] = {

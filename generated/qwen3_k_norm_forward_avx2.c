@@ -47,7 +47,7 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
 
   // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
-    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
+    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, 0, index);
 
     // Keep gamma_in
     {
@@ -86,7 +86,7 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
               norm_squares[(position - start) * GROUPS + group] = w_total(squares_total);
             }
           }
-          const nf_statistics_at places = {0, rstd_of, unit_of, 0, scaled_rstd_of};
+          const nf_statistics_at places = {0, rstd_of, unit_of, 0, scaled_rstd_of, 0, 0};
           if (NF_UNLIKELY(!nf_conclude_plainly(places, 0, norm_squares, (stop - start) * GROUPS,
               MEMBERS, MEMBERS, eps_value))) {
             // Rarely, these are not accurate: then sum again, rescaled or about the mean
@@ -184,17 +184,17 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
   if (geometry->stream) nf_stream_fence();
 }
 
-// Name, role, dtype, axes, optional, primal, value, and a scalar's range
+// Name, role, dtype, axes, optional, primal, value, and a range or a packing
 static const nf_slot slots[] = {
-  {"x", NF_INPUT, NF_BF16, NF_ALL_AXES, 0, -1, 0.0f, 0, 0},
+  {"x", NF_INPUT, NF_BF16, NF_ALL_AXES, 0, -1, 0.0f, {0}, {0}},
   {"rstd",
-   NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS | NF_GROUPS, 0, -1, 0.0f, 0, 0},
-  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-06f, -NF_INFINITY, NF_INFINITY},
-  {"gamma", NF_INPUT, NF_BF16, NF_MEMBERS, 1, -1, 1.0f, 0, 0},
-  {"y", NF_OUTPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},
-  {"grad_x", NF_INPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 0, 0.0f, 0, 0},
-  {"grad_gamma", NF_INPUT_GRADIENT, NF_BF16, NF_MEMBERS, 1, 3, 0.0f, 0, 0},
-  {"grad_y", NF_OUTPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 4, 0.0f, 0, 0},
+   NF_STATISTIC, NF_F32, NF_SAMPLES | NF_POSITIONS | NF_GROUPS, 0, -1, 0.0f, {0}, {0}},
+  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-06f, {-NF_INFINITY}, {NF_INFINITY}},
+  {"gamma", NF_INPUT, NF_BF16, NF_MEMBERS, 1, -1, 1.0f, {0}, {0}},
+  {"y", NF_OUTPUT, NF_BF16, NF_ALL_AXES, 1, -1, 0.0f, {0}, {0}},
+  {"grad_x", NF_INPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 0, 0.0f, {0}, {0}},
+  {"grad_gamma", NF_INPUT_GRADIENT, NF_BF16, NF_MEMBERS, 1, 3, 0.0f, {0}, {0}},
+  {"grad_y", NF_OUTPUT_GRADIENT, NF_BF16, NF_ALL_AXES, 1, 4, 0.0f, {0}, {0}},
 };
 
 static const nf_phase phases[] = {

@@ -51,7 +51,7 @@ static void unet_block_backward_avx2_launch1(const nf_work *work) {
 
   // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
-    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
+    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, NF_SAMPLES | NF_GROUPS, index);
     double *const g_mean_partial_here = g_mean_partial +
         nf_copy_of(geometry, &chunk, NF_SAMPLES | NF_GROUPS) *
         nf_product(geometry->extent, NF_SAMPLES | NF_GROUPS);
@@ -223,7 +223,7 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
 
   // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
-    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, index);
+    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, NF_SAMPLES | NF_GROUPS, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       // Gather g_dot_u_partial
       {
@@ -379,19 +379,19 @@ static void unet_block_backward_avx2_finish(const nf_work *work) {
   }
 }
 
-// Name, role, dtype, axes, optional, primal, value, and a scalar's range
+// Name, role, dtype, axes, optional, primal, value, and a range or a packing
 static const nf_slot slots[] = {
-  {"x", NF_INPUT, NF_F32, NF_ALL_AXES, 0, -1, 0.0f, 0, 0},
-  {"mean", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_GROUPS, 0, -1, 0.0f, 0, 0},
-  {"rstd", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_GROUPS, 0, -1, 0.0f, 0, 0},
-  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-05f, -NF_INFINITY, NF_INFINITY},
-  {"gamma", NF_INPUT, NF_F32, NF_CHANNELS, 1, -1, 1.0f, 0, 0},
-  {"beta", NF_INPUT, NF_F32, NF_CHANNELS, 1, -1, 0.0f, 0, 0},
-  {"y", NF_OUTPUT, NF_F32, NF_ALL_AXES, 1, -1, 0.0f, 0, 0},
-  {"grad_x", NF_INPUT_GRADIENT, NF_F32, NF_ALL_AXES, 1, 0, 0.0f, 0, 0},
-  {"grad_gamma", NF_INPUT_GRADIENT, NF_F32, NF_CHANNELS, 1, 4, 0.0f, 0, 0},
-  {"grad_beta", NF_INPUT_GRADIENT, NF_F32, NF_CHANNELS, 1, 5, 0.0f, 0, 0},
-  {"grad_y", NF_OUTPUT_GRADIENT, NF_F32, NF_ALL_AXES, 1, 6, 0.0f, 0, 0},
+  {"x", NF_INPUT, NF_F32, NF_ALL_AXES, 0, -1, 0.0f, {0}, {0}},
+  {"mean", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_GROUPS, 0, -1, 0.0f, {0}, {0}},
+  {"rstd", NF_STATISTIC, NF_F32, NF_SAMPLES | NF_GROUPS, 0, -1, 0.0f, {0}, {0}},
+  {"eps", NF_SCALAR, NF_F32, 0, 0, -1, 1e-05f, {-NF_INFINITY}, {NF_INFINITY}},
+  {"gamma", NF_INPUT, NF_F32, NF_CHANNELS, 1, -1, 1.0f, {0}, {0}},
+  {"beta", NF_INPUT, NF_F32, NF_CHANNELS, 1, -1, 0.0f, {0}, {0}},
+  {"y", NF_OUTPUT, NF_F32, NF_ALL_AXES, 1, -1, 0.0f, {0}, {0}},
+  {"grad_x", NF_INPUT_GRADIENT, NF_F32, NF_ALL_AXES, 1, 0, 0.0f, {0}, {0}},
+  {"grad_gamma", NF_INPUT_GRADIENT, NF_F32, NF_CHANNELS, 1, 4, 0.0f, {0}, {0}},
+  {"grad_beta", NF_INPUT_GRADIENT, NF_F32, NF_CHANNELS, 1, 5, 0.0f, {0}, {0}},
+  {"grad_y", NF_OUTPUT_GRADIENT, NF_F32, NF_ALL_AXES, 1, 6, 0.0f, {0}, {0}},
 };
 
 static const nf_buffer_shape buffers[] = {

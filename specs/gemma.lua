@@ -11,3 +11,9 @@ kernel "gemma_norm_add" {
   dtype = "bf16", backward = true, shapes = { { 512, 2304 } },
   norm, round(), residual(),
 }
+
+-- That, and then the norm before the next block, on the stream as it is stored.
+kernel "gemma3_sandwich" {
+  dtype = "bf16", backward = true, shapes = { { 4096, 2560 } },
+  norm { name = "post" }, round(), residual(), output "stream", norm,
+}

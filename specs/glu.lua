@@ -13,3 +13,9 @@ kernel "geglu" {
   dtype = "bf16", backward = true, shapes = { { 256, 9216 } },
   gate(rounded(gelu_tanh)),
 }
+
+-- The packed output of one matrix product, straight into the form that Blackwell's next one reads.
+kernel "swiglu_nvfp4" {
+  dtype = "bf16", shapes = { { 1024, 2 * 14336 } },
+  glu(silu), quantize { "nvfp4", scale_layout = "swizzled" },
+}

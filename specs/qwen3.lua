@@ -7,3 +7,10 @@ for name, heads in pairs { q = 32, k = 8 } do
     scale { name = "gamma", axes = { "member" } },
   }
 end
+
+-- As vLLM serves it: RoPE follows in the same kernel, which rounds once. y may be x itself, and cos
+-- and sin the two halves of one table.
+kernel "qwen3_q_rope" {
+  dtype = "bf16", channels = 32 * 128, groups = 32, shapes = { { 2048, 32 * 128 } },
+  rms_norm { groups = 32, eps = 1e-6, axes = "member" }, rope { indexed = true },
+}

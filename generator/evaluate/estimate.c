@@ -45,7 +45,7 @@ static double sensitivity(const nf_node *node, const nf_estimate *args, double v
   bool divides = node->op == NF_DIV || node->op == NF_MOD || node->op == NF_FLOORDIV;
   if (divides && b >= fabs(args[1].value) && b > 0) return INFINITY;
   if (nf_is_condition(node) && !nf_ops[node->op].conditions)
-    return fabs(args[0].value - args[1].value) <= a + b;
+    return node->args[0] != node->args[1] && fabs(args[0].value - args[1].value) <= a + b;
   if (node->op == NF_MOD) { // which may be anything up to its divisor if its quotient is in doubt
     double quotient = nf_ops[NF_FLOORDIV].evaluate((double[]){args[0].value, args[1].value});
     if (sensitivity(&(nf_node){NF_FLOORDIV}, args, quotient) > 0)
@@ -134,8 +134,10 @@ each(nf_op op, const nf_node *node, const nf_estimates *args, nf_estimate *out, 
   for (int i = 0; i < length; i++) {
     nf_estimate result = closed_form(op, node, nth(as, i), nth(bs, i));
     double reach = fabs(result.value) + result.bound;
-    bool exact_zero = op >= NF_ADD && op <= NF_DIV && reach == 0;
-    result.bound += relative * reach + (exact_zero ? 0 : absolute);
+    // These four round correctly, so they give any f32 that is their true result.
+    bool exact = op >= NF_ADD && op <= NF_DIV && result.bound == 0 && reach < FLT_MAX &&
+                 (float)result.value == result.value;
+    if (!exact) result.bound += relative * reach + absolute;
     out[i] = reach < FLT_MAX / 2 ? result : in_general(node, nth(as, i), nth(bs, i));
   }
 }
@@ -162,6 +164,7 @@ void nf_estimate_pointwise(const nf_node *node, const nf_estimates *args, nf_est
   case NF_NORMAL_CDF:
   case NF_ATAN: each(NF_TANH, node, args, out, length); break;
   case NF_WHERE: select_branches(args, out, length); break;
+  case NF_DETACH:
   case NF_ROUND:
     if (node->dtype != NF_F32)
       each(NF_ROUND, node, args, out, length);
@@ -180,6 +183,16 @@ static void add_to_absmax(nf_tally *tally, nf_estimate term) {
   if (!(magnitude <= tally->total) && !isnan(tally->total)) tally->total = magnitude;
   if (magnitude + term.bound > tally->bounds) tally->bounds = magnitude + term.bound;
   if (magnitude - term.bound > tally->squares) tally->squares = magnitude - term.bound;
+}
+
+static void add_to_maximum(nf_tally *tally, nf_estimate term) {
+  if (!tally->count++)
+    tally->total = tally->squares = tally->bounds = tally->bound_squares = -INFINITY;
+  if (!(term.value <= tally->total) && !isnan(tally->total)) tally->total = term.value;
+  double most = term.bound == INFINITY ? INFINITY : term.value + term.bound;
+  tally->bound_squares = fmax(tally->bound_squares, fmin(most, tally->bounds));
+  tally->bounds = fmax(tally->bounds, most);
+  tally->squares = fmax(tally->squares, term.value - term.bound);
 }
 
 static inline void add_to_sum(nf_tally *tally, nf_estimates terms, int length) {
@@ -217,8 +230,10 @@ static inline void add_to_moments(nf_tally *tally, bool about_mean, nf_estimates
 
 void nf_tally_add(const nf_node *reduction, nf_tallies tallies, nf_estimates terms, int length) {
   bool sum = reduction->op == NF_SUM;
-  if (reduction->op == NF_ABSMAX) {
-    for (int i = 0; i < length; i++) add_to_absmax(&tallies.at[i * tallies.step], nth(terms, i));
+  if (nf_is_extreme(reduction)) {
+    for (int i = 0; i < length; i++)
+      (reduction->op == NF_MAXIMUM ? add_to_maximum : add_to_absmax)(&tallies.at[i * tallies.step],
+                                                                     nth(terms, i));
   } else if (tallies.step) {
     for (int i = 0; i < length; i++, terms.at += terms.step)
       if (sum)
@@ -252,11 +267,27 @@ static void summarise(const nf_node *norm, nf_tally *tally, double eps) {
       rstd ? (tally->squares / count + (norm->centred ? 0 : mean * mean)) * rstd * rstd : 0;
 }
 
-static nf_estimate estimate_statistic(nf_statistic statistic, const nf_tally *tally) {
-  double count = fmax(tally->count, 1), mean = tally->total, rstd = tally->rstd;
-  if (statistic != NF_MEAN)
-    return with_error(rstd, tally->drift ? tally->drift * rstd : 0,
-                      NORM_ERROR * rstd + FLT_TRUE_MIN);
+// Below 2^-100, which eps hides, squares may have underflowed.
+static nf_estimate estimate_variance(const nf_node *node, const nf_tally *tally) {
+  double divisor = tally->count ? divisor_of(node, tally->count) : 1;
+  double variance = tally->squares / divisor;
+  double moved = 2 * sqrt(tally->squares * tally->bound_squares) + tally->bound_squares;
+  return with_error(variance, tally->bounds == 0 ? 0 : moved / divisor,
+                    2 * NORM_ERROR * variance + 0x1p-100);
+}
+
+static nf_estimate estimate_statistic(const nf_node *node, const nf_tally *tally) {
+  double count = fmax(tally->count, 1), mean = tally->total;
+  if (node->statistic == NF_VARIANCE) return estimate_variance(node, tally);
+  if (node->statistic != NF_MEAN) {
+    double value = node->statistic == NF_RSTD ? tally->rstd : 1 / tally->rstd;
+    return with_error(value,
+                      tally->drift == INFINITY ? INFINITY
+                      : tally->drift           ? tally->drift * value
+                                               : 0,
+                      value == 0 && node->statistic != NF_RSTD ? 0
+                                                               : NORM_ERROR * value + FLT_TRUE_MIN);
+  }
   if (isnan(tally->squares)) return (nf_estimate){mean, INFINITY}; // infinite or NaN
   double own = NORM_ERROR * sqrt(tally->squares / count) + MEAN_ERROR * fabs(mean);
   return with_error(mean, tally->bounds / count, own + FLT_TRUE_MIN);
@@ -274,7 +305,8 @@ static nf_estimate estimate_normalized(bool centred, const nf_tally *tally, nf_e
   return with_error(u, inherited, own == 0 ? 0 : own + FLT_TRUE_MIN);
 }
 
-static nf_estimate estimate_absmax(const nf_tally *tally) {
+static nf_estimate estimate_extreme(const nf_node *node, const nf_tally *tally) {
+  if (node->op == NF_MAXIMUM && !tally->count) return (nf_estimate){-INFINITY, 0};
   double moved =
       fmax(distance(tally->bounds, tally->total), distance(tally->squares, tally->total));
   return with_error(tally->total, isnan(tally->total) ? 0 : moved, 0);
@@ -292,12 +324,19 @@ void nf_estimate_reduction(const nf_node *node, nf_tallies tallies, const nf_est
                            nf_estimate *out, int length) {
   for (int i = 0; i < length; i++) {
     nf_tally *tally = &tallies.at[i * tallies.step];
-    if (node->op == NF_SUM || node->op == NF_ABSMAX) {
-      out[i] = node->op == NF_SUM ? estimate_sum(node, tally) : estimate_absmax(tally);
+    if (node->op == NF_SUM || nf_is_extreme(node)) {
+      out[i] = node->op == NF_SUM ? estimate_sum(node, tally) : estimate_extreme(node, tally);
       continue;
     }
     if (!tally->summarised) summarise(node, tally, args[1].at->value);
     out[i] = node->op == NF_NORMALIZE ? estimate_normalized(node->centred, tally, nth(args[0], i))
-                                      : estimate_statistic(node->statistic, tally);
+                                      : estimate_statistic(node, tally);
+  }
+}
+
+void nf_settle_ties(nf_tallies maxima, nf_estimates terms, nf_estimate *below, int length) {
+  for (int i = 0; i < length; i++) {
+    nf_estimate term = nth(terms, i);
+    if (term.value - term.bound > maxima.at[i * maxima.step].bound_squares) below[i].bound = 0;
   }
 }

@@ -20,7 +20,12 @@ typedef struct {
 void nf_estimate_pointwise(const nf_node *node, const nf_estimates *args, nf_estimate *out,
                            int length);
 
-// The terms of one reduction so far. Starts zeroed.
+static inline bool nf_is_extreme(const nf_node *node) {
+  return node->op == NF_MAXIMUM || node->op == NF_ABSMAX || node->op == NF_BLOCK_ABSMAX;
+}
+
+// The terms of one reduction so far. Starts zeroed. For an extreme, `squares` and `bounds` are the
+// least and the most that it may be, and `bound_squares` is the most that the runner-up may be.
 typedef struct {
   double count, total, squares; // for a norm about the mean: the mean and the squares about it
   double bounds, bound_squares;
@@ -42,5 +47,9 @@ void nf_tally_add(const nf_node *reduction, nf_tallies tallies, nf_estimates ter
 // `args` are the node's: the element itself, for a normalization, and eps.
 void nf_estimate_reduction(const nf_node *node, nf_tallies tallies, const nf_estimates *args,
                            nf_estimate *out, int length);
+
+// `below` says whether each term is below its maximum. One that is clearly ahead of all the others
+// is that maximum, whatever its error, so this takes away the doubt there.
+void nf_settle_ties(nf_tallies maxima, nf_estimates terms, nf_estimate *below, int length);
 
 #endif

@@ -23,4 +23,9 @@ static inline int64_t nf_offset_at(const int64_t *stride, const int64_t *index) 
   return stride[0] * index[0] + stride[1] * index[1] + stride[2] * index[2] + stride[3] * index[3];
 }
 
+// Where a tensor holds the value for an index of the problem, counted in values. For a tensor of
+// pairs, that is within its row, or -1 if the member has no pair.
+int64_t nf_place_of(const nf_computation *computation, const nf_data *data, int slot,
+                    const int64_t index[NF_AXIS_COUNT]);
+
 #endif

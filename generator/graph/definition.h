@@ -42,18 +42,36 @@ typedef struct nf_definition {
   const char *steps; // their names, for people
   const char *body;  // the steps and the settings that never differ, as a spec would have them
   bool states_dtype, states_layout;
-  uint64_t norm_parameters; // the slots of the norm's own gamma and beta
+  uint64_t norm_parameters; // the slots of the norms' own tensors, such as gamma and beta
   bool invariant;
   nf_shape *shapes;
   int shape_count;
   const nf_path *c_files; // all that its spec read, includes too; some may be there twice
 
   nf_graph *graph;
-  nf_node *norm; // or null
   nf_store stores[NF_MAX_SLOTS];
   int store_count;
+  nf_axes plural; // as in nf_limits
 
+  // Of one that is traced: the same steps with training = false, if that changes the graph.
+  const struct nf_definition *evaluation;
   struct nf_definition *next;
 } nf_definition;
+
+// What its swaps, blocks and norms ask of a problem.
+nf_limits nf_limits_of(const nf_definition *kernel);
+
+// Fails unless the kernel may have that many channels.
+void nf_check_width(nf_arena *arena, const nf_definition *kernel, int64_t channels);
+
+// The kernel's channels, given the shape of x. Negative if x is doubled, and its own are odd.
+int64_t nf_channels_of(const nf_signature *kernel, const nf_shape *x);
+
+static inline int nf_channel_dimension(nf_layout layout, const nf_shape *x) {
+  return layout == NF_CHANNELS_FIRST && x->rank > 1 ? 1 : x->rank - 1;
+}
+
+// Whether some node of its graph has that operation.
+bool nf_uses(const nf_definition *kernel, nf_op op);
 
 #endif

@@ -19,6 +19,10 @@ static const format formats[] = {
     [NF_F8E5M2] = {"f8e5m2", "uint8_t", 5, 2, 57344, false},
     [NF_I8] = {"i8", "int8_t", 0, 0, 127, true},
     [NF_U64] = {"u64", "uint64_t", 0, 0, 0x1p64, true},
+    [NF_I32] = {"i32", "int32_t"},
+    [NF_I64] = {"i64", "int64_t"},
+    [NF_F8E8M0] = {"f8e8m0", "uint8_t"},
+    [NF_F4E2M1X2] = {"f4e2m1", "uint8_t", 2, 1, 6, true},
 };
 
 const char *nf_dtype_name(nf_dtype dtype) { return formats[dtype].name; }
@@ -101,15 +105,22 @@ double nf_dtype_round(nf_dtype dtype, double value) {
   case NF_F16: return round_to(&formats[NF_F16], value);
   case NF_BF16: return round_to(&formats[NF_BF16], value);
   case NF_I8: return isnan(value) ? 0 : rint(fmin(fmax(value, -128), 127));
+  case NF_F8E8M0: return isnan(value) ? value : exp2(rint(log2(fmax(value, 0x1p-127))));
+  case NF_F4E2M1X2: return isnan(value) ? 0 : round_to(&formats[dtype], value);
   default: return round_to(&formats[dtype], value);
   }
 }
 
 double nf_dtype_read_narrow(nf_dtype dtype, const void *tensor, int64_t index) {
+  const uint8_t *bytes = tensor;
   switch (dtype) {
   case NF_F16: return decode(&formats[NF_F16], ((const uint16_t *)tensor)[index]);
   case NF_I8: return ((const int8_t *)tensor)[index];
-  default: return decode(&formats[dtype], ((const uint8_t *)tensor)[index]);
+  case NF_I32: return ((const int32_t *)tensor)[index];
+  case NF_I64: return (double)((const int64_t *)tensor)[index];
+  case NF_F8E8M0: return bytes[index] == 255 ? NAN : power_of_two(bytes[index] - 127);
+  case NF_F4E2M1X2: return decode(&formats[dtype], bytes[index >> 1] >> (index & 1) * 4 & 15);
+  default: return decode(&formats[dtype], bytes[index]);
   }
 }
 
@@ -119,6 +130,8 @@ void nf_dtype_write(nf_dtype dtype, void *tensor, int64_t index, double value) {
   case NF_F16: ((uint16_t *)tensor)[index] = (uint16_t)encode(&formats[NF_F16], value); break;
   case NF_BF16: ((uint16_t *)tensor)[index] = (uint16_t)encode(&formats[NF_BF16], value); break;
   case NF_I8: ((int8_t *)tensor)[index] = (int8_t)nf_dtype_round(dtype, value); break;
+  case NF_I32: ((int32_t *)tensor)[index] = (int32_t)value; break;
+  case NF_I64: ((int64_t *)tensor)[index] = (int64_t)value; break;
   default: ((uint8_t *)tensor)[index] = (uint8_t)encode(&formats[dtype], value);
   }
 }

@@ -7,6 +7,9 @@
 
 enum { BUCKETS = 512, MAX_UNROLLED_POWER = 1024 };
 
+const char *const nf_statistic_names[] = {"mean",        "rstd",     "unit",      "scaled_mean",
+                                          "scaled_rstd", "variance", "deviation", NULL};
+
 nf_graph *nf_graph_new(nf_arena *arena, int limit) {
   nf_graph *graph = NF_NEW(arena, nf_graph, 1);
   *graph = (nf_graph){.arena = arena, .limit = limit, .buckets = NF_NEW(arena, nf_node *, BUCKETS)};
@@ -23,10 +26,10 @@ void nf_identify(const nf_node *node, uint64_t words[NF_IDENTITY_WORDS]) {
   }
   memcpy(&words[3], &node->constant, sizeof node->constant);
   words[4] = node->op;
-  words[5] = (uint64_t)node->slot;
+  words[5] = (uint64_t)node->slot | (uint64_t)node->saved << 16 | (uint64_t)node->span << 32;
   words[6] = node->axes | node->over << 8 | node->dtype << 16;
   words[7] = node->divisor | node->statistic << 8 | node->about_mean << 16 | node->centred << 17 |
-             node->bounded << 18;
+             node->bounded << 18 | node->interleaved << 19 | node->counted << 20;
 }
 
 static nf_node *intern(nf_graph *graph, nf_node pattern) {
@@ -88,7 +91,9 @@ static nf_node *simple_round(nf_graph *graph, nf_node *value, nf_dtype dtype) {
   bool stored = value->op == NF_LOAD || value->op == NF_ROUND;
   // Every value is an f32 already, except a product, which may be fused into a sum that uses it.
   // A norm ends in one.
-  if (dtype == NF_F32) return value->op == NF_MUL || value->op == NF_NORMALIZE ? NULL : value;
+  const nf_node *source = value;
+  while (source->op == NF_DETACH) source = source->args[0];
+  if (dtype == NF_F32) return source->op == NF_MUL || source->op == NF_NORMALIZE ? NULL : value;
   return stored && value->dtype == dtype ? value : NULL;
 }
 
@@ -113,6 +118,13 @@ static nf_node *simplify(nf_graph *graph, const nf_node *node) {
     if (a->op == NF_NOT) return nf_where(graph, a->args[0], c, b);
     return is_constant(a, 1) || b == c ? b : is_constant(a, 0) ? c : NULL;
   case NF_ROUND: return simple_round(graph, a, node->dtype);
+  case NF_SUM:
+  case NF_MAXIMUM: return node->over ? NULL : nf_round(graph, a, NF_F32);
+  case NF_SWAP:
+    if (!(a->axes & NF_MEMBERS)) return a;
+    return a->op == NF_SWAP && a->span == node->span && a->interleaved == node->interleaved
+               ? nf_round(graph, a->args[0], NF_F32)
+               : NULL;
   default: return NULL;
   }
 }
@@ -175,18 +187,27 @@ nf_node *nf_load(nf_graph *graph, const nf_slot *slots, int slot) {
       graph, (nf_node){.op = NF_LOAD, .axes = tensor->axes, .slot = slot, .dtype = tensor->dtype});
 }
 
+nf_node *nf_sum(nf_graph *graph, nf_node *value, nf_axes kept, nf_axes over, nf_divisor divisor,
+                const char *name) {
+  return nf_make(graph, (nf_node){.op = NF_SUM,
+                                  .axes = kept,
+                                  .args = {value},
+                                  .over = over,
+                                  .divisor = divisor,
+                                  .name = name});
+}
+
 nf_node *nf_named(nf_node *node, const char *name) {
   if (!node->name) node->name = name;
   return node;
 }
 
 nf_node *nf_statistic_of(nf_graph *graph, const nf_node *norm, nf_statistic statistic) {
-  static const char *const names[] = {"mean", "rstd", "unit", "scaled_mean", "scaled_rstd"};
   nf_node pattern = *norm;
   pattern.op = NF_STATISTIC_OF;
   pattern.axes &= ~norm->over;
   pattern.statistic = statistic;
-  pattern.name = names[statistic];
+  pattern.name = nf_statistic_names[statistic];
   return nf_make(graph, pattern);
 }
 
@@ -206,4 +227,15 @@ void nf_mark(const nf_node *node, bool *live) {
   if (live[node->id]) return;
   live[node->id] = true;
   for (int i = 0; i < nf_ops[node->op].arity; i++) nf_mark(node->args[i], live);
+}
+
+bool *nf_reduced_nodes(const nf_graph *graph, nf_axes full) {
+  bool *reduced = NF_NEW(graph->arena, bool, graph->count);
+  for (int id = 0; id < graph->count; id++) {
+    const nf_node *node = graph->nodes[id];
+    reduced[id] = nf_is_reduction(node);
+    for (int i = 0; i < nf_ops[node->op].arity; i++) reduced[id] |= reduced[node->args[i]->id];
+    reduced[id] &= node->axes != full;
+  }
+  return reduced;
 }

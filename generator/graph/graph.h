@@ -18,8 +18,13 @@ typedef enum {
   NF_UNIT,
   NF_SCALED_MEAN,
   NF_SCALED_RSTD,
+  NF_VARIANCE,  // the squares over the divisor
+  NF_DEVIATION, // 1 / rstd
   NF_STATISTIC_COUNT
 } nf_statistic;
+
+// As the members of nf_statistics in generated code.
+extern const char *const nf_statistic_names[NF_STATISTIC_COUNT + 1];
 
 // While a kernel is traced, this is the dtype of each load, and of each tensor and rounding that
 // takes its dtype from x.
@@ -40,6 +45,10 @@ struct nf_node {
   bool centred;    // a norm's result has the mean taken off
   bool bounded;    // what is rounded is a norm's result, and never infinite
   nf_statistic statistic;
+  int saved; // a norm's slot for rstd. That for its mean, if it takes one, comes just before
+  nf_axes counted;
+  int span;
+  bool interleaved; // a swap's pairs are neighbours, not one from each half
 
   // Not part of its identity
   int id;           // its index in the graph
@@ -54,6 +63,14 @@ static inline int nf_cost_of(const nf_node *node) {
 
 static inline bool nf_is_reduction(const nf_node *node) {
   return nf_ops[node->op].flags & NF_OP_REDUCTION;
+}
+
+// The axes of a reduction's terms.
+static inline nf_axes nf_domain_of(const nf_node *node) { return node->axes | node->over; }
+
+// Whether two nodes are the result or statistics of one norm.
+static inline bool nf_share_moments(const nf_node *a, const nf_node *b) {
+  return a->saved && a->saved == b->saved;
 }
 
 static inline bool nf_is_condition(const nf_node *node) {
@@ -82,6 +99,9 @@ nf_node *nf_where(nf_graph *graph, nf_node *condition, nf_node *then, nf_node *o
 nf_node *nf_round(nf_graph *graph, nf_node *value, nf_dtype dtype);
 nf_node *nf_load(nf_graph *graph, const nf_slot *slots, int slot);
 
+nf_node *nf_sum(nf_graph *graph, nf_node *value, nf_axes kept, nf_axes over, nf_divisor divisor,
+                const char *name);
+
 // A condition as 0 or 1; any other node as it is.
 nf_node *nf_as_number(nf_graph *graph, nf_node *node);
 
@@ -108,5 +128,8 @@ void nf_identify(const nf_node *node, uint64_t words[NF_IDENTITY_WORDS]);
 
 // Sets live[id] for `node` and all that it depends on.
 void nf_mark(const nf_node *node, bool *live);
+
+// By node: whether it lacks some of the axes `full`, and depends on a reduction.
+bool *nf_reduced_nodes(const nf_graph *graph, nf_axes full);
 
 #endif

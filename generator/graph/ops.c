@@ -20,6 +20,10 @@ static double floordiv_of(const double *x) {
   return floor(quotient) - (floor(quotient) == quotient && 2 * fabs(mod_of(x)) >= fabs(x[1]));
 }
 
+static double binade_of(const double *x) {
+  return !isfinite(x[0]) ? fabs(x[0]) : fabs(x[0]) < 0x1p-126 ? 0 : ldexp(1, ilogb(x[0]));
+}
+
 // clang-format off
 FORM(add, x[0] + x[1])
 FORM(sub, x[0] - x[1])
@@ -46,6 +50,7 @@ FORM(normal_pdf, exp(x[0] * x[0] / -2) * M_SQRT1_2 * M_2_SQRTPI / 2)
 FORM(sin, sin(x[0]))
 FORM(cos, cos(x[0]))
 FORM(atan, atan(x[0]))
+FORM(detach, x[0])
 FORM(lt, x[0] < x[1])
 FORM(le, x[0] <= x[1])
 FORM(eq, x[0] == x[1])
@@ -67,6 +72,9 @@ enum { PUBLIC = NF_OP_PUBLIC, CONDITION = NF_OP_CONDITION, EITHER_WAY = NF_OP_CO
 const nf_op_info nf_ops[NF_OP_COUNT] = {
     [NF_CONSTANT] = {"constant"},
     [NF_LOAD] = {"load", .cost = 1},
+    [NF_SECOND_HALF] = {"second_half"},
+    [NF_INDEX] = {"index", .cost = 2},
+    [NF_EXTENT] = {"extent"},
 
     [NF_ADD] = {ROW(add, 2), 1, EITHER_WAY, {"g", "g"}, ROUNDED},
     [NF_SUB] = {ROW(sub, 2), 1, 0, {"g", "neg(g)"}, ROUNDED},
@@ -102,6 +110,8 @@ const nf_op_info nf_ops[NF_OP_COUNT] = {
     [NF_SIN] = {ROW(sin, 1), 20, PUBLIC, {"mul(g, cos(a))"}, 0, 2e-7},
     [NF_COS] = {ROW(cos, 1), 20, PUBLIC, {"neg(mul(g, sin(a)))"}, 0, 2e-7},
     [NF_ATAN] = {ROW(atan, 1), 24, PUBLIC, {"div(g, add(mul(a, a), 1))"}, FITTED},
+    [NF_BINADE] = {ROW(binade, 1), 3},
+    [NF_DETACH] = {ROW(detach, 1), 0, PUBLIC},
     [NF_NORMAL_PDF] = {ROW(normal_pdf, 1), 12, NF_OP_EXPONENTIAL, {0}, FITTED},
     [NF_SHORT_SIGMOID] = {"short_sigmoid", 1, sigmoid_of, 14, NF_OP_EXPONENTIAL,
                           {"mul(g, mul(r, sub(1, r)))"}, 5e-7, 0x1p-123},
@@ -119,9 +129,12 @@ const nf_op_info nf_ops[NF_OP_COUNT] = {
     [NF_DRAW] = {"draw", 1, .cost = 20},
     [NF_NORMALIZE] = {"normalize", 2, .cost = 2, .flags = NF_OP_REDUCTION},
     [NF_SUM] = {"sum", 1, .cost = 1, .flags = NF_OP_REDUCTION},
+    [NF_MAXIMUM] = {"maximum", 1, .cost = 3, .flags = NF_OP_REDUCTION},
     // Stored packs and records are found by a hash that has this name in it.
     [NF_ABSMAX] = {"peak", 1, .cost = 2, .flags = NF_OP_REDUCTION},
     [NF_STATISTIC_OF] = {"statistic", 2, .cost = 2, .flags = NF_OP_REDUCTION},
+    [NF_BLOCK_ABSMAX] = {"block_absmax", 1, .cost = 4},
+    [NF_SWAP] = {"swap", 1, .cost = 2},
 
     [NF_FMA] = {ROW(fma, 3), 1, 0, {0}, ROUNDED},
     [NF_FMS] = {ROW(fms, 3), 1, 0, {0}, ROUNDED},

@@ -6,7 +6,10 @@
 typedef enum {
   // Leaves
   NF_CONSTANT,
-  NF_LOAD, // of a tensor or a scalar
+  NF_LOAD,        // of a tensor or a scalar
+  NF_SECOND_HALF, // of the doubled tensor `slot`, whose first half NF_LOAD gives
+  NF_INDEX,       // along the one axis in `axes`
+  NF_EXTENT,      // how many indices the axes `counted` have between them
   // Arithmetic. min and max give NaN when either side is NaN.
   NF_ADD,
   NF_SUB,
@@ -34,6 +37,8 @@ typedef enum {
   NF_SIN,
   NF_COS,
   NF_ATAN,
+  NF_BINADE, // the largest normal power of two that a magnitude reaches, or 0
+  NF_DETACH, // its argument, with no gradient
   // Conditions. One used as a number is 0 or 1; a number used as one is true unless it is 0.
   NF_LT,
   NF_LE,
@@ -48,8 +53,11 @@ typedef enum {
   NF_DRAW,         // (p): 16 random bits for each index of `axes`, from random step number `slot`
   NF_NORMALIZE,    // (value, eps), over the axes `over`
   NF_SUM,          // over `over`, then divided by `divisor`
+  NF_MAXIMUM,      // the largest value over `over`, or NaN
   NF_ABSMAX,       // the largest magnitude over `over`, or NaN
   NF_STATISTIC_OF, // (value, eps): `statistic` of a normalization
+  NF_BLOCK_ABSMAX, // for each member, the largest magnitude in its block of `span`, or NaN
+  NF_SWAP,         // each member's partner among the first `span`, or among all if that is 0
   // Made when a kernel is specialised
   NF_NORMAL_PDF,
   NF_SHORT_SIGMOID, // NF_SIGMOID as a factor, as in SiLU

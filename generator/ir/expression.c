@@ -66,6 +66,7 @@ static const nf_expr *infix(nf_arena *arena, const char *op, const nf_expr *a, c
 static const nf_expr *prefix(nf_arena *arena, nf_expr_kind kind, const char *op, const nf_expr *a) {
   if (a && *op == '&' && a->kind == NF_ELEMENT && is(a->operands.items[1], NF_INTEGER, "0"))
     return a->operands.items[0];
+  if (a && *op == '&' && is(a, NF_PREFIX, "*")) return a->operands.items[0];
   return a ? make(arena, kind, op, a, NULL, NULL) : NULL;
 }
 

@@ -6,7 +6,7 @@
 #include "expression.h"
 #include "generator/graph/ops.h"
 
-typedef enum { NF_SUMS, NF_ABSMAXES, NF_MOMENTS /* the last */ } nf_reduction_kind;
+typedef enum { NF_SUMS, NF_MAXIMA, NF_ABSMAXES, NF_MOMENTS /* the last */ } nf_reduction_kind;
 
 // Where a total is held: in each f32 lane, in a CPU's f64 lanes, or in one number or struct.
 typedef enum { NF_IN_LANES, NF_IN_WIDE_LANES, NF_IN_ONE, NF_HOLDER_COUNT } nf_holder;
@@ -15,12 +15,14 @@ typedef enum { NF_IN_LANES, NF_IN_WIDE_LANES, NF_IN_ONE, NF_HOLDER_COUNT } nf_ho
 typedef struct {
   const char *name;
   nf_op op;                             // of the graph
+  const char *identity;                 // the total of no terms
   const char *combine[NF_HOLDER_COUNT]; // gives the new total; null for +=
   bool in_place;                        // combine[NF_IN_ONE] takes the total's address instead
   bool exact;                           // an f32 total loses nothing, however many terms it has
   const char *over_warp;                // CUDA: combines the totals of the threads of a line
   const char *over_lanes;               // CPU: combines the lanes of a total
   const char *flush;                    // CPU: empties an array of f32 totals into f64 ones
+  const char *flush_total;              // CPU: or into one
 } nf_reducer;
 
 extern const nf_reducer nf_reducers[];

@@ -1,13 +1,16 @@
-// Lowering: places each reduction in the earliest launch and pass that can compute its terms, and
-// every full-size store in the last pass of all, or the last that reads an input. Within that pass
-// an element is read before it is written, which is what makes running in place safe.
+// Lowering: decides in which launch and pass each reduction, swap and store happens.
+//
+// A split reduction goes in the earliest launch that can compute its terms. Any other, like a swap,
+// is repeated in each launch that needs it, in the earliest pass. Every full-size store goes in the
+// last pass of all, or the last that reads an input. Within that pass an element is read before it
+// is written, which is what makes running in place safe.
 #include "generator/lower/cpu/arrange.h"
 #include "generator/lower/cuda/block.h"
 #include "generator/lower/cuda/place.h"
-#include "pass.h"
+#include "reductions.h"
 #include "spell.h"
 
-// When a value can first be computed.
+// The first launch that can compute a value, and the first pass that can in any such launch.
 typedef struct {
   int launch, pass;
 } moment;
@@ -16,164 +19,45 @@ typedef struct {
   nf_program *program;
   nf_graph *graph;
   nf_arena *arena;
+  int count; // of the graph's nodes, before retries add theirs
   bool *live;
-  moment *ready;         // by node
-  nf_reduction **source; // by node: the reduction that gives it
-  NF_LIST(nf_reduction *) reductions;
+  moment *ready;            // by node
+  nf_reduction **splits;    // by node: the split reduction that gives it
+  bool *is_finish;          // by node
   NF_LIST(nf_store) stores; // those that a launch makes
+  moment end;               // of the last pass
 } lowering;
 
 // ---- The partition
 
-static void survey_slots(lowering *l) {
-  nf_program *program = l->program;
-  const nf_computation *computation = &program->computation;
-  for (int id = 0; id < l->graph->count; id++) {
-    const nf_node *node = l->graph->nodes[id];
-    if (!l->live[id]) continue;
-    if (node->op == NF_LOAD) program->reads |= UINT64_C(1) << node->slot;
-    if (node->op == NF_DRAW)
-      program->reads |= UINT64_C(1) << nf_slot_named(computation, "seed") |
-                        UINT64_C(1) << nf_slot_named(computation, "offset");
-  }
-  for (int i = 0; i < computation->store_count; i++)
-    program->writes |= UINT64_C(1) << computation->stores[i].slot;
+static bool tells_rows_apart(nf_axes axes) {
+  return !(axes & NF_SAMPLES) != !(axes & NF_POSITIONS);
 }
 
 static void choose_partition(lowering *l) {
   nf_program *program = l->program;
   const nf_computation *computation = &program->computation;
-  const nf_node *norm = computation->kernel->norm;
+  nf_reach reach = nf_reach_of(computation);
   nf_partition *partition = &program->partition;
   *partition = (nf_partition){.max_chunks = program->schedule.chunks,
                               .min_chunk = 1 << 15,
                               .tile = program->schedule.tile,
                               .stream = program->schedule.stream};
   if (program->strategy != NF_PLANES) partition->whole = NF_CHANNELS;
-  if (norm && norm->over & NF_POSITIONS)
-    partition->single = computation->full & ~norm->over & ~partition->whole;
+  if (reach.across_rows) partition->single = reach.kept & ~partition->whole & ~NF_POSITIONS;
   // A chunk's partial sums are a row of f64, which a chunk of few rows could not pay for.
   partition->min_lines = program->strategy == NF_PLANES ? 0 : program->strategy == NF_ROWS ? 4 : 32;
   partition->flat = program->strategy == NF_PIXELS;
-  partition->rows_alike = program->strategy == NF_ROWS;
+  partition->rows_alike = nf_vector_axis(program) != NF_POSITIONS && !partition->single;
   for (int id = 0; id < l->graph->count; id++) {
     const nf_node *node = l->graph->nodes[id];
     if (!l->live[id]) continue;
-    if (!(node->axes & NF_SAMPLES) != !(node->axes & NF_POSITIONS)) partition->rows_alike = false;
+    if (tells_rows_apart(node->axes) || tells_rows_apart(node->counted))
+      partition->rows_alike = false;
     if (node->axes == computation->full || node->over) partition->cost += nf_cost_of(node);
   }
   partition->cost += 2 * computation->store_count;
   if (nf_is_cuda(program)) nf_shape_block(program);
-}
-
-// ---- Reductions
-
-static moment later(moment a, moment b) {
-  return a.launch > b.launch || (a.launch == b.launch && a.pass > b.pass) ? a : b;
-}
-
-static moment ready_after(const nf_reduction *reduction) {
-  if (reduction->split) return (moment){reduction->launch + 1, 0};
-  return (moment){reduction->launch, reduction->pass + 1};
-}
-
-static nf_reduction *reduction_for(lowering *l, const nf_node *node, moment terms_ready) {
-  nf_reduction_kind kind = NF_SUMS;
-  while (nf_reducers[kind].op != node->op)
-    if (kind++ == NF_MOMENTS) nf_fail(l->arena, "'%s' has no reducer", nf_ops[node->op].name);
-  for (int i = 0; kind == NF_MOMENTS && i < l->reductions.count; i++)
-    if (l->reductions.items[i]->kind == NF_MOMENTS)
-      return l->reductions.items[i]; // of the one norm
-
-  nf_program *program = l->program;
-  nf_reduction *reduction = NF_NEW(l->arena, nf_reduction, 1);
-  *reduction = (nf_reduction){
-      .kind = kind, .node = node, .launch = terms_ready.launch, .pass = terms_ready.pass};
-  reduction->name =
-      nf_unique_name(l->arena, &program->names,
-                     nf_format(l->arena, "%s_acc", kind == NF_MOMENTS ? "norm" : node->name));
-  reduction->split = (node->over & ~program->partition.whole) != 0;
-  reduction->along = (nf_run_axes(program) & ~node->over) == 0;
-  // Each lane has a cell of its own where it needs a frame, or where a thread must own it.
-  bool by_lane = !reduction->along && (kind == NF_MOMENTS || nf_is_cuda(program));
-  reduction->cell_axes = node->axes | (by_lane ? nf_run_axes(program) : 0);
-  reduction->fan = 1;
-  if (nf_is_cuda(program)) nf_choose_scope(program, reduction);
-  if (reduction->split) {
-    reduction->partial =
-        kind == NF_MOMENTS
-            ? nf_new_buffer(program, NULL, "norm", "partial", NF_ITEM_MOMENTS, node->axes, 1)
-            : nf_new_buffer(program, NULL, node->name, "partial", NF_ITEM_DOUBLE,
-                            reduction->cell_axes, reduction->fan);
-    program->partition.fixed = true;
-  }
-  NF_APPEND(l->arena, l->reductions, reduction);
-  return reduction;
-}
-
-static void place_reductions(lowering *l) {
-  l->ready = NF_NEW(l->arena, moment, l->graph->count);
-  l->source = NF_NEW(l->arena, nf_reduction *, l->graph->count);
-  for (int id = 0; id < l->graph->count; id++) {
-    const nf_node *node = l->graph->nodes[id];
-    if (!l->live[id]) continue;
-    for (int i = 0; i < nf_ops[node->op].arity; i++)
-      l->ready[id] = later(l->ready[id], l->ready[node->args[i]->id]);
-    if (!nf_is_reduction(node)) continue;
-    nf_reduction *reduction = l->source[id] = reduction_for(l, node, l->ready[id]);
-    NF_APPEND(l->arena, reduction->values, node);
-    l->ready[id] = ready_after(reduction);
-  }
-}
-
-// A CUDA tile has so few lines that some lane's own mean would nearly always look large, and have
-// the tile read again. So there the lanes of a group share a frame.
-static nf_axes frame_axes(const nf_program *program, const nf_reduction *moments) {
-  return nf_is_cuda(program) ? moments->node->axes : moments->cell_axes;
-}
-
-static nf_buffer *new_floats(nf_program *program, nf_launch *launch, const nf_reduction *reduction,
-                             const char *owner, const char *role, nf_axes axes) {
-  return reduction->by_line ? nf_new_register(program, owner, role)
-                            : nf_new_buffer(program, launch, owner, role, NF_ITEM_FLOAT, axes, 1);
-}
-
-static void give_accumulators(nf_program *program, nf_launch *launch, nf_reduction *reduction) {
-  static const char *const roles[][2] = {
-      {"cells", "lanes"}, {"sums", "sum_lanes"}, {"squares", "square_lanes"}};
-  bool moments = reduction->kind == NF_MOMENTS;
-  const char *owner = moments ? "norm" : reduction->node->name;
-  nf_axes line = nf_vector_axis(program) == NF_POSITIONS ? NF_POSITIONS
-                                                         : program->computation.full & NF_CHANNELS;
-  nf_item cell = reduction->by_line ? nf_line_total_of(program, reduction) : NF_ITEM_DOUBLE;
-  nf_axes axes = reduction->by_line ? 0 : reduction->cell_axes;
-  for (int i = moments && !reduction->node->about_mean; i <= moments; i++) {
-    const char *const *role = roles[moments + i];
-    reduction->cells[i] =
-        reduction->split && !moments
-            ? reduction->partial
-            : nf_new_buffer(program, launch, owner, role[0], cell, axes, reduction->fan);
-    if (!reduction->along && !nf_is_cuda(program))
-      reduction->lanes[i] = nf_new_buffer(program, launch, owner, role[1], NF_ITEM_FLOAT, line, 1);
-  }
-  for (int i = 0; moments && i <= reduction->node->about_mean; i++)
-    reduction->frame[i] = new_floats(program, launch, reduction, "frame", i ? "centres" : "units",
-                                     frame_axes(program, reduction));
-}
-
-static void give_results(nf_program *program, nf_launch *launch, const nf_reduction *reduction) {
-  for (int i = 0; i < reduction->values.count; i++) {
-    const nf_node *value = reduction->values.items[i];
-    launch->home[value->id] =
-        new_floats(program, launch, reduction, value->name, "of", value->axes);
-  }
-}
-
-static nf_term term_of(nf_reduction *reduction) {
-  const nf_node *term = reduction->node->args[0];
-  if (reduction->kind == NF_SUMS && term->op == NF_MUL)
-    return (nf_term){reduction, {term->args[0], term->args[1]}};
-  return (nf_term){reduction, {term}};
 }
 
 // Another order of lanes pays when bf16 is the only wide format. It is safe when a buffer's whole
@@ -184,129 +68,269 @@ static bool suits_paired_lanes(const lowering *l) {
   const nf_signature *signature = &computation->kernel->signature;
   if (!computation->target->pairs_lanes || program->strategy != NF_ROWS) return false;
   int64_t members = computation->variant.channels / signature->groups;
-  if (signature->groups > 1 && (!members || members % computation->target->lanes)) return false;
+  int lanes = computation->target->lanes;
+  if (signature->groups > 1 && (!members || members % lanes)) return false;
   for (int i = 0; i < signature->slot_count; i++) {
     const nf_slot *slot = &computation->slots[i];
-    bool used = (program->reads | program->writes) >> i & 1;
+    bool used = (program->reads | program->writes) >> i & 1 && !nf_holds_scales(slot);
     if (used && slot->axes == computation->full && (slot->dtype == NF_F32 || slot->dtype == NF_F16))
       return false;
   }
-  for (int i = 0; i < l->reductions.count; i++) {
-    const nf_reduction *reduction = l->reductions.items[i];
-    if (!reduction->along && !(reduction->split && reduction->cell_axes & NF_MEMBERS)) return false;
+  for (int id = 0; id < l->count; id++) {
+    const nf_node *node = l->graph->nodes[id];
+    if (!l->live[id]) continue;
+    if (node->op == NF_SWAP && !nf_swaps_whole_vectors(node, members, lanes)) return false;
+    // Results, and the terms of a small reduction, go through buffers an element at a time.
+    bool by_member = node->over && !(node->over & NF_MEMBERS) && node->axes & NF_MEMBERS;
+    bool is_small = node->over && nf_domain_of(node) != computation->full;
+    if (is_small || (by_member && !l->is_finish[id])) return false;
   }
   return true;
 }
 
-// ---- Launches
+// ---- When values are ready
 
-enum { RETRY_NODES = 3 }; // what add_retry adds to the graph
-
-static void add_retry(nf_pass_builder *builder, nf_pass *pass, nf_reduction *moments) {
-  nf_graph *graph = builder->program->computation.graph;
-  nf_node framed = {.op = moments->frame[1] ? NF_FMS : NF_MUL,
-                    .args = {moments->node->args[0]},
-                    .name = "framed"};
-  for (int i = 0; i < 2 && moments->frame[i]; i++) {
-    nf_node load = {.op = NF_LOAD,
-                    .axes = frame_axes(builder->program, moments),
-                    .slot = NF_MAX_SLOTS + i,
-                    .name = i ? "frame_centre" : "frame_unit"};
-    framed.args[1 + i] = nf_make(graph, load);
-    builder->launch->home[framed.args[1 + i]->id] = moments->frame[i];
-  }
-  pass->retry = nf_new_pass(builder->program, "retry", pass->domain);
-  pass->retry->flat = pass->flat;
-  NF_APPEND(graph->arena, pass->retry->terms, ((nf_term){moments, {nf_make(graph, framed)}}));
-  nf_fill_pass_plainly(builder, pass->retry);
+static moment later(moment a, moment b) {
+  return (moment){a.launch > b.launch ? a.launch : b.launch, a.pass > b.pass ? a.pass : b.pass};
 }
 
-// Has a launch gather the split reductions that a node depends on.
-static void gather_for(lowering *l, nf_launch *launch, const nf_node *node, bool *seen) {
-  if (seen[node->id]) return;
-  seen[node->id] = true;
-  const nf_reduction *reduction = l->source[node->id];
-  if (!reduction) {
-    for (int i = 0; i < nf_ops[node->op].arity; i++) gather_for(l, launch, node->args[i], seen);
-  } else if (reduction->split && !launch->home[node->id]) {
-    give_results(l->program, launch, reduction);
-    NF_APPEND(l->arena, launch->gathers, reduction);
-    if (l->program->partition.single & ~node->axes) launch->chained = false;
+static moment arguments_ready(const lowering *l, const nf_node *node) {
+  moment ready = {0, 0};
+  for (int i = 0; i < nf_ops[node->op].arity; i++)
+    ready = later(ready, l->ready[node->args[i]->id]);
+  return ready;
+}
+
+// The small passes that go with a full one come before it.
+static void time_values(lowering *l) {
+  l->ready = NF_NEW(l->arena, moment, l->count);
+  l->splits = NF_NEW(l->arena, nf_reduction *, l->count);
+  for (int id = 0; id < l->count; id++) {
+    const nf_node *node = l->graph->nodes[id];
+    if (!l->live[id]) continue;
+    l->ready[id] = arguments_ready(l, node);
+    if (!nf_is_split(l->program, node)) {
+      l->ready[id].pass +=
+          node->op == NF_SWAP || (node->over && nf_domain_of(node) == l->program->computation.full);
+      continue;
+    }
+    l->ready[id] = (moment){l->ready[id].launch + 1, 0};
+    if (l->splits[id]) continue;
+    nf_reduction *reduction = nf_new_reduction(l->program, node, l->live);
+    NF_EACH(value, reduction->values) l->splits[(*value)->id] = reduction;
   }
 }
 
-static void add_full_pass(lowering *l, nf_pass_builder *builder, moment now, bool last) {
+// A plain split sum that is only stored needs no later launch.
+static bool *find_finishes(const lowering *l) {
+  const nf_computation *computation = &l->program->computation;
+  bool *is_finish = NF_NEW(l->arena, bool, l->count);
+  for (int id = 0; id < l->count; id++) {
+    const nf_node *node = l->graph->nodes[id];
+    is_finish[id] = l->splits[id] && node->op == NF_SUM && node->divisor == NF_BY_ONE;
+    for (int i = 0; l->live[id] && i < nf_ops[node->op].arity; i++)
+      is_finish[node->args[i]->id] = false;
+  }
+  for (int i = 0; i < computation->store_count; i++) {
+    nf_store store = computation->stores[i];
+    is_finish[store.value->id] &= computation->slots[store.slot].axes == store.value->axes;
+  }
+  return is_finish;
+}
+
+// Sets the finishing sums apart from the other stores, and finds the last launch and pass.
+static void sort_stores(lowering *l) {
+  const nf_computation *computation = &l->program->computation;
+  for (int i = 0; i < computation->store_count; i++) {
+    nf_store store = computation->stores[i];
+    moment ready = l->ready[store.value->id];
+    if (l->is_finish[store.value->id]) {
+      NF_APPEND(l->arena, l->program->finishes, ((nf_finish){store, l->splits[store.value->id]}));
+      ready.launch--;
+    } else {
+      NF_APPEND(l->arena, l->stores, store);
+    }
+    l->end = later(l->end, ready);
+  }
+  if (2 * (l->end.launch + 1) > NF_MAX_PHASES)
+    nf_fail(l->arena, "the kernel is too large: its nested reductions need more than %d trips",
+            NF_MAX_PHASES / 2);
+}
+
+// ---- One launch
+
+typedef struct {
+  nf_pass_builder builder;
+  int index;
+  bool *needed;                       // by node
+  NF_LIST(nf_reduction *) reductions; // whose terms it takes
+  nf_nodes swaps;
+  int last_pass;
+} launching;
+
+static void need(lowering *l, launching *now, const nf_node *node) {
+  if (now->needed[node->id]) return;
+  now->needed[node->id] = true;
+  nf_launch *launch = now->builder.launch;
+  const nf_reduction *split = l->splits[node->id];
+  for (int i = 0; !split && i < nf_ops[node->op].arity; i++) need(l, now, node->args[i]);
+  if (!split || launch->home[node->id]) return;
+  nf_give_results(l->program, launch, split);
+  NF_APPEND(l->arena, launch->gathers, split);
+  if (l->program->partition.single & ~node->axes) launch->chained = false;
+}
+
+static bool starts_split(const lowering *l, const launching *now, const nf_node *node) {
+  const nf_reduction *split = l->splits[node->id];
+  return split && split->node == node && l->ready[node->id].launch == now->index + 1;
+}
+
+static bool is_given(const launching *now, const nf_node *node) {
+  NF_EACH(reduction, now->reductions)
+    if (nf_share_moments((*reduction)->node, node)) return true;
+  return false;
+}
+
+static void list_work(lowering *l, launching *now) {
+  bool last = now->index == l->end.launch;
+  for (int id = 0; id < l->count; id++)
+    if (starts_split(l, now, l->graph->nodes[id])) need(l, now, l->graph->nodes[id]->args[0]);
+  NF_EACH(store, l->stores)
+    if (last) need(l, now, store->value);
+
+  now->last_pass = last ? l->end.pass : 0;
+  // A loop over blocks has no room for terms.
+  bool stores_apart = last && nf_uses(l->program->computation.kernel, NF_BLOCK_ABSMAX);
+  for (int id = 0; id < l->count; id++) {
+    const nf_node *node = l->graph->nodes[id];
+    if (starts_split(l, now, node)) {
+      NF_APPEND(l->arena, now->reductions, l->splits[id]);
+      int pass = arguments_ready(l, node).pass + (stores_apart && !l->splits[id]->small);
+      if (pass > now->last_pass) now->last_pass = pass;
+    } else if (now->needed[id] && node->op == NF_SWAP) {
+      NF_APPEND(l->arena, now->swaps, node);
+    } else if (now->needed[id] && node->over && !l->splits[id] && !is_given(now, node)) {
+      NF_APPEND(l->arena, now->reductions, nf_new_reduction(l->program, node, now->needed));
+    }
+  }
+}
+
+static void add_term(lowering *l, launching *now, nf_pass *pass, nf_reduction *reduction) {
+  nf_launch *launch = now->builder.launch;
+  nf_term term = nf_give_accumulators(l->program, launch, reduction);
+  NF_APPEND(l->arena, pass->terms, term);
+  if (reduction->split)
+    NF_APPEND(l->arena, launch->splits, reduction);
+  else
+    nf_give_results(l->program, launch, reduction);
+}
+
+// What must happen once is done at the first index of each axis that a small pass lacks, and that a
+// loop around it has.
+static void add_small_pass(lowering *l, launching *now, nf_pass *pass, bool once) {
   nf_program *program = l->program;
-  nf_pass *pass = nf_new_pass(program, last ? "results" : "sums", program->computation.full);
-  pass->flat = program->partition.flat;
-  bool *seen = NF_NEW(l->arena, bool, l->graph->count);
-  for (int i = 0; i < l->reductions.count; i++) {
-    nf_reduction *reduction = l->reductions.items[i];
-    if (reduction->launch != now.launch || reduction->pass != now.pass) continue;
-    give_accumulators(program, builder->launch, reduction);
-    if (reduction->split)
-      NF_APPEND(l->arena, builder->launch->splits, reduction);
-    else
-      give_results(program, builder->launch, reduction);
-    gather_for(l, builder->launch, reduction->node->args[0], seen);
-    NF_APPEND(l->arena, pass->terms, term_of(reduction));
-  }
-  for (int i = 0; last && i < l->stores.count; i++) {
-    nf_store store = l->stores.items[i];
-    gather_for(l, builder->launch, store.value, seen);
-    if (program->computation.slots[store.slot].axes == pass->domain)
-      NF_APPEND(l->arena, pass->stores, store);
-  }
-  if (!pass->terms.count && !pass->stores.count) return;
-  nf_fill_pass(builder, pass);
-  NF_APPEND(l->arena, builder->launch->passes, pass);
+  nf_axes around =
+      (program->partition.single & ~NF_SAMPLES) | (pass->domain & NF_POSITIONS ? NF_SAMPLES : 0);
+  if (once) program->limits.nonempty |= around & ~pass->domain;
+  nf_fill_pass_plainly(&now->builder, pass);
+  NF_APPEND(l->arena, now->builder.launch->passes, pass);
 }
 
-static void add_small_stores(lowering *l, nf_pass_builder *builder) {
-  for (int i = 0; i < l->stores.count; i++) {
-    nf_store store = l->stores.items[i];
-    const nf_slot *slot = &l->program->computation.slots[store.slot];
+static void add_small_reductions(lowering *l, launching *now, int index) {
+  NF_EACH(each, now->reductions) {
+    if (!(*each)->small || arguments_ready(l, (*each)->node).pass != index) continue;
+    nf_pass *pass = nf_new_pass(l->program, "sums", nf_domain_of((*each)->node));
+    add_term(l, now, pass, *each);
+    add_small_pass(l, now, pass, (*each)->split);
+  }
+}
+
+static void add_small_stores(lowering *l, launching *now) {
+  NF_EACH(store, l->stores) {
+    const nf_slot *slot = &l->program->computation.slots[store->slot];
     if (slot->axes == l->program->computation.full) continue;
     nf_pass *pass = nf_new_pass(l->program, slot->name, slot->axes);
-    NF_APPEND(l->arena, pass->stores, store);
-    nf_fill_pass_plainly(builder, pass);
-    NF_APPEND(l->arena, builder->launch->passes, pass);
+    NF_APPEND(l->arena, pass->stores, *store);
+    add_small_pass(l, now, pass, true);
   }
 }
 
-static nf_pass_builder add_launch(lowering *l, int index, moment end, nf_pass **relayable) {
+// The pass writes a swap's argument to a buffer, and later ones read that at each member's partner.
+static void add_swap(lowering *l, launching *now, nf_pass *pass, const nf_node *swap) {
+  nf_buffer *buffer = nf_new_buffer(l->program, now->builder.launch, swap->name, "from",
+                                    NF_ITEM_FLOAT, pass->domain, 1);
+  NF_APPEND(l->arena, pass->keeps, ((nf_value){swap->args[0], buffer}));
+  nf_buffer *view = NF_NEW(l->arena, nf_buffer, 1);
+  *view = *buffer;
+  view->swap = swap;
+  now->builder.launch->home[swap->id] = view;
+}
+
+static void add_full_pass(lowering *l, launching *now, int index) {
+  nf_program *program = l->program;
+  nf_launch *launch = now->builder.launch;
+  bool last = now->index == l->end.launch && index == now->last_pass;
+  nf_pass *pass = nf_new_pass(program, last ? "results" : "sums", program->computation.full);
+  pass->flat = program->partition.flat;
+  NF_EACH(each, now->reductions)
+    if (!(*each)->small && arguments_ready(l, (*each)->node).pass == index)
+      add_term(l, now, pass, *each);
+  NF_EACH(swap, now->swaps)
+    if (arguments_ready(l, *swap).pass == index) add_swap(l, now, pass, *swap);
+  NF_EACH(store, l->stores)
+    if (last && program->computation.slots[store->slot].axes == pass->domain)
+      NF_APPEND(l->arena, pass->stores, *store);
+  if (!pass->terms.count && !pass->keeps.count && !pass->stores.count) return;
+  if (!pass->terms.count && !last) pass->purpose = "pairs";
+  nf_fill_pass(&now->builder, pass);
+  NF_APPEND(l->arena, launch->passes, pass);
+  NF_EACH(keep, pass->keeps)
+    if (!nf_is_cuda(program) && keep->node->axes == pass->domain && !launch->home[keep->node->id])
+      launch->home[keep->node->id] = keep->buffer;
+}
+
+// Only in a program of two launches is a task sure to take the same chunks in both, and only if
+// they are chained are those few. A retry could not find its place in a relay.
+static bool may_relay(const lowering *l, const launching *now) {
+  bool may = now->index == 1 && l->end.launch == 1 && l->program->partition.single &&
+             now->builder.launch->chained;
+  NF_EACH(reduction, now->reductions) may &= (*reduction)->kind != NF_MOMENTS;
+  return may;
+}
+
+static nf_pass_builder add_launch(lowering *l, int index, nf_pass **computed_before) {
   nf_launch *launch = NF_NEW(l->arena, nf_launch, 1);
-  int nodes = l->graph->count + RETRY_NODES;
+  int nodes = l->graph->count + NF_MAX_SLOTS * NF_RETRY_NODES;
   launch->home = NF_NEW(l->arena, const nf_buffer *, nodes);
   launch->chained = index > 0;
-  nf_pass_builder builder = {l->program, launch, NF_NEW(l->arena, const nf_buffer *, nodes),
-                             NF_NEW(l->arena, nf_pass *, nodes), relayable};
-  int last_pass = index == end.launch ? end.pass : 0;
-  for (int i = 0; i < l->reductions.count; i++)
-    if (l->reductions.items[i]->launch == index && l->reductions.items[i]->pass > last_pass)
-      last_pass = l->reductions.items[i]->pass;
-  for (int pass = 0; pass <= last_pass; pass++)
-    add_full_pass(l, &builder, (moment){index, pass}, index == end.launch && pass == last_pass);
-  if (index == end.launch) add_small_stores(l, &builder);
-
-  // Last, so that it reads what the later passes have had kept.
-  for (int i = 0; i < launch->passes.count; i++) {
-    nf_pass *pass = launch->passes.items[i];
-    for (int j = 0; j < pass->terms.count; j++)
-      if (pass->terms.items[j].reduction->kind == NF_MOMENTS)
-        add_retry(&builder, pass, pass->terms.items[j].reduction);
+  launching now = {{l->program, launch, NF_NEW(l->arena, const nf_buffer *, nodes),
+                    NF_NEW(l->arena, nf_pass *, nodes)},
+                   index,
+                   NF_NEW(l->arena, bool, nodes)};
+  list_work(l, &now);
+  if (may_relay(l, &now)) now.builder.relayable = computed_before;
+  for (int pass = 0; pass <= now.last_pass; pass++) {
+    add_small_reductions(l, &now, pass);
+    add_full_pass(l, &now, pass);
   }
+  if (index == l->end.launch) add_small_stores(l, &now);
+
+  // Last, so that they read what the later passes have had kept.
+  for (int i = 0; i < launch->passes.count; i++)
+    nf_add_retries(&now.builder, launch->passes.items[i]);
   if (nf_is_cuda(l->program)) nf_place_held_values(l->program, launch);
   NF_APPEND(l->arena, l->program->launches, launch);
-  return builder;
+  return now.builder;
 }
 
-// Only in a program of two launches is a task sure to take the same chunks in both.
-static void add_launches(lowering *l, moment end) {
-  nf_pass_builder *builders = NF_NEW(l->arena, nf_pass_builder, end.launch + 1);
-  for (int i = 0; i <= end.launch; i++)
-    builders[i] = add_launch(l, i, end, i == 1 && end.launch == 1 ? builders[0].computed_in : NULL);
-  for (int i = 0; i <= end.launch && !nf_is_cuda(l->program); i++) nf_arrange_launch(&builders[i]);
+// ---- The program
+
+static void add_launches(lowering *l) {
+  nf_pass_builder *builders = NF_NEW(l->arena, nf_pass_builder, l->end.launch + 1);
+  for (int i = 0; i <= l->end.launch; i++)
+    builders[i] = add_launch(l, i, i ? builders[i - 1].computed_in : NULL);
+  for (int i = 0; i <= l->end.launch && !nf_is_cuda(l->program); i++)
+    nf_arrange_launch(&builders[i]);
 }
 
 static void list_entries(lowering *l) {
@@ -324,27 +348,6 @@ static void list_entries(lowering *l) {
     NF_APPEND(l->arena, program->entries, ((nf_entry){"finish", NULL, true}));
 }
 
-// Sets the finishing sums apart from the other stores; returns when the last pass runs.
-static moment sort_stores(lowering *l) {
-  const nf_computation *computation = &l->program->computation;
-  moment end = {0, 0};
-  for (int i = 0; i < computation->store_count; i++) {
-    nf_store store = computation->stores[i];
-    const nf_reduction *reduction = l->source[store.value->id];
-    if (reduction && reduction->kind == NF_SUMS && reduction->split) {
-      NF_APPEND(l->arena, l->program->finishes, ((nf_finish){store, reduction}));
-      end = later(end, (moment){reduction->launch, reduction->pass});
-    } else {
-      NF_APPEND(l->arena, l->stores, store);
-      end = later(end, l->ready[store.value->id]);
-    }
-  }
-  // What is not split does not outlive its launch. In a program of several, only stores use it.
-  for (int i = 0; i < l->reductions.count; i++)
-    if (!l->reductions.items[i]->split) l->reductions.items[i]->launch = end.launch;
-  return end;
-}
-
 nf_program *nf_lower(const nf_computation *computation, const nf_schedule *schedule) {
   nf_arena *arena = computation->graph->arena;
   const char *fault = nf_schedule_fault(computation, schedule);
@@ -352,18 +355,23 @@ nf_program *nf_lower(const nf_computation *computation, const nf_schedule *sched
     nf_fail(arena, "the schedule does not suit kernel '%s': %s",
             computation->kernel->signature.name, fault);
 
-  lowering l = {.program = NF_NEW(arena, nf_program, 1), .arena = arena};
-  l.program->schedule = *schedule;
-  l.program->strategy = nf_strategy_of(computation);
-  nf_spell_out(l.program, computation);
-  l.graph = l.program->computation.graph;
-  l.live = nf_live_nodes(&l.program->computation);
-  survey_slots(&l);
+  nf_program *program = NF_NEW(arena, nf_program, 1);
+  program->schedule = *schedule;
+  program->strategy = nf_strategy_of(computation);
+  program->limits = nf_limits_of(computation->kernel);
+  nf_spell_out(program, computation);
+  program->reads = nf_slots_read(&program->computation);
+  for (int i = 0; i < computation->store_count; i++)
+    program->writes |= UINT64_C(1) << computation->owners[computation->stores[i].slot];
+
+  nf_graph *graph = program->computation.graph;
+  lowering l = {program, graph, arena, graph->count, nf_live_nodes(&program->computation)};
   choose_partition(&l);
-  place_reductions(&l);
-  moment end = sort_stores(&l);
-  l.program->paired = suits_paired_lanes(&l);
-  if (computation->store_count) add_launches(&l, end);
+  time_values(&l);
+  l.is_finish = find_finishes(&l);
+  sort_stores(&l);
+  program->paired = suits_paired_lanes(&l);
+  if (computation->store_count) add_launches(&l);
   list_entries(&l);
-  return l.program;
+  return program;
 }

@@ -32,7 +32,8 @@ static int store_cost(const nf_program *program, nf_dtype dtype) {
 
 static int own_cost(const nf_program *program, const nf_node *node) {
   if (node->op != NF_LOAD) return nf_cost_of(node);
-  bool shuffled = program->paired && node->dtype != NF_BF16;
+  bool shuffled =
+      (program->paired && node->dtype != NF_BF16) || nf_is_per_pair(&program->computation, node);
   return nf_cost_of(node) + conversion_cost(node->dtype) + 4 * shuffled;
 }
 
@@ -130,6 +131,7 @@ static void require(filler *f, const nf_node *node) {
   nf_pass_builder *builder = f->builder;
   nf_arena *arena = builder->program->computation.graph->arena;
   nf_value value = {node, find_home(f, node)};
+  if (node->op == NF_BLOCK_ABSMAX) f->pass->blocks = node;
   if (!value.buffer) {
     if (!f->plainly && !builder->computed_in[node->id]) builder->computed_in[node->id] = f->pass;
     if (node->op != NF_DRAW) {

@@ -17,6 +17,7 @@ nf_nodes nf_results_of(nf_arena *arena, const nf_pass *pass) {
   for (int i = 0; i < pass->stores.count; i++)
     NF_APPEND(arena, results, pass->stores.items[i].value);
   for (int i = 0; i < pass->keeps.count; i++) NF_APPEND(arena, results, pass->keeps.items[i].node);
+  if (pass->blocks) NF_APPEND(arena, results, pass->blocks->args[0]);
   return results;
 }
 

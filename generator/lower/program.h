@@ -21,11 +21,12 @@ typedef struct {
   nf_item item;
   nf_buffer_shape shape;
   nf_space space;
-  bool kept;          // it takes a value of every element from one pass or launch to a later one
-  int index;          // in the workspace: among its buffers
-  int64_t items;      // on the stack: its size
-  int shared_offset;  // in shared memory: its place
-  const char *format; // of a value that CUDA carries between passes: a dtype, or u16 for a draw
+  bool kept;           // it takes a value of every element from one pass or launch to a later one
+  int index;           // in the workspace: among its buffers
+  int64_t items;       // on the stack: its size
+  int shared_offset;   // in shared memory: its place
+  const char *format;  // of a value that CUDA carries between passes: a dtype, or u16 for a draw
+  const nf_node *swap; // the buffer is read at each member's partner, for this node; or null
 } nf_buffer;
 
 typedef struct {
@@ -34,8 +35,9 @@ typedef struct {
   const nf_node *node; // for moments, one of the statistics
   nf_nodes values;     // the nodes that it gives
   bool split;
+  bool small; // its terms lack some axes, so it has a pass of its own, which takes one at a time
   bool along; // its terms lie along the vector loop; otherwise each lane has a total of its own
-  int launch, pass;
+  const char *totals[2]; // the names of its running totals, as for `cells`
 
   nf_axes cell_axes;   // what the totals of one tile vary over
   int fan;             // copies of each cell; if `by_line`, all the cells that warps exchange by
@@ -51,15 +53,15 @@ typedef struct {
   bool staged;    // and those go to the workspace as one line for the whole block
 } nf_reduction;
 
-// The parts of a CPU pass's vector loop: its long chains of arithmetic, and what is before and
-// after.
-typedef enum { NF_HEAD, NF_CHAINS, NF_TAIL, NF_LOOPS } nf_loop_part;
+// The parts of a vector loop. A CPU may cut it before and after its long chains of arithmetic. With
+// blocks it goes on, on either device: once for each block, and then again for each element.
+typedef enum { NF_HEAD, NF_CHAINS, NF_TAIL, NF_SCALES, NF_SCALED, NF_LOOPS } nf_loop_part;
 
 // A value in a pass: read from a buffer if it has one, otherwise computed or loaded from a tensor.
 typedef struct {
   const nf_node *node;
   const nf_buffer *buffer;
-  nf_loop_part loop;    // in a pass with a batch: the loop that has it
+  nf_loop_part loop;    // in a pass with a batch or blocks: the loop that has it
   unsigned later_loops; // a bit for each other loop that uses it
 } nf_value;
 
@@ -81,7 +83,10 @@ struct nf_pass {
   int cost;   // rough instructions for each vector
   int unroll; // on CUDA: the batch, or 0 for a plain loop over vectors
   int batch;  // vectors that go through one part of the loop before the next; 0 if it is not cut
-  nf_pass *retry; // sums the moments again in a better frame, when the first try is not accurate
+  const nf_node *blocks; // the largest magnitudes of blocks, if the pass finds those
+  // For each of its moments: a pass that sums them again in a better frame, when the first try is
+  // not accurate.
+  NF_LIST(nf_pass *) retries;
 };
 
 // What a pass is for: the factors of its terms, and the values that it stores or keeps.
@@ -151,6 +156,7 @@ typedef struct {
   NF_LIST(const nf_buffer *) workspace;
   nf_names names; // of its buffers and accumulators
   uint64_t reads, writes;
+  nf_limits limits;
 } nf_program;
 
 nf_program *nf_lower(const nf_computation *computation, const nf_schedule *schedule);
@@ -164,6 +170,12 @@ static inline nf_axes nf_vector_axis(const nf_program *program) {
 static inline nf_axes nf_run_axes(const nf_program *program) {
   return program->partition.flat ? program->computation.full & NF_CHANNELS
                                  : nf_vector_axis(program);
+}
+
+// Whether the partners of a vector's members are a vector too. `members` is 0 if it is not known.
+static inline bool nf_swaps_whole_vectors(const nf_node *swap, int64_t members, int lanes) {
+  return !swap->interleaved && members && members % lanes == 0 &&
+         (swap->span ? swap->span : members) / 2 % lanes == 0;
 }
 
 static inline bool nf_is_cuda(const nf_program *program) {

@@ -45,14 +45,30 @@ static int value_of(nf_schedule schedule, const choice *which) { return *field(&
 
 const char *nf_fetch_name(nf_fetch fetch) { return fetch_names[fetch]; }
 
+nf_reach nf_reach_of(const nf_computation *computation) {
+  const nf_graph *graph = computation->kernel->graph;
+  nf_reach reach = {.kept = computation->full};
+  for (int id = 0; id < graph->count; id++) {
+    const nf_node *node = graph->nodes[id];
+    if (node->op != NF_SWAP && !(node->over & computation->full)) continue;
+    bool across = node->over & (NF_SAMPLES | NF_POSITIONS);
+    *(across ? &reach.across_rows : &reach.within_rows) = true;
+    if (across) reach.kept &= node->axes & ~node->over;
+    reach.has_positions |= (node->axes & ~node->over & NF_POSITIONS) != 0;
+  }
+  return reach;
+}
+
 nf_strategy nf_strategy_of(const nf_computation *computation) {
-  const nf_definition *kernel = computation->kernel;
-  bool last = kernel->signature.layout == NF_CHANNELS_LAST;
-  if (kernel->norm && kernel->norm->over & NF_POSITIONS) return last ? NF_PIXELS : NF_PLANES;
-  if (last) return NF_ROWS;
-  for (int id = 0; id < kernel->graph->count; id++)
-    if (kernel->graph->nodes[id]->over) return NF_COLUMNS;
-  return NF_PLANES;
+  nf_reach reach = nf_reach_of(computation);
+  if (computation->kernel->signature.layout == NF_CHANNELS_LAST)
+    return reach.across_rows ? NF_PIXELS : NF_ROWS;
+  return reach.within_rows ? NF_COLUMNS : NF_PLANES;
+}
+
+static bool has_several_passes(const nf_computation *computation) {
+  nf_reach reach = nf_reach_of(computation);
+  return reach.within_rows || reach.across_rows;
 }
 
 static int clamp(int64_t value, int low, int high) {
@@ -90,7 +106,7 @@ static double intensity_of(const nf_computation *computation) {
   double cost = 0, bytes = 0;
   for (int i = 0; i < computation->store_count; i++) {
     const nf_slot *slot = &computation->slots[computation->stores[i].slot];
-    if (slot->axes != computation->full) continue;
+    if (slot->axes != computation->full || nf_holds_scales(slot)) continue;
     cost += slot->dtype == NF_F32 ? 1 : 4;
     bytes += nf_dtype_bytes(slot->dtype);
   }
@@ -119,7 +135,7 @@ static nf_fetch default_fetch(const nf_computation *computation, double intensit
 // A single pass over f32 waits for memory too, and cutting it would make its loads and stores take
 // turns.
 static int default_batch(const nf_computation *computation) {
-  return computation->kernel->norm || computation->slots[0].dtype != NF_F32 ? 16 : 0;
+  return has_several_passes(computation) || computation->slots[0].dtype != NF_F32 ? 16 : 0;
 }
 
 nf_schedule nf_default_schedule(const nf_computation *computation) {
@@ -127,8 +143,9 @@ nf_schedule nf_default_schedule(const nf_computation *computation) {
   double intensity = intensity_of(computation);
   bool streams = intensity <= MOST_INTENSITY_FOR_STREAMING;
   // A single pass never leaves memory idle. The many short runs of columns always need the help.
-  bool prefetches = streams || nf_strategy_of(computation) == NF_COLUMNS ||
-                    (computation->kernel->norm && intensity <= MOST_INTENSITY_FOR_PREFETCHING);
+  bool prefetches =
+      streams || nf_strategy_of(computation) == NF_COLUMNS ||
+      (has_several_passes(computation) && intensity <= MOST_INTENSITY_FOR_PREFETCHING);
   return (nf_schedule){.tile = default_tile(computation),
                        .unroll = 2,
                        .batch = default_batch(computation),

@@ -5,12 +5,21 @@
 
 #include "generator/graph/computation.h"
 
-// The shape of the work, which follows from the layout and from the axes of the norm.
+// What a kernel's own reductions and swaps reach over. Its gradients have no say.
+typedef struct {
+  bool within_rows, across_rows; // a row is the channels of one position of one sample
+  nf_axes kept;                  // by all of those that go across rows
+  bool has_positions;            // some result or swap needs room for each position
+} nf_reach;
+
+nf_reach nf_reach_of(const nf_computation *computation);
+
+// The shape of the work, which follows from the layout and from that reach.
 typedef enum {
   NF_ROWS,    // channels_last: a tile holds whole rows
-  NF_COLUMNS, // channels_first: a tile holds all the channels of some positions
-  NF_PIXELS,  // channels_last, a norm over positions: each sample's positions are split
-  NF_PLANES,  // channels_first, a norm over positions or none: channels and positions are split
+  NF_COLUMNS, // channels_first, within rows: a tile holds all the channels of some positions
+  NF_PIXELS,  // channels_last, across rows: positions are split, and a loop spans the groups
+  NF_PLANES,  // channels_first otherwise: channels and positions are split
 } nf_strategy;
 
 nf_strategy nf_strategy_of(const nf_computation *computation);

@@ -3,7 +3,8 @@
 static nf_node *spell_out_norm(const nf_program *program, nf_graph *graph, const nf_node *norm) {
   nf_node *value = norm->args[0], *unit = nf_statistic_of(graph, norm, NF_UNIT);
   nf_node *mean = norm->centred ? nf_statistic_of(graph, norm, NF_SCALED_MEAN) : NULL;
-  bool one_unit = !nf_is_cuda(program) && program->strategy == NF_ROWS; // for all lanes
+  bool one_unit = // for all lanes
+      !nf_is_cuda(program) && program->strategy == NF_ROWS && norm->over & NF_MEMBERS;
   nf_op op = mean ? NF_FMS : one_unit ? NF_RESCALE : NF_MUL;
   value = nf_make(graph, (nf_node){.op = op, .args = {value, unit, mean}});
   return nf_binary(graph, NF_MUL, value, nf_statistic_of(graph, norm, NF_SCALED_RSTD));
@@ -26,6 +27,7 @@ static nf_node *fuse(nf_graph *graph, const nf_node *sum) {
 
 static nf_node *spell_out(nf_rewriter *rewriter, const nf_node *original, nf_node *copy) {
   if (original->op == NF_NORMALIZE) return spell_out_norm(rewriter->data, rewriter->graph, copy);
+  if (original->op == NF_DETACH) return copy->args[0];
   return original->op == NF_ADD || original->op == NF_SUB ? fuse(rewriter->graph, copy) : NULL;
 }
 

@@ -4,8 +4,8 @@
 
 #include "program.h"
 
-// Gives a program, which has its strategy, a copy of the computation with the norm in terms of its
-// statistics and products fused into sums.
+// Gives a program, which has its strategy, a copy of the computation with the norms in terms of
+// their statistics and products fused into sums.
 void nf_spell_out(nf_program *program, const nf_computation *original);
 
 #endif

@@ -45,6 +45,7 @@ const nf_module *nf_describe_module(const nf_program *program) {
                         .buffers = buffers,
                         .phases = phases,
                         .vector = program->block.has_aligned_form ? program->block.width : 0,
-                        .quantum = program->block.quantum};
+                        .quantum = program->block.quantum,
+                        .limits = program->limits};
   return module;
 }

@@ -13,7 +13,7 @@ static bool defines_any(const char *header, const nf_names *functions) {
     const char *end = line + 1 + strcspn(line + 1, "(\n");
     NF_EACH(name, *functions) {
       const char *start = end - strlen(*name);
-      if (start > line && start[-1] == ' ' && strncmp(start, *name, strlen(*name)) == 0)
+      if (start > line && strchr(" *", start[-1]) && strncmp(start, *name, strlen(*name)) == 0)
         return true;
     }
   }
@@ -22,9 +22,9 @@ static bool defines_any(const char *header, const nf_names *functions) {
 
 // Headers take time to compile, so each is included only if the code calls one of its functions.
 static nf_names headers_for(nf_arena *arena, const nf_program *program, const nf_names *calls) {
-  static const char *const cpu[] = {
-      "nf_moments.h", "nf_many_moments.h", "nf_reader.h", "nf_writer.h",
-      "nf_maths.h",   "nf_philox.h",       NULL};
+  static const char *const cpu[] = {"nf_moments.h", "nf_many_moments.h", "nf_reader.h",
+                                    "nf_writer.h",  "nf_maths.h",        "nf_philox.h",
+                                    "nf_pairs.h",   "nf_blocks.h",       NULL};
   static const char *const cuda[] = {"nf_moments.h", "nf_statistics.h", "nf_maths.h", NULL};
   nf_names headers = {0};
   for (const char *const *name = nf_is_cuda(program) ? cuda : cpu; *name; name++)

@@ -11,7 +11,7 @@
 // The functions here take a builder for its names of axes, slots and values.
 typedef struct {
   nf_names lines;
-  int moved, minimum; // bytes for each element
+  double moved, minimum; // bytes for each element
   uint64_t counted;
 } report;
 
@@ -80,18 +80,38 @@ const char *nf_preamble(const nf_program *program) {
 
 // ---- Arguments and the graph
 
-static const char *shape_of(const nf_loop_builder *b, const nf_slot *slot) {
-  if (slot->role != NF_SCALAR) return TEXT("[%s]", axis_names(b, slot->axes));
-  const char *literal = nf_float_text(b->arena, slot->value);
+static const char *number_text(const nf_loop_builder *b, double number) {
+  const char *literal = nf_float_text(b->arena, number);
   int length = (int)strlen(literal) - (*literal != 'N' && literal[1] != 'N');
-  return TEXT("= %.*s", length - (strstr(literal, ".0f") ? 2 : 0), literal);
+  return TEXT("%.*s", length - (strstr(literal, ".0f") ? 2 : 0), literal);
+}
+
+static const char *packing_text(const nf_loop_builder *b, const nf_slot *slot) {
+  uint32_t packing = slot->packing;
+  if (packing & NF_PER_BLOCK)
+    return TEXT(", one for each %d channels%s", slot->span,
+                packing & NF_SWIZZLED     ? ", swizzled"
+                : packing & NF_BY_COLUMNS ? ", by columns"
+                                          : "");
+  if (packing & NF_PER_PAIR)
+    return TEXT(", one for each pair%s%s", slot->span ? TEXT(" of the first %d", slot->span) : "",
+                packing & NF_INDEXED ? ", from the row at position_ids" : "");
+  return packing & NF_DOUBLED ? ", twice the channels" : "";
+}
+
+static const char *shape_of(const nf_loop_builder *b, const nf_slot *slot) {
+  if (slot->role == NF_SCALAR) return TEXT("= %s", number_text(b, slot->value));
+  return TEXT("[%s]%s", axis_names(b, slot->axes), packing_text(b, slot));
 }
 
 static void say_arguments(report *r, const nf_loop_builder *b) {
   SAY(r, "\narguments");
   for (int i = 0; i < NF_MAX_SLOTS; i++)
     if ((b->program->reads | b->program->writes) >> i & 1)
-      SAY(r, "  %2d  %-5s  %-16s %-6s %s", i, b->program->reads >> i & 1 ? "read" : "write",
+      SAY(r, "  %2d  %-5s  %-16s %-6s %s", i,
+          b->slots[i].role == NF_STATE ? "both"
+          : b->program->reads >> i & 1 ? "read"
+                                       : "write",
           b->slots[i].name, nf_dtype_name(b->slots[i].dtype), shape_of(b, &b->slots[i]));
 }
 
@@ -107,7 +127,7 @@ static void say_graph(report *r, const nf_loop_builder *b, const nf_computation 
   nf_bindings values = nf_bind_values(namer, &pass);
   SAY(r, "\ngraph");
   NF_EACH(value, values) {
-    nf_axes over = value->value.node->over;
+    nf_axes over = value->value.node->over | value->value.node->counted;
     if (value->expr)
       SAY(r, "  %s = %s%s%s", value->name, nf_expression_text(b->arena, value->expr),
           over ? " over " : "", axis_names(b, over));
@@ -124,7 +144,10 @@ static void say_row(report *r, const nf_loop_builder *b, const char *label, nf_n
 }
 
 static void move(report *r, const nf_loop_builder *b, int slot) {
-  int bytes = b->slots[slot].axes == b->full ? nf_dtype_bytes(b->slots[slot].dtype) : 0;
+  const nf_slot *tensor = &b->slots[slot];
+  double bytes = tensor->axes == b->full ? nf_dtype_bytes(tensor->dtype) : 0;
+  if (tensor->packing & (NF_PER_BLOCK | NF_PER_PAIR))
+    bytes /= tensor->packing & NF_PER_BLOCK ? tensor->span : 2;
   r->moved += bytes;
   r->minimum += r->counted >> slot & 1 ? 0 : bytes;
   r->counted |= UINT64_C(1) << slot;
@@ -145,7 +168,8 @@ static void say_sources(report *r, nf_loop_builder *b, const nf_pass *pass) {
     b->fetched |= UINT64_C(1) << *slot;
   }
   NF_EACH(value, pass->values)
-    if (value->buffer && value->buffer->kept) NF_APPEND(b->arena, kept, value->buffer->name);
+    if (value->buffer && (value->buffer->kept || value->buffer->swap))
+      NF_APPEND(b->arena, kept, value->buffer->name);
   say_row(r, b, "reads from memory", memory);
   say_row(r, b, "reads from cache", cache);
   say_row(r, b, "reads back", kept);
@@ -227,7 +251,8 @@ const char *nf_explain(const nf_computation *meaning, const nf_program *program,
         (*buffer)->shape.shared ? "chunk"
         : nf_is_cuda(program)   ? "block"
                                 : "thread");
-  SAY(r, "\nbytes moved per element: %d (the minimum is %d)", r->moved, r->minimum);
+  SAY(r, "\nbytes moved per element: %s (the minimum is %s)", number_text(b, r->moved),
+      number_text(b, r->minimum));
   return nf_joined(b->arena, &r->lines, "\n");
 }
 

@@ -32,11 +32,11 @@ const char *nf_recipe(const nf_computation *computation, const nf_schedule *sche
        computation->label ? computation->label : "");
   LINE("%s %d %d %" PRId64 " %" PRId64, signature->name, signature->layout, signature->backward,
        signature->channels, signature->groups);
-  LINE("%s %d %d", kernel->steps, kernel->invariant, id_of(kernel->norm));
+  LINE("%s %d %u", kernel->steps, kernel->invariant, kernel->plural);
   for (const nf_slot *slot = signature->slots; slot < signature->slots + signature->slot_count;
        slot++)
-    LINE("%s %d %d %u %d %d %a %a %a", slot->name, slot->role, slot->dtype, slot->axes,
-         slot->optional, slot->primal, slot->value, slot->low, slot->high);
+    LINE("%s %d %d %u %d %d %a %x %x", slot->name, slot->role, slot->dtype, slot->axes,
+         slot->optional, slot->primal, slot->value, slot->packing, slot->span); // or its range
   for (int i = 0; i < kernel->store_count; i++)
     LINE("%d %d", kernel->stores[i].slot, id_of(kernel->stores[i].value));
   for (int id = 0; id < kernel->graph->count; id++)

@@ -62,16 +62,19 @@ static const char *in_braces(const initialiser *list, const char *indent) {
 }
 
 const char *nf_print_slots(nf_arena *arena, const nf_signature *signature, const char *name) {
-  static const char *const roles[] = {"INPUT",           "OUTPUT",         "STATISTIC",
-                                      "OUTPUT_GRADIENT", "INPUT_GRADIENT", "SCALAR"};
-  static const char *const dtypes[] = {"F32", "F16", "BF16", "F8E4M3", "F8E5M2", "I8", "U64"};
+  static const char *const roles[] = {"INPUT",          "OUTPUT", "STATISTIC", "OUTPUT_GRADIENT",
+                                      "INPUT_GRADIENT", "SCALAR", "STATE"};
+  static const char *const dtypes[] = {"F32", "F16", "BF16", "F8E4M3", "F8E5M2",  "I8",
+                                       "U64", "I32", "I64",  "F8E8M0", "F4E2M1X2"};
   const char *rows = "";
   for (int i = 0; i < signature->slot_count; i++) {
     const nf_slot *slot = &signature->slots[i];
-    const char *range = slot->role != NF_SCALAR
-                            ? "0, 0"
-                            : nf_format(arena, "%s, %s", nf_float_text(arena, slot->low),
-                                        nf_float_text(arena, slot->high));
+    const char *range =
+        slot->role == NF_SCALAR ? nf_format(arena, "{%s}, {%s}", nf_float_text(arena, slot->low),
+                                            nf_float_text(arena, slot->high))
+        : slot->packing
+            ? nf_format(arena, "{.packing = 0x%x}, {.span = %d}", slot->packing, slot->span)
+            : "{0}, {0}";
     const char *rest =
         nf_format(arena, "NF_%s, NF_%s, %s, %d, %d, %s, %s", roles[slot->role], dtypes[slot->dtype],
                   slot->axes ? text_of_AXES(arena, slot->axes) : "0", slot->optional, slot->primal,
@@ -80,7 +83,7 @@ const char *nf_print_slots(nf_arena *arena, const nf_signature *signature, const
                      strlen(slot->name) + strlen(rest) > LONGEST_ROW ? "\n   " : " ", rest);
   }
   return nf_format(arena,
-                   "// Name, role, dtype, axes, optional, primal, value, and a scalar's range\n"
+                   "// Name, role, dtype, axes, optional, primal, value, and a range or a packing\n"
                    "static const nf_slot %s[] = {\n%s};",
                    name, rows);
 }

@@ -13,15 +13,20 @@ nf_settings nf_settings_of(const nf_definition *traced) {
   return settings;
 }
 
+static const char *dtype_fault(const nf_slot *slot, bool is_x, nf_dtype dtype) {
+  if (nf_is_index_dtype(slot->dtype)) return nf_is_index_dtype(dtype) ? NULL : "i32 or i64";
+  if (is_x || slot->role == NF_STATE) return (unsigned)dtype > NF_BF16 ? "f32, f16 or bf16" : NULL;
+  return (unsigned)dtype > NF_F8E5M2 ? "f32, f16, bf16, f8e4m3 or f8e5m2" : NULL;
+}
+
 void nf_set_dtype(nf_arena *arena, const nf_definition *traced, nf_settings *settings,
                   const char *input, nf_dtype dtype) {
   const nf_signature *kernel = &traced->signature;
   for (int slot = 0; input && slot < kernel->slot_count; slot++) {
-    if (kernel->slots[slot].role != NF_INPUT || strcmp(kernel->slots[slot].name, input) != 0)
+    if (!nf_is_given(&kernel->slots[slot]) || strcmp(kernel->slots[slot].name, input) != 0)
       continue;
-    if ((unsigned)dtype > (slot == NF_X ? NF_BF16 : NF_F8E5M2))
-      nf_fail(arena, "'%s' must be %s", input,
-              slot == NF_X ? "f32, f16 or bf16" : "f32, f16, bf16, f8e4m3 or f8e5m2");
+    const char *fault = dtype_fault(&kernel->slots[slot], slot == NF_X, dtype);
+    if (fault) nf_fail(arena, "'%s' must be %s", input, fault);
     settings->dtypes[slot] = dtype;
     return;
   }
@@ -29,18 +34,27 @@ void nf_set_dtype(nf_arena *arena, const nf_definition *traced, nf_settings *set
 }
 
 bool nf_states_dtype(const nf_definition *traced, int slot) {
-  return traced->states_dtype || (slot != NF_X && traced->signature.slots[slot].dtype != NF_LIKE_X);
+  nf_dtype dtype = traced->signature.slots[slot].dtype;
+  return !nf_is_index_dtype(dtype) &&
+         (traced->states_dtype || (slot != NF_X && dtype != NF_LIKE_X));
 }
 
 // ---- Slots
+
+static void check_slot_count(nf_arena *arena, int count) {
+  if (count > NF_MAX_SLOTS)
+    nf_fail(arena, "a kernel may have at most %d tensors and scalars, gradients included",
+            NF_MAX_SLOTS);
+}
 
 static void add_gradients(nf_arena *arena, nf_signature *kernel, nf_slot *slots) {
   for (int count = kernel->slot_count, primal = 0; primal < count; primal++) {
     nf_slot slot = slots[primal];
     if (slot.role != NF_INPUT && slot.role != NF_OUTPUT) continue;
-    if (kernel->slot_count == NF_MAX_SLOTS)
-      nf_fail(arena, "a kernel may have at most %d tensors and scalars, gradients included",
-              NF_MAX_SLOTS);
+    if (slot.role == NF_OUTPUT && nf_dtype_bytes(slot.dtype) == 1)
+      nf_fail(arena, "'quantize' has no gradient; remove it, or backward = true");
+    if (slot.packing & NF_PER_PAIR || nf_is_index_dtype(slot.dtype)) continue;
+    check_slot_count(arena, kernel->slot_count + 1);
     slot.name = nf_format(arena, "grad_%s", slot.name);
     slot.role = slot.role == NF_INPUT ? NF_INPUT_GRADIENT : NF_OUTPUT_GRADIENT;
     if (nf_dtype_bytes(slot.dtype) == 1) slot.dtype = NF_F32;
@@ -61,6 +75,14 @@ static void settle_signature(nf_arena *arena, nf_signature *kernel, const nf_set
   kernel->layout = settings->layout;
   kernel->backward = settings->backward;
   if (settings->backward) add_gradients(arena, kernel, slots);
+  int halves = 0; // which get slots of their own in a computation
+  for (const nf_slot *slot = slots; slot < slots + kernel->slot_count; slot++) {
+    halves += (nf_packing_of(slot) & NF_DOUBLED) != 0;
+    if (nf_packing_of(slot) & (NF_PER_BLOCK | NF_PER_PAIR) && kernel->layout != NF_CHANNELS_LAST)
+      nf_fail(arena, "%s needs the layout channels_last",
+              slot->packing & NF_PER_PAIR ? "'rope'" : "'quantize' in blocks");
+  }
+  check_slot_count(arena, kernel->slot_count + halves);
 }
 
 // ---- The graph
@@ -75,8 +97,6 @@ static bool divides(const nf_node *node) { return node->op == NF_MOD || node->op
 
 static nf_node *settle_node(const nf_definition *kernel, nf_node copy, bool as_first_release) {
   const nf_slot *slots = kernel->signature.slots;
-  if (copy.op == NF_ABSMAX && kernel->signature.backward)
-    nf_fail(kernel->graph->arena, "'quantize' has no gradient; remove it, or backward = true");
   if (copy.op == NF_LOAD) return nf_load(kernel->graph, slots, copy.slot);
   if (as_first_release && divides(&copy))
     return divided_as_first_release(kernel->graph, copy.op, copy.args[0], copy.args[1]);
@@ -101,7 +121,6 @@ static nf_definition *derive(nf_arena *arena, const nf_definition *traced,
     made[id] = settle_node(kernel, copy, as_first_release);
     if (made[id]->args[0]) nf_named(made[id], copy.name);
   }
-  if (traced->norm) kernel->norm = made[traced->norm->id];
   for (int i = 0; i < traced->store_count; i++)
     kernel->stores[i].value = made[traced->stores[i].value->id];
   return kernel;
@@ -126,7 +145,7 @@ const char *nf_spec_text(nf_arena *arena, const nf_definition *kernel) {
   const nf_slot *x = &signature->slots[NF_X];
   const char *dtypes = "";
   for (const nf_slot *slot = x; slot < x + signature->slot_count; slot++)
-    if (slot->role == NF_INPUT && slot->dtype != x->dtype)
+    if (nf_is_given(slot) && slot->dtype != x->dtype)
       dtypes = nf_format(arena, "%s%s %s = \"%s\"", dtypes, *dtypes ? "," : ", dtypes = {",
                          slot->name, nf_dtype_name(slot->dtype));
   return nf_format(arena, "kernel \"%s\" { dtype = \"%s\"%s%s%s%s, %s }", signature->name,

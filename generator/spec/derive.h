@@ -8,6 +8,11 @@
 // Those that the spec itself gives.
 nf_settings nf_settings_of(const nf_definition *traced);
 
+// Whether the caller fills a tensor before a forward run. Such a tensor's dtype is a setting.
+static inline bool nf_is_given(const nf_slot *slot) {
+  return slot->role == NF_INPUT || slot->role == NF_STATE;
+}
+
 // Fails unless `input` names an input that may have that dtype.
 void nf_set_dtype(nf_arena *arena, const nf_definition *traced, nf_settings *settings,
                   const char *input, nf_dtype dtype);

@@ -10,12 +10,14 @@
 #include "generator/graph/dtype.h"
 #include "generator/list.h"
 
-#define OPENING "normforge kernel 1"
+// Version 1 had one norm at most, and no packings, states or evaluation.
+enum { VERSION = 2, MAX_SPAN = 1 << 24 };
 
 typedef struct {
   nf_arena *arena;
   const char *unread; // null while writing
   nf_names written;
+  int version;
 } stream;
 
 _Noreturn static void refuse(const stream *s) {
@@ -78,16 +80,35 @@ static nf_node *reference(stream *s, const nf_graph *graph, const nf_node *value
 // ---- The parts of a kernel
 
 static nf_slot slot_line(stream *s, nf_slot slot) {
-  slot.role = (nf_role)small(s, slot.role, NF_SCALAR);
+  slot.role = (nf_role)small(s, slot.role, NF_STATE);
   slot.dtype = dtype(s, slot.dtype);
   slot.axes = (nf_axes)small(s, slot.axes, NF_ALL_AXES);
   slot.optional = small(s, slot.optional, 1);
   slot.primal = -1;
   slot.value = (float)real(s, slot.value);
-  slot.low = (float)real(s, slot.low);
-  slot.high = (float)real(s, slot.high);
+  if (slot.role == NF_SCALAR || s->version == 1) {
+    slot.low = (float)real(s, slot.low);
+    slot.high = (float)real(s, slot.high);
+    if (slot.role != NF_SCALAR) slot.packing = 0, slot.span = 0;
+  } else {
+    slot.packing = (uint32_t)small(s, slot.packing, 2 * NF_INDEXED - 1);
+    slot.span = small(s, slot.span, MAX_SPAN);
+  }
   slot.name = name(s, slot.name);
   return slot;
+}
+
+static void later_attributes(stream *s, const nf_signature *kernel, nf_node *node) {
+  if (s->version == 1) {
+    for (int slot = 0; node->op == NF_NORMALIZE && slot < kernel->slot_count; slot++)
+      if (kernel->slots[slot].role == NF_STATISTIC) node->saved = slot;
+    return;
+  }
+  node->statistic = (nf_statistic)small(s, node->statistic, NF_STATISTIC_COUNT - 1);
+  node->saved = small(s, node->saved, kernel->slot_count - 1);
+  node->counted = (nf_axes)small(s, node->counted, NF_ALL_AXES);
+  node->span = small(s, node->span, MAX_SPAN);
+  node->interleaved = small(s, node->interleaved, 1);
 }
 
 static nf_node node_line(stream *s, const nf_definition *kernel, nf_node node) {
@@ -104,6 +125,8 @@ static nf_node node_line(stream *s, const nf_definition *kernel, nf_node node) {
     node.divisor = (nf_divisor)small(s, node.divisor, NF_BY_COUNT_LESS_ONE);
     node.about_mean = small(s, node.about_mean, 1);
     node.centred = small(s, node.centred, 1);
+    later_attributes(s, &kernel->signature, &node);
+    if (node.op == NF_NORMALIZE && !node.saved) refuse(s);
   }
   node.name = name(s, node.name ? node.name : "");
   if (!*node.name) node.name = NULL;
@@ -112,7 +135,10 @@ static nf_node node_line(stream *s, const nf_definition *kernel, nf_node node) {
 
 static void heading(stream *s, nf_definition *kernel) {
   nf_signature *signature = &kernel->signature;
-  if (strcmp(text(s, OPENING, '\n'), OPENING) != 0) refuse(s);
+  const char *opening = text(s, nf_format(s->arena, "normforge kernel %d", VERSION), '\n');
+  for (s->version = VERSION;
+       strcmp(opening, nf_format(s->arena, "normforge kernel %d", s->version)) != 0;)
+    if (!--s->version) refuse(s);
   signature->layout = (nf_layout)small(s, signature->layout, NF_CHANNELS_FIRST);
   signature->backward = small(s, signature->backward, 1);
   signature->channels = (int64_t)number(s, (uint64_t)signature->channels, INT64_MAX);
@@ -123,6 +149,7 @@ static void heading(stream *s, nf_definition *kernel) {
   kernel->states_dtype = small(s, kernel->states_dtype, 1);
   kernel->states_layout = small(s, kernel->states_layout, 1);
   kernel->norm_parameters = number(s, kernel->norm_parameters, UINT64_MAX);
+  if (s->version > 1) kernel->plural = (nf_axes)small(s, kernel->plural, NF_ALL_AXES);
   signature->name = name(s, signature->name);
   kernel->steps = text(s, kernel->steps, '\n');
   kernel->body = text(s, kernel->body, '\n');
@@ -141,7 +168,6 @@ static void transfer(stream *s, nf_definition *kernel) {
   for (int id = 0, count = small(s, graph->count, NF_MAX_VALUES); id < count; id++) {
     nf_node node = node_line(s, kernel, s->unread ? (nf_node){0} : *graph->nodes[id]);
     if (s->unread && nf_make(graph, node)->id != id) refuse(s);
-    if (node.op == NF_NORMALIZE) kernel->norm = graph->nodes[id];
   }
   for (nf_store *store = kernel->stores; store < kernel->stores + kernel->store_count; store++) {
     store->slot = small(s, store->slot, kernel->signature.slot_count - 1);
@@ -149,19 +175,28 @@ static void transfer(stream *s, nf_definition *kernel) {
   }
 }
 
-// ----
+// ---- A kernel, and then its evaluation if it has one
 
 const char *nf_save(nf_arena *arena, const nf_definition *kernel) {
   stream s = {arena};
   nf_definition copy = *kernel->traced;
   transfer(&s, &copy);
+  if (small(&s, copy.evaluation != NULL, 1)) {
+    copy = *copy.evaluation->traced;
+    transfer(&s, &copy);
+  }
   return nf_joined(arena, &s.written, "");
 }
 
-nf_definition *nf_read_saved(nf_arena *arena, const char *text) {
-  nf_definition *traced = NF_NEW(arena, nf_definition, 1);
-  *traced = (nf_definition){.line = 1, .graph = nf_graph_new(arena, NF_MAX_VALUES)};
-  transfer(&(stream){arena, text}, traced);
+static nf_definition *read_kernel(stream *s, bool is_evaluation) {
+  nf_definition *traced = NF_NEW(s->arena, nf_definition, 1);
+  *traced = (nf_definition){.line = 1, .graph = nf_graph_new(s->arena, NF_MAX_VALUES)};
+  transfer(s, traced);
+  if (!is_evaluation && s->version > 1 && small(s, 0, 1)) traced->evaluation = read_kernel(s, true);
   nf_settings settings = nf_settings_of(traced);
-  return nf_derive(arena, traced, &settings);
+  return nf_derive(s->arena, traced, &settings);
+}
+
+nf_definition *nf_read_saved(nf_arena *arena, const char *text) {
+  return read_kernel(&(stream){arena, text}, false);
 }

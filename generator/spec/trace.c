@@ -65,7 +65,9 @@ static const char *string_field(lua_State *L, const char *key) {
 }
 
 static double number_field(lua_State *L, const char *key, double otherwise) {
-  return lua_getfield(L, 1, key) == LUA_TNUMBER ? lua_tonumber(L, -1) : otherwise;
+  double number = lua_getfield(L, 1, key) == LUA_TNUMBER ? lua_tonumber(L, -1) : otherwise;
+  lua_pop(L, 1);
+  return number;
 }
 
 static bool flag_field(lua_State *L, const char *key) {
@@ -73,9 +75,10 @@ static bool flag_field(lua_State *L, const char *key) {
   return lua_toboolean(L, -1);
 }
 
+// The first of the names is the default.
 static int option_field(lua_State *L, const char *key, const char *const *names) {
   lua_getfield(L, 1, key);
-  return luaL_checkoption(L, -1, NULL, names);
+  return luaL_checkoption(L, -1, names[0], names);
 }
 
 // ---- Values
@@ -114,6 +117,14 @@ static int is_condition(lua_State *L) {
   return 1;
 }
 
+// axes_of(value): its axes, and whether it lacks some because it comes of a reduction
+static int axes_of(lua_State *L) {
+  const nf_node *node = check_node(L, 1);
+  lua_pushinteger(L, node->axes);
+  lua_pushboolean(L, nf_reduced_nodes(graph_of(L), NF_ALL_AXES)[node->id]);
+  return 2;
+}
+
 // load(slot)
 static int load(lua_State *L) {
   nf_graph *graph = graph_of(L);
@@ -122,39 +133,44 @@ static int load(lua_State *L) {
   return push_node(L, nf_make(graph, pattern));
 }
 
+// second_half(slot), which doubles that tensor
+static int second_half(lua_State *L) {
+  nf_graph *graph = graph_of(L);
+  nf_node pattern = {
+      .op = NF_SECOND_HALF, .axes = NF_ALL_AXES, .slot = (int)luaL_checkinteger(L, 1)};
+  tracer_of(L)->slots[pattern.slot].packing = NF_DOUBLED;
+  return push_node(L, nf_make(graph, pattern));
+}
+
 // round(value, dtype)
 static int round_to(lua_State *L) {
   return push_node(L, nf_round(graph_of(L), check_node(L, 1), check_dtype(L, 2)));
 }
 
-// draw(p, axes, k): the random bits of the kernel's k-th random step
-static int draw(lua_State *L) {
-  nf_node pattern = {.op = NF_DRAW, .args = {check_node(L, 1)}, .name = "draw"};
-  pattern.axes = (nf_axes)luaL_checkinteger(L, 2);
-  pattern.slot = (int)luaL_checkinteger(L, 3);
-  return push_node(L, nf_make(graph_of(L), pattern));
-}
-
-// absmax(value, over)
-static int absmax(lua_State *L) {
-  nf_node pattern = {.op = NF_ABSMAX, .args = {check_node(L, 1)}, .name = "peak"};
-  pattern.over = (nf_axes)luaL_checkinteger(L, 2);
-  pattern.axes = NF_ALL_AXES & ~pattern.over;
-  return push_node(L, nf_make(graph_of(L), pattern));
-}
-
-// normalize({ over, divisor, about_mean, centred }, value, eps)
-static int normalize(lua_State *L) {
+// node({ op, name, and any attributes of nf_node }, values...): one that is not pointwise
+static int node(lua_State *L) {
   static const char *const divisors[] = {"one", "count", "count - 1", NULL};
-  nf_node pattern = {.op = NF_NORMALIZE, .axes = NF_ALL_AXES, .name = "normalized"};
-  pattern.args[0] = check_node(L, 2);
-  pattern.args[1] = check_node(L, 3);
+  nf_node pattern = {0};
+  for (int i = 0, count = lua_gettop(L) - 1; i < count; i++) pattern.args[i] = check_node(L, i + 2);
+  pattern.op = nf_op_named(string_field(L, "op"));
+  pattern.name = string_field(L, "name");
+  pattern.axes = (nf_axes)number_field(L, "axes", 0);
   pattern.over = (nf_axes)number_field(L, "over", 0);
+  pattern.counted = (nf_axes)number_field(L, "counted", 0);
+  pattern.slot = (int)number_field(L, "slot", 0);
+  pattern.saved = (int)number_field(L, "saved", 0);
+  pattern.span = (int)number_field(L, "span", 0);
   pattern.divisor = (nf_divisor)option_field(L, "divisor", divisors);
   pattern.about_mean = flag_field(L, "about_mean");
   pattern.centred = flag_field(L, "centred");
-  nf_node *norm = nf_make(graph_of(L), pattern);
-  return push_node(L, tracer_of(L)->open->norm = norm);
+  pattern.interleaved = flag_field(L, "interleaved");
+  return push_node(L, nf_make(graph_of(L), pattern));
+}
+
+// statistic(normalized, name)
+static int statistic(lua_State *L) {
+  nf_statistic which = (nf_statistic)luaL_checkoption(L, 2, NULL, nf_statistic_names);
+  return push_node(L, nf_statistic_of(graph_of(L), check_node(L, 1), which));
 }
 
 // import_c(file, name, values...)
@@ -186,10 +202,11 @@ static int name(lua_State *L) {
 
 // ---- Kernels
 
+// open(again): `again` traces the last kernel once more, for its `evaluation`
 static int open_kernel(lua_State *L) {
   nf_tracer *tracer = tracer_of(L);
   if (tracer->open) luaL_error(L, "a kernel cannot be defined inside a step of another");
-  if (tracer->count++ == NF_MAX_KERNELS)
+  if (!lua_toboolean(L, 1) && tracer->count++ == NF_MAX_KERNELS)
     luaL_error(L, "a spec may define at most %d kernels", NF_MAX_KERNELS);
   tracer->open = NF_NEW(tracer->arena, nf_definition, 1);
   tracer->open->graph = nf_graph_new(tracer->arena, NF_MAX_VALUES);
@@ -197,13 +214,13 @@ static int open_kernel(lua_State *L) {
   return 0;
 }
 
-// declare { name, role, dtype, axes, optional, of_norm, value, low, high }: a new slot
+// declare { name, role, dtype, axes, optional, of_norm, value, low, high, packing, span }
 static int declare(lua_State *L) {
-  static const char *const names[] = {"input", "output", "statistic", "scalar", NULL};
-  static const nf_role roles[] = {NF_INPUT, NF_OUTPUT, NF_STATISTIC, NF_SCALAR};
+  static const char *const names[] = {"input", "output", "statistic", "scalar", "state", NULL};
+  static const nf_role roles[] = {NF_INPUT, NF_OUTPUT, NF_STATISTIC, NF_SCALAR, NF_STATE};
   nf_tracer *tracer = tracer_of(L);
   int32_t *count = &tracer->open->signature.slot_count;
-  if (*count == NF_MAX_SLOTS)
+  if (*count >= NF_MAX_SLOTS)
     luaL_error(L, "a kernel may have at most %d tensors and scalars, gradients included",
                NF_MAX_SLOTS);
   nf_slot *slot = &tracer->slots[*count];
@@ -216,8 +233,13 @@ static int declare(lua_State *L) {
   slot->primal = -1;
   tracer->open->norm_parameters |= (uint64_t)flag_field(L, "of_norm") << *count;
   slot->value = (float)number_field(L, "value", 0);
-  slot->low = (float)number_field(L, "low", -INFINITY);
-  slot->high = (float)number_field(L, "high", INFINITY);
+  if (slot->role == NF_SCALAR) {
+    slot->low = (float)number_field(L, "low", -INFINITY);
+    slot->high = (float)number_field(L, "high", INFINITY);
+  } else {
+    slot->packing = (uint32_t)number_field(L, "packing", 0);
+    slot->span = (int32_t)number_field(L, "span", 0);
+  }
   lua_pushinteger(L, (*count)++);
   return 1;
 }
@@ -246,8 +268,14 @@ static void read_shapes(lua_State *L, nf_definition *kernel) {
   }
 }
 
+static void check_widths(nf_arena *arena, const nf_definition *kernel) {
+  nf_check_width(arena, kernel, kernel->signature.channels);
+  for (int i = 0; i < kernel->shape_count; i++)
+    nf_check_width(arena, kernel, nf_channels_of(&kernel->signature, &kernel->shapes[i]));
+}
+
 // close { name, line, layout, channels, groups, backward, invariant, shapes, summary, body,
-//         states_dtype, states_layout }
+//         states_dtype, states_layout, plural, again }
 static int close_kernel(lua_State *L) {
   static const char *const layouts[] = {"channels_last", "channels_first", NULL};
   nf_tracer *tracer = tracer_of(L);
@@ -263,23 +291,29 @@ static int close_kernel(lua_State *L) {
   kernel->body = string_field(L, "body");
   kernel->states_dtype = flag_field(L, "states_dtype");
   kernel->states_layout = flag_field(L, "states_layout");
+  kernel->plural = (nf_axes)number_field(L, "plural", 0);
   read_shapes(L, kernel);
+  check_widths(tracer->arena, kernel);
   nf_settings settings = nf_settings_of(kernel);
-  kernel = nf_derive(tracer->arena, kernel, &settings);
-  *(tracer->last ? &tracer->last->next : &tracer->first) = kernel;
-  tracer->last = kernel;
+  nf_definition *derived = nf_derive(tracer->arena, kernel, &settings);
   tracer->open = NULL;
+  if (flag_field(L, "again")) {
+    tracer->last_traced->evaluation = derived;
+    return 0;
+  }
+  *(tracer->last ? &tracer->last->next : &tracer->first) = derived;
+  tracer->last = derived;
+  tracer->last_traced = kernel;
   return 0;
 }
 
 void nf_push_trace_module(lua_State *L, nf_tracer *tracer) {
-  static const luaL_Reg functions[] = {{"is_value", is_value},   {"is_condition", is_condition},
-                                       {"load", load},           {"round", round_to},
-                                       {"draw", draw},           {"absmax", absmax},
-                                       {"normalize", normalize}, {"import_c", import_c},
-                                       {"name", name},           {"open", open_kernel},
-                                       {"declare", declare},     {"close", close_kernel},
-                                       {"store", store},         {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"is_value", is_value}, {"is_condition", is_condition}, {"axes_of", axes_of},
+      {"load", load},         {"second_half", second_half},   {"round", round_to},
+      {"node", node},         {"statistic", statistic},       {"import_c", import_c},
+      {"name", name},         {"open", open_kernel},          {"declare", declare},
+      {"store", store},       {"close", close_kernel},        {NULL, NULL}};
   lua_newtable(L);
   lua_pushlightuserdata(L, tracer);
   luaL_setfuncs(L, functions, 1);

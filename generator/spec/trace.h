@@ -13,7 +13,7 @@ enum { NF_MAX_KERNELS = 1000 }; // in one spec; docs/spec.md states this
 typedef struct {
   nf_arena *arena;
   const char *path; // of the spec
-  nf_definition *first, *last;
+  nf_definition *first, *last, *last_traced;
   int count;
   nf_definition *open; // the kernel being traced, or null
   nf_slot *slots;      // its slots

@@ -110,7 +110,7 @@ static PyObject *save(PyObject *self, PyObject *unused) {
 
 static PyObject *slot_at(const nf_definition *kernel, int index) {
   const nf_slot *slot = &kernel->signature.slots[index];
-  bool stated = slot->role == NF_INPUT && nf_states_dtype(kernel->traced, index);
+  bool stated = nf_is_given(slot) && nf_states_dtype(kernel->traced, index);
   return Py_BuildValue("isisiNfNN", index, slot->name, slot->role, nf_dtype_name(slot->dtype),
                        slot->axes, PyBool_FromLong(slot->optional), slot->value,
                        PyBool_FromLong(stated),
@@ -179,16 +179,12 @@ static void survey_backward(nf_arena *arena, void *data) {
   survey *s = data;
   const nf_computation *computation =
       nf_specialise(arena, s->kernel, (nf_variant){NF_BACKWARD, .absent = s->absent});
-  const nf_graph *graph = computation->graph;
-  const bool *live = nf_live_nodes(computation);
   s->store_count = computation->store_count;
   for (int i = 0; i < computation->store_count; i++) {
     s->slots[i] = computation->stores[i].slot;
     s->nodes[i] = computation->stores[i].value->id;
   }
-  for (int id = 0; id < graph->count; id++)
-    if (live[id] && graph->nodes[id]->op == NF_LOAD)
-      s->reads |= UINT64_C(1) << graph->nodes[id]->slot;
+  s->reads = nf_slots_read(computation);
 }
 
 static PyObject *describe_survey(const survey *s) {

@@ -64,6 +64,8 @@ static void push_slot(lua_State *L, nf_arena *arena, const nf_slot *slot) {
   nf_set_text(L, "type", nf_dtype_c_type(slot->dtype));
   COPY(L, slot, axes);
   COPY(L, slot, optional);
+  nf_set_integer(L, "packing", nf_packing_of(slot));
+  COPY(L, slot, span);
   nf_set_text(L, "value", nf_float_text(arena, slot->value));
 }
 

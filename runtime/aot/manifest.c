@@ -94,7 +94,7 @@ static void add_widths(listing *s, nf_variant variant, const nf_shape *shapes, i
   const nf_signature *kernel = &s->kernel->definition->signature;
   for (int i = 0; i < count; i++) {
     nf_trial_options problem;
-    nf_trial_set_shape(&problem, kernel->layout, &shapes[i]);
+    nf_trial_set_shape(&problem, kernel, &shapes[i]);
     variant.channels = problem.channels;
     if (has_width(kernel, variant.channels))
       add_plain(s, variant);

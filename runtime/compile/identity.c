@@ -28,17 +28,24 @@ static nf_names signature_lines(nf_arena *arena, const nf_definition *kernel) {
   nf_names lines = {0};
   LINE("kernel %d %" PRId64 " %d", signature->layout, signature->groups, kernel->invariant);
   for (const nf_slot *slot = signature->slots; slot < signature->slots + signature->slot_count;
-       slot++)
-    if (slot->primal < 0)
-      LINE("slot %s %d %s %u %d %" PRIx64, slot->name, slot->role, nf_dtype_name(slot->dtype),
-           slot->axes, slot->optional, slot->role == NF_SCALAR ? 0 : bits_of(slot->value));
+       slot++) {
+    if (slot->primal >= 0) continue;
+    LINE("slot %s %d %s %u %d %" PRIx64, slot->name, slot->role, nf_dtype_name(slot->dtype),
+         slot->axes, slot->optional, slot->role == NF_SCALAR ? 0 : bits_of(slot->value));
+    if (nf_packing_of(slot)) LINE("packing %u %d", slot->packing, slot->span);
+  }
   return lines;
 }
 
+// Stored hashes must not change, so what only later operations have is left out of the others.
 static const char *node_line(nf_arena *arena, const nf_node *node, const char *arguments) {
-  return nf_format(arena, "%s %s %" PRIx64 " %d %s %u %u %d %d %d", nf_ops[node->op].name,
+  bool has_more = node->statistic || node->counted || node->span || node->interleaved;
+  return nf_format(arena, "%s %s %" PRIx64 " %d %s %u %u %d %d %d%s", nf_ops[node->op].name,
                    arguments, bits_of(node->constant), node->slot, nf_dtype_name(node->dtype),
-                   node->axes, node->over, node->divisor, node->about_mean, node->centred);
+                   node->axes, node->over, node->divisor, node->about_mean, node->centred,
+                   has_more ? nf_format(arena, " %s %u %d %d", nf_statistic_names[node->statistic],
+                                        node->counted, node->span, node->interleaved)
+                            : "");
 }
 
 // ---- Identity
@@ -93,7 +100,8 @@ const char *nf_meaning_of(nf_arena *arena, const nf_definition *kernel) {
     hashes[id] = hash_of(arena, node_line(arena, node, arguments));
   }
   nf_names lines = signature_lines(arena, kernel);
-  if (kernel->norm) LINE("norm %s", hashes[kernel->norm->id]);
+  for (int id = 0; id < kernel->graph->count; id++)
+    if (kernel->graph->nodes[id]->op == NF_NORMALIZE) LINE("norm %s", hashes[id]);
   for (int i = 0; i < kernel->store_count; i++)
     LINE("store %d %s", kernel->stores[i].slot, hashes[operand(NULL, kernel->stores[i].value)->id]);
   return hash_of(arena, nf_joined(arena, &lines, "\n"));

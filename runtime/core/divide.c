@@ -153,7 +153,7 @@ static void choose_cache_policy(nf_planned *plan, int tasks) {
     const nf_slot *tensor = &module->signature.slots[slot];
     if (plan->tensors >> slot & 1)
       bytes +=
-          (double)nf_product(plan->geometry.extent, tensor->axes) * nf_dtype_bytes(tensor->dtype);
+          (double)nf_elements_of(tensor, plan->geometry.extent) * nf_dtype_bytes(tensor->dtype);
   }
   bool in_memory = bytes > (double)nf_host_cache_bytes(3) * 0.75;
   bool in_core = bytes / tasks <= (double)nf_host_cache_bytes(2) / 2;

@@ -101,15 +101,22 @@ void nf_choose_grids(const nf_module *module, nf_geometry *geometry, int blocks[
 // ---- The aligned form
 
 // `line` has the axes along which a tensor is dense.
+static bool comes_in_vectors(const nf_slot *tensor, nf_axes line) {
+  return (tensor->axes & line) == line && !nf_holds_scales(tensor);
+}
+
 static bool strides_suit(const nf_module *module, const nf_geometry *geometry, int slot,
                          nf_axes line) {
-  nf_axes axes = module->signature.slots[slot].axes;
+  const nf_slot *tensor = &module->signature.slots[slot];
   int64_t reach = 0;
   for (int axis = 0; axis < NF_AXIS_COUNT; axis++) {
-    if (!(axes >> axis & 1) || geometry->extent[axis] == 1) continue;
+    bool picked = nf_packing_of(tensor) & NF_INDEXED && axis == NF_POSITION;
+    int64_t extent = picked ? 2 : nf_extent_of(tensor, geometry->extent, axis);
     int64_t stride = geometry->stride[slot][axis];
-    reach += llabs(stride) * (geometry->extent[axis] - 1);
-    if ((axes & line) == line && !(line >> axis & 1) && stride % module->vector) return false;
+    if (extent == 1) continue;
+    reach += llabs(stride) * (extent - 1);
+    if (comes_in_vectors(tensor, line) && !(line >> axis & 1) && stride % module->vector)
+      return false;
   }
   return reach < MOST_NARROW;
 }
@@ -128,7 +135,7 @@ bool nf_suits_aligned_form(const nf_module *module, const nf_geometry *geometry,
   for (; tensors; tensors &= tensors - 1) {
     int slot = __builtin_ctzll(tensors);
     if (!strides_suit(module, geometry, slot, line)) return false;
-    *vectors |= (uint64_t)((module->signature.slots[slot].axes & line) == line) << slot;
+    *vectors |= (uint64_t)comes_in_vectors(&module->signature.slots[slot], line) << slot;
   }
   return true;
 }

@@ -24,4 +24,8 @@ struct nf_kernel {
 nf_status nf_request_for(const nf_kernel *kernel, const nf_problem *problem, nf_request *request,
                          nf_error *error);
 
+// nf_plan_init does this once it has a module. A `find` that would compile one does it first.
+nf_status nf_check_limits(const nf_signature *kernel, const nf_limits *limits,
+                          const nf_request *request, nf_error *error);
+
 #endif

@@ -43,6 +43,26 @@ static nf_status check_extents(const nf_signature *kernel, const nf_problem *pro
   return NF_OK;
 }
 
+nf_status nf_check_limits(const nf_signature *kernel, const nf_limits *limits,
+                          const nf_request *request, nf_error *error) {
+  int64_t members = request->variant.channels / kernel->groups;
+  int number;
+  const char *fault = nf_width_fault(limits, members, &number);
+  if (fault)
+    return NF_REFUSE(error, "kernel '%s' cannot have %" PRId64 " channels%s: %s %d", kernel->name,
+                     members, kernel->groups > 1 ? " in a group" : "", fault, number);
+  const int64_t extent[] = {request->samples,
+                            request->samples ? request->rows / request->samples : 0, kernel->groups,
+                            members};
+  if (limits->plural && nf_product(extent, limits->plural) == 1)
+    return NF_REFUSE(error, "kernel '%s' needs more than one value for each channel in training",
+                     kernel->name);
+  if (!nf_product(extent, limits->nonempty))
+    return NF_REFUSE(error, "kernel '%s' cannot reduce over no %s", kernel->name,
+                     limits->nonempty & NF_SAMPLES && !request->samples ? "samples" : "channels");
+  return NF_OK;
+}
+
 static nf_status no_such_tensor(const nf_signature *kernel, const char *name, nf_error *error) {
   nf_describe(error, "kernel '%s' has no tensor '%s'; it has ", kernel->name,
               name ? name : "(null)");
@@ -52,7 +72,7 @@ static nf_status no_such_tensor(const nf_signature *kernel, const char *name, nf
   return NF_ERROR_ARGUMENT;
 }
 
-// Dropout's seed and offset.
+// Dropout's seed and offset, and a table's length.
 static bool is_counter(const nf_slot *slot) {
   return slot->role == NF_SCALAR && slot->dtype == NF_U64;
 }
@@ -87,7 +107,8 @@ static nf_status read_uses(const nf_kernel *kernel, const nf_problem *problem,
     if (use->flags & NF_ACCUMULATE && slot->role != NF_INPUT_GRADIENT)
       return NF_REFUSE(error, "'%s' cannot accumulate: it is not the gradient of an input",
                        use->name);
-    if (slot->primal >= 0 && problem->direction == NF_FORWARD) continue; // no reason to compile
+    bool unused = problem->direction == NF_FORWARD ? slot->primal >= 0 : slot->role == NF_STATE;
+    if (unused) continue; // no reason to compile
     variant->absent |= (uint64_t)(use->flags == NF_ABSENT) << index;
     variant->accumulate |= (uint64_t)(use->flags == NF_ACCUMULATE) << index;
   }
@@ -102,28 +123,44 @@ static nf_status read_uses(const nf_kernel *kernel, const nf_problem *problem,
 
 // ---- Strides
 
+void nf_set_dense_strides(nf_layout layout, const nf_slot *slot, const int64_t *own, int64_t gap,
+                          int64_t *stride) {
+  uint64_t step = 1; // so that a shape which is about to be refused can only wrap
+  for (int depth = NF_AXIS_COUNT - 1; depth >= 0; depth--) {
+    nf_axis axis = nf_axis_at(layout, depth);
+    stride[axis] = (int64_t)step;
+    step *= (uint64_t)own[axis];
+    if (axis == (layout == NF_CHANNELS_LAST ? NF_GROUP : NF_POSITION)) step += (uint64_t)gap;
+  }
+  if (!(nf_packing_of(slot) & (NF_BY_COLUMNS | NF_SWIZZLED))) return;
+  // The strides of swizzled scales give a row's number.
+  stride[NF_POSITION] = 1;
+  stride[NF_SAMPLE] = own[NF_POSITION];
+  stride[NF_MEMBER] = nf_padded_rows(slot, own[NF_SAMPLE] * own[NF_POSITION]);
+  stride[NF_GROUP] = stride[NF_MEMBER] * own[NF_MEMBER];
+}
+
 static nf_axes axes_in_play(const nf_signature *kernel, int slot) {
   return kernel->slots[slot].axes & ~(kernel->groups > 1 ? 0 : NF_GROUPS);
 }
 
+static void own_extents(const nf_planned *plan, int slot, int64_t extent[NF_AXIS_COUNT]) {
+  for (int axis = 0; axis < NF_AXIS_COUNT; axis++)
+    extent[axis] = nf_extent_of(&plan->module->signature.slots[slot], plan->geometry.extent, axis);
+}
+
 static void set_strides(nf_planned *plan, int slot, const nf_strides *given) {
   const nf_signature *kernel = &plan->module->signature;
-  const int64_t *extent = plan->geometry.extent;
-  int64_t *stride = plan->geometry.stride[slot], dense = 1;
-  nf_axes axes = axes_in_play(kernel, slot);
-  for (int depth = NF_AXIS_COUNT - 1; depth >= 0; depth--) {
-    nf_axis axis = nf_axis_at(kernel->layout, depth);
-    stride[axis] = dense;
-    if (axes >> axis & 1) dense *= extent[axis];
-  }
+  const nf_slot *tensor = &kernel->slots[slot];
+  int64_t extent[NF_AXIS_COUNT], *stride = plan->geometry.stride[slot];
+  own_extents(plan, slot, extent);
+  nf_set_dense_strides(kernel->layout, tensor, extent, 0, stride);
   if (!given) return;
-  stride[NF_SAMPLE] = given->sample;
+  stride[NF_SAMPLE] = nf_packing_of(tensor) & NF_INDEXED ? given->position : given->sample;
   stride[NF_POSITION] = given->position;
   stride[NF_MEMBER] = given->channel;
   stride[NF_GROUP] = given->group;
-  if (!given->group &&
-      __builtin_mul_overflow(given->channel, axes & NF_MEMBERS ? extent[NF_MEMBER] : 1,
-                             &stride[NF_GROUP]))
+  if (!given->group && __builtin_mul_overflow(given->channel, extent[NF_MEMBER], &stride[NF_GROUP]))
     stride[NF_GROUP] = INT64_MAX;
 }
 
@@ -141,14 +178,25 @@ static bool is_one_to_one(const int64_t *extent, const int64_t *stride, nf_axes 
 
 static nf_status check_strides(const nf_planned *plan, int slot, nf_error *error) {
   const nf_signature *kernel = &plan->module->signature;
-  const int64_t *extent = plan->geometry.extent, *stride = plan->geometry.stride[slot];
-  const char *name = kernel->slots[slot].name;
+  const nf_slot *tensor = &kernel->slots[slot];
+  const int64_t *stride = plan->geometry.stride[slot];
+  const char *name = tensor->name;
   nf_axes axes = axes_in_play(kernel, slot);
+  int64_t extent[NF_AXIS_COUNT];
+  own_extents(plan, slot, extent);
+  if (nf_packing_of(tensor) & NF_SWIZZLED)
+    return NF_REFUSE(error, "'%s' is swizzled, and has no strides", name);
+  if (nf_packing_of(tensor) & NF_INDEXED) extent[NF_POSITION] = 2; // so that its stride is checked
   if (nf_product(extent, axes) == 0) return NF_OK;
+  if (nf_holds_scales(tensor) && axes & NF_GROUPS &&
+      (uint64_t)stride[NF_GROUP] != (uint64_t)stride[NF_MEMBER] * (uint64_t)extent[NF_MEMBER])
+    return NF_REFUSE(error, "the groups of '%s' must follow on, as its blocks do", name);
   if (plan->module->partition.flat && (axes & NF_CHANNELS) == NF_CHANNELS &&
-      stride[NF_GROUP] != extent[NF_MEMBER] && (stride[NF_MEMBER] == 1 || extent[NF_MEMBER] == 1))
+      !nf_holds_scales(tensor) && stride[NF_GROUP] != extent[NF_MEMBER] &&
+      (stride[NF_MEMBER] == 1 || extent[NF_MEMBER] == 1))
     return NF_REFUSE(
-        error, "the groups of '%s' must be adjacent for a norm over positions in channels_last",
+        error,
+        "the groups of '%s' must be adjacent for a reduction over positions in channels_last",
         name);
   for (int axis = 0; axis < NF_AXIS_COUNT; axis++) {
     if (extent[axis] == 1 || !(axes >> axis & 1)) {
@@ -160,7 +208,7 @@ static nf_status check_strides(const nf_planned *plan, int slot, nf_error *error
     }
   }
   nf_axis inner = nf_axis_at(kernel->layout, NF_AXIS_COUNT - 1);
-  if (axes >> inner & 1 && stride[inner] != 1)
+  if (axes >> inner & 1 && stride[inner] != 1 && !nf_holds_scales(tensor))
     return NF_REFUSE(error, "the %s stride of '%s' is %" PRId64 ", but this layout needs 1",
                      axis_names[inner], name, stride[inner]);
   if (plan->module->writes >> slot & 1 && !is_one_to_one(extent, stride, axes))
@@ -174,7 +222,8 @@ static bool samples_follow_on(const nf_module *module, const nf_geometry *geomet
   bool follow = module->device == NF_CUDA && !module->partition.fixed;
   for (int slot = 0; follow && slot < module->signature.slot_count; slot++) {
     const int64_t *stride = geometry->stride[slot];
-    follow = !(module->signature.slots[slot].axes & NF_SAMPLES) ||
+    const nf_slot *tensor = &module->signature.slots[slot];
+    follow = !(tensor->axes & NF_SAMPLES) || nf_packing_of(tensor) & NF_INDEXED ||
              (uint64_t)stride[NF_SAMPLE] ==
                  (uint64_t)stride[NF_POSITION] * (uint64_t)geometry->extent[NF_POSITION];
   }
@@ -257,6 +306,7 @@ nf_status nf_plan_init(nf_plan *plan, nf_kernel *kernel, const nf_problem *probl
   nf_status status = read_problem(kernel, problem, uses, &request, error);
   if (!status) status = kernel->find(kernel, &request, &made.module, error);
   if (!status) status = check_module(made.module, kernel->signature->name, problem->device, error);
+  if (!status) status = nf_check_limits(kernel->signature, &made.module->limits, &request, error);
   if (status) return status;
   made.geometry.absent = request.variant.absent;
   made.geometry.accumulate = request.variant.accumulate;

@@ -37,6 +37,10 @@ static inline const nf_planned *nf_planned_of(const nf_plan *plan) {
   return (const nf_planned *)plan;
 }
 
+// For a tensor with the extents `own`, and `gap` unused elements after each innermost run.
+void nf_set_dense_strides(nf_layout layout, const nf_slot *slot, const int64_t *own, int64_t gap,
+                          int64_t *stride);
+
 // Tiles run along positions, so rows become the positions of one sample where the module allows.
 void nf_merge_rows(const nf_module *module, nf_geometry *geometry);
 

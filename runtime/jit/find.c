@@ -235,6 +235,8 @@ nf_status nf_jit_find(nf_kernel *base, const nf_request *given, const nf_module 
   nf_status status = NF_OK;
   limit_width(kernel, &request.variant);
   if ((*module = look_up(kernel, &request))) return status;
+  nf_limits limits = nf_limits_of(kernel->source.definition);
+  if (nf_check_limits(base->signature, &limits, given, error)) return NF_ERROR_ARGUMENT;
   if (!nf_lock_take_unless(&kernel->spec->building, nf_interrupted)) return NF_INTERRUPTED(error);
   limit_width(kernel, &request.variant); // another thread may have taken the last place
   if (!has_width(kernel, request.variant.channels)) {

@@ -85,8 +85,9 @@ static nf_status read_row(reader *r, nf_table_index which, sqlite3_stmt *query, 
   if (found != id && (which == NF_KERNEL_TABLE || which == NF_MODULE_TABLE))
     return NF_DAMAGED(r->file, "%s %d is missing", table->name, id);
   list->owners[list->count++] = table->owner ? sqlite3_column_int64(query, at++) : 0;
-  for (const nf_column *column = table->columns; column->name; column++)
-    if (!read_value(r, query, at++, column, row + column->offset))
+  for (const nf_column *column = table->columns; column->name; column++, at++)
+    if ((!column->applies || column->applies(row)) &&
+        !read_value(r, query, at, column, row + column->offset))
       return NF_DAMAGED(r->file, "%s %" PRId64 " has a bad %s", table->name, found, column->name);
   return NF_OK;
 }

@@ -18,12 +18,13 @@ void nf_packed_code_free(nf_packed_code *code) {
 
 // ---- Tables
 
-const char *const nf_dtype_words[] = {"f32", "f16", "bf16", "f8e4m3", "f8e5m2", "i8", "u64", NULL};
+const char *const nf_dtype_words[] = {"f32", "f16", "bf16", "f8e4m3", "f8e5m2", "i8",
+                                      "u64", "i32", "i64",  "f8e8m0", "f4e2m1", NULL};
 const char *const nf_layout_words[] = {"channels_last", "channels_first", NULL};
 const char *const nf_direction_words[] = {"forward", "backward", NULL};
 static const char *const device_words[] = {"cpu", "cuda", NULL};
 const char *const nf_role_words[] = {"input",          "output", "statistic", "output_gradient",
-                                     "input_gradient", "scalar", NULL};
+                                     "input_gradient", "scalar", "state",     NULL};
 
 _Static_assert(sizeof(nf_dtype) == sizeof(int32_t), "enums are read and written as int32_t");
 
@@ -56,6 +57,9 @@ static const nf_column kernel_columns[] = {
 };
 #undef ROW
 
+static bool is_scalar(const void *slot) { return ((const nf_slot *)slot)->role == NF_SCALAR; }
+static bool is_tensor(const void *slot) { return !is_scalar(slot); }
+
 #define ROW nf_slot
 static const nf_column slot_columns[] = {
     VALUE("name", name),
@@ -65,8 +69,11 @@ static const nf_column slot_columns[] = {
     FLAG("optional", optional),
     INTEGER("primal", primal, -1, NF_MAX_SLOTS - 1),
     VALUE("value", value),
-    VALUE("low", low),
-    VALUE("high", high),
+    {"low", offsetof(ROW, low), NF_COLUMN_FLOAT, .applies = is_scalar},
+    {"high", offsetof(ROW, high), NF_COLUMN_FLOAT, .applies = is_scalar},
+    {"packing", offsetof(ROW, packing), NF_COLUMN_INT32, 0, 2 * NF_INDEXED - 1, NULL, "0",
+     is_tensor},
+    {"span", offsetof(ROW, span), NF_COLUMN_INT32, 0, MAX_COUNT, NULL, "0", is_tensor},
     {0},
 };
 #undef ROW
@@ -172,7 +179,9 @@ bool nf_same_slots(const nf_signature *a, const nf_signature *b) {
     const nf_slot *one = &a->slots[i], *other = &b->slots[i];
     if (strcmp(one->name, other->name) != 0 || one->role != other->role ||
         one->dtype != other->dtype || one->axes != other->axes ||
-        !one->optional != !other->optional || one->primal != other->primal)
+        !one->optional != !other->optional || one->primal != other->primal ||
+        nf_packing_of(one) != nf_packing_of(other) ||
+        (nf_packing_of(one) && one->span != other->span))
       return false;
   }
   return true;

@@ -55,6 +55,8 @@ typedef struct {
   int64_t low, high;
   const char *const *words;
   const char *fallback; // as SQL, if an earlier release's pack lacks the column; otherwise null
+  // For the members of a union: whether a row has this one. If not, it is stored as 0 and not read.
+  bool (*applies)(const void *row);
 } nf_column;
 
 typedef struct {

@@ -130,7 +130,9 @@ static void create_tables(writer *w) {
   execute(w, "CREATE TABLE code (module INTEGER PRIMARY KEY, binary, ptx)");
 }
 
-static int bind(sqlite3_stmt *statement, int at, const nf_column *column, const void *field) {
+static int bind(sqlite3_stmt *statement, int at, const nf_column *column, const char *row) {
+  if (column->applies && !column->applies(row)) return sqlite3_bind_int(statement, at, 0);
+  const void *field = row + column->offset;
   switch (column->kind) {
   case NF_COLUMN_INT32: return sqlite3_bind_int(statement, at, *(const int32_t *)field);
   case NF_COLUMN_INT64: return sqlite3_bind_int64(statement, at, *(const int64_t *)field);
@@ -151,7 +153,7 @@ static int64_t insert(writer *w, nf_table_index which, int64_t owner, const void
     int at = 1;
     if (table->owner) w->result = sqlite3_bind_int64(w->inserts[which], at++, owner);
     for (const nf_column *column = table->columns; !w->result && column->name; column++)
-      w->result = bind(w->inserts[which], at++, column, row + column->offset);
+      w->result = bind(w->inserts[which], at++, column, row);
     step(w, w->inserts[which]);
   }
   return w->result ? 0 : sqlite3_last_insert_rowid(w->database);

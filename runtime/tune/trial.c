@@ -8,11 +8,15 @@
 #include <unistd.h>
 
 #include "generator/graph/dtype.h"
+#include "runtime/core/planned.h"
 #include "runtime/os/error.h"
 
-void nf_trial_set_shape(nf_trial_options *options, nf_layout layout, const nf_shape *shape) {
-  int channel = layout == NF_CHANNELS_FIRST && shape->rank > 1 ? 1 : shape->rank - 1;
-  options->channels = shape->extent[channel];
+enum { TABLE_LENGTH = 61 };
+
+void nf_trial_set_shape(nf_trial_options *options, const nf_signature *kernel,
+                        const nf_shape *shape) {
+  int channel = nf_channel_dimension(kernel->layout, shape);
+  options->channels = nf_channels_of(kernel, shape);
   options->samples = shape->rank > 1 ? shape->extent[0] : 1;
   options->positions = 1;
   for (int i = 1; i < shape->rank; i++)
@@ -159,18 +163,19 @@ static nf_dtype dtype_of(const nf_trial *trial, int slot) {
   return trial->options.accumulate >> slot & 1 ? NF_F32 : slot_of(trial, slot)->dtype;
 }
 
-// Unsigned, so that a shape which the plan is about to refuse can only wrap.
+static void own_extents(const nf_trial *trial, int slot, int64_t extent[NF_AXIS_COUNT]) {
+  for (int axis = 0; axis < NF_AXIS_COUNT; axis++)
+    extent[axis] = nf_extent_of(slot_of(trial, slot), trial->data.extent, axis);
+  if (slot_of(trial, slot)->packing & NF_INDEXED) extent[NF_POSITION] = TABLE_LENGTH;
+}
+
 static void set_strides(nf_trial *trial, int slot) {
-  nf_layout layout = nf_kernel_signature(trial->kernel)->layout;
-  uint64_t step = 1, gap = (uint64_t)trial->options.gap;
-  for (int depth = NF_AXIS_COUNT - 1; depth >= 0; depth--) {
-    nf_axis axis = nf_axis_at(layout, depth);
-    if (slot_of(trial, slot)->axes >> axis & 1) {
-      trial->data.stride[slot][axis] = (int64_t)step;
-      step *= (uint64_t)trial->data.extent[axis];
-    }
-    if (axis == (layout == NF_CHANNELS_LAST ? NF_GROUP : NF_POSITION)) step += gap;
-  }
+  int64_t extent[NF_AXIS_COUNT], *stride = trial->data.stride[slot];
+  own_extents(trial, slot, extent);
+  nf_set_dense_strides(nf_kernel_signature(trial->kernel)->layout, slot_of(trial, slot), extent,
+                       trial->options.gap, stride);
+  for (int axis = 0; axis < NF_AXIS_COUNT; axis++)
+    if (!(slot_of(trial, slot)->axes >> axis & 1)) stride[axis] = 0;
 }
 
 // About normal: the sum of four uniform numbers.
@@ -183,6 +188,12 @@ static double random_normal(uint64_t *state) {
   return (sum - 131070) * (1.0 / 37837);
 }
 
+// Ids stay within their table.
+static void write_random(nf_dtype dtype, void *data, int64_t at, double value) {
+  nf_dtype_write(dtype, data, at,
+                 nf_is_index_dtype(dtype) ? fmod(fabs(value) * 4096, TABLE_LENGTH) : value);
+}
+
 // Gives whether it filled the tensor. The period is prime, so that no two nearby rows are alike.
 static bool fill_by_repeating(nf_trial *trial, int slot, double mean, double deviation,
                               uint64_t state) {
@@ -192,7 +203,7 @@ static bool fill_by_repeating(nf_trial *trial, int slot, double mean, double dev
   size_t period = PERIOD * (size_t)nf_dtype_bytes(dtype);
   if (!trial->options.repeats || region->bytes < period) return false;
   for (int64_t at = 0; at < PERIOD; at++)
-    nf_dtype_write(dtype, region->data, at, mean + deviation * random_normal(&state));
+    write_random(dtype, region->data, at, mean + deviation * random_normal(&state));
   for (size_t at = period; at < region->bytes; at += period)
     memcpy((char *)region->data + at, region->data,
            region->bytes - at < period ? region->bytes - at : period);
@@ -201,10 +212,11 @@ static bool fill_by_repeating(nf_trial *trial, int slot, double mean, double dev
 
 static void fill(nf_trial *trial, int slot, double mean, double deviation, double drift) {
   nf_layout layout = nf_kernel_signature(trial->kernel)->layout;
-  int64_t extent[NF_AXIS_COUNT], stride[NF_AXIS_COUNT];
+  int64_t own[NF_AXIS_COUNT], extent[NF_AXIS_COUNT], stride[NF_AXIS_COUNT];
+  own_extents(trial, slot, own);
   for (int depth = 0; depth < NF_AXIS_COUNT; depth++) {
     nf_axis axis = nf_axis_at(layout, depth);
-    extent[depth] = slot_of(trial, slot)->axes >> axis & 1 ? trial->data.extent[axis] : 1;
+    extent[depth] = own[axis];
     stride[depth] = trial->data.stride[slot][axis];
   }
   nf_dtype dtype = dtype_of(trial, slot);
@@ -217,22 +229,29 @@ static void fill(nf_trial *trial, int slot, double mean, double deviation, doubl
       for (int64_t c = 0; c < extent[2]; c++) {
         int64_t at = nf_offset_at(stride, (int64_t[]){a, b, c, 0});
         for (int64_t d = 0; d < extent[3]; d++)
-          nf_dtype_write(dtype, data, at + d, centre + deviation * random_normal(&state));
+          write_random(dtype, data, at + d, centre + deviation * random_normal(&state));
       }
   }
 }
 
+static bool has_balance(const nf_trial *trial, int slot) {
+  return trial->options.accumulate >> slot & 1 || slot_of(trial, slot)->role == NF_STATE;
+}
+
 static nf_status make_tensor(nf_trial *trial, int index, nf_error *error) {
   const nf_slot *slot = slot_of(trial, index);
-  double elements = nf_product(trial->data.extent, slot->axes) > 0;
+  int64_t extent[NF_AXIS_COUNT];
+  own_extents(trial, index, extent);
+  double elements = nf_product(extent, NF_ALL_AXES) > 0;
   for (int axis = 0; elements && axis < NF_AXIS_COUNT; axis++)
-    elements += (double)trial->data.stride[index][axis] * (double)(trial->data.extent[axis] - 1);
+    elements += (double)trial->data.stride[index][axis] * (double)(extent[axis] - 1);
+  if (slot->packing & NF_SWIZZLED) elements = (double)nf_elements_of(slot, trial->data.extent);
   nf_region *region = &trial->regions[index];
   nf_status status = map(region, elements * nf_dtype_bytes(dtype_of(trial, index)),
                          trial->options.end_at_guard, error);
   if (status) return status;
   trial->data.args[index].out = region->data;
-  if (trial->options.accumulate >> index & 1) fill(trial, index, NF_TRIAL_BALANCE, 0, 0);
+  if (has_balance(trial, index)) fill(trial, index, NF_TRIAL_BALANCE, 0, 0);
   if (slot->role != NF_INPUT && slot->role != NF_OUTPUT_GRADIENT) return NF_OK;
   // The value that an absent input stands for tells a scale from a shift, and a floor from a
   // ceiling.
@@ -265,8 +284,9 @@ static nf_status make_plans(nf_trial *trial, nf_error *error) {
     unsigned flags = options->absent >> slot & 1       ? NF_ABSENT
                      : options->accumulate >> slot & 1 ? NF_ACCUMULATE
                                                        : 0;
+    bool strided = options->gap && !(signature->slots[slot].packing & NF_SWIZZLED);
     uses[problem.tensor_count++] =
-        (nf_tensor_use){signature->slots[slot].name, flags, options->gap ? &strides[slot] : NULL};
+        (nf_tensor_use){signature->slots[slot].name, flags, strided ? &strides[slot] : NULL};
   }
   int last = options->forward_only ? NF_FORWARD : signature->backward;
   for (int direction = NF_FORWARD; direction <= last; direction++) {
@@ -299,7 +319,7 @@ void nf_trial_reset(nf_trial *trial, nf_direction direction) {
   for (int slot = 0; slot < NF_MAX_SLOTS; slot++) {
     const nf_region *region = &trial->regions[slot];
     if (!nf_plan_writes(&trial->plans[direction], slot) || !region->data) continue;
-    if (trial->options.accumulate >> slot & 1)
+    if (has_balance(trial, slot))
       fill(trial, slot, NF_TRIAL_BALANCE, 0, 0);
     else
       memset(region->data, 0xff, region->bytes);
@@ -312,7 +332,7 @@ static bool needs_tensor(const nf_trial *trial, int slot) {
 }
 
 static double bytes_of(const nf_trial *trial, int slot) {
-  return (double)nf_product(trial->data.extent, slot_of(trial, slot)->axes) *
+  return (double)nf_elements_of(slot_of(trial, slot), trial->data.extent) *
          nf_dtype_bytes(dtype_of(trial, slot));
 }
 
@@ -342,7 +362,9 @@ nf_status nf_trial_open(nf_trial **result, nf_kernel *kernel, const nf_trial_opt
   if (!status) status = check_room(trial, error);
   for (int slot = 0; !status && slot < signature->slot_count; slot++) {
     if (signature->slots[slot].dtype == NF_U64)
-      trial->data.args[slot].u64 = (options->seed + (uint64_t)slot) * 0x9e3779b97f4a7c15;
+      trial->data.args[slot].u64 = slot == nf_kernel_slot(kernel, "table_length")
+                                       ? TABLE_LENGTH
+                                       : (options->seed + (uint64_t)slot) * 0x9e3779b97f4a7c15;
     else if (needs_tensor(trial, slot))
       status = make_tensor(trial, slot, error);
   }
@@ -358,6 +380,9 @@ nf_status nf_trial_open(nf_trial **result, nf_kernel *kernel, const nf_trial_opt
 
 nf_status nf_trial_run(nf_trial *trial, nf_direction direction, nf_error *error) {
   const nf_plan *plan = &trial->plans[direction];
+  for (int slot = 0; slot < NF_MAX_SLOTS; slot++)
+    if (nf_plan_writes(plan, slot) && slot_of(trial, slot)->role == NF_STATE)
+      fill(trial, slot, NF_TRIAL_BALANCE, 0, 0);
   if (trial->options.device == NF_CPU)
     return nf_run(plan, trial->data.args, &trial->execution, error);
   nf_arg args[NF_MAX_SLOTS];

@@ -45,7 +45,7 @@ typedef struct {
 } nf_trial;
 
 // Outputs, gaps and the workspace start as bytes of 0xff, which is NaN in every float format. A
-// gradient that accumulates starts at NF_TRIAL_BALANCE.
+// gradient that accumulates starts at NF_TRIAL_BALANCE, and so does a state in each nf_trial_run.
 #define NF_TRIAL_BALANCE 0.5
 
 nf_status nf_trial_open(nf_trial **result, nf_kernel *kernel, const nf_trial_options *options,
@@ -74,7 +74,8 @@ nf_status nf_trial_download(nf_trial *trial, nf_direction direction, nf_error *e
 // Each input read once and each output written once.
 double nf_trial_minimum_bytes(const nf_trial *trial, nf_direction direction);
 
-// A shape as a layout reads it: [rows, C], [N, ..., C] or [N, C, ...].
-void nf_trial_set_shape(nf_trial_options *options, nf_layout layout, const nf_shape *shape);
+// The shape of x, as its layout reads it: [rows, C], [N, ..., C] or [N, C, ...].
+void nf_trial_set_shape(nf_trial_options *options, const nf_signature *kernel,
+                        const nf_shape *shape);
 
 #endif

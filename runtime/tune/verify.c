@@ -11,9 +11,9 @@
 
 // One tensor that the run wrote.
 typedef struct {
+  int slot;
   nf_dtype dtype;
   const void *data;
-  const int64_t *stride;
   double balance; // what it held before, if it accumulates
   double squared_errors, squared_values;
 } output;
@@ -39,7 +39,8 @@ static void compare(void *context, int store, const int64_t index[NF_AXIS_COUNT]
                     nf_estimate wanted) {
   comparison *c = context;
   output *out = &c->outputs[store];
-  double got = nf_dtype_read(out->dtype, out->data, nf_offset_at(out->stride, index));
+  double got = nf_dtype_read(out->dtype, out->data,
+                             nf_place_of(c->computation, &c->trial->data, out->slot, index));
   wanted.value += out->balance;
 
   nf_verdict *verdict = &c->verdicts[store];
@@ -59,12 +60,20 @@ static void compare(void *context, int store, const int64_t index[NF_AXIS_COUNT]
 static void compare_all(nf_arena *arena, void *data) {
   comparison *c = data;
   c->computation = nf_specialise(arena, nf_definition_of(c->trial->kernel), c->variant);
-  const nf_data *tensors = &c->trial->data;
+  nf_data *tensors = NF_NEW(arena, nf_data, 1);
+  *tensors = c->trial->data;
   for (int i = 0; i < c->computation->store_count; i++) {
     nf_store store = c->computation->stores[i];
-    c->verdicts[i] = (nf_verdict){.slot = store.slot};
-    c->outputs[i] = (output){c->computation->slots[store.slot].dtype, tensors->args[store.slot].in,
-                             tensors->stride[store.slot], store.accumulate ? NF_TRIAL_BALANCE : 0};
+    const nf_slot *slot = &c->computation->slots[store.slot];
+    int owner = c->computation->owners[store.slot];
+    c->verdicts[i] = (nf_verdict){.slot = owner};
+    c->outputs[i] = (output){store.slot, slot->dtype, tensors->args[owner].in,
+                             store.accumulate ? NF_TRIAL_BALANCE : 0};
+    if (slot->role != NF_STATE) continue;
+    // The run has overwritten what it read.
+    tensors->args[owner].out = NF_NEW(arena, float, 1);
+    nf_dtype_write(slot->dtype, tensors->args[owner].out, 0, NF_TRIAL_BALANCE);
+    memset(tensors->stride[owner], 0, sizeof *tensors->stride);
   }
   nf_evaluate(c->computation, tensors, compare, c);
   for (int i = 0; i < c->computation->store_count; i++) {

@@ -16,7 +16,7 @@ static bool has_libclang(void) { return nf_libclang_describe((char[512]){0}, 512
 // The kernel's first shape with its own width, but few samples and positions.
 static void check_reduced(const char *path, const nf_definition *kernel, const char *target) {
   nf_trial_options shape = {.samples = 2, .positions = 19, .channels = 64};
-  if (kernel->shape_count) nf_trial_set_shape(&shape, kernel->signature.layout, kernel->shapes);
+  if (kernel->shape_count) nf_trial_set_shape(&shape, &kernel->signature, kernel->shapes);
   int64_t positions = shape.positions == 1 ? 1 : shape.channels > 1024 ? 3 : 37;
   bool last = kernel->signature.layout == NF_CHANNELS_LAST;
   char command[PATH_MAX + 256];

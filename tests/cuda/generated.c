@@ -62,7 +62,7 @@ static void expect_no_local_memory(const nf_kernel *kernel, int64_t channels, in
 static int64_t width_of(const nf_definition *kernel, int shape) {
   nf_trial_options options = {.channels = kernel->signature.channels};
   if (shape < kernel->shape_count)
-    nf_trial_set_shape(&options, kernel->signature.layout, &kernel->shapes[shape]);
+    nf_trial_set_shape(&options, &kernel->signature, &kernel->shapes[shape]);
   return options.channels;
 }
 

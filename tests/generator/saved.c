@@ -26,7 +26,7 @@ static void compare(nf_arena *arena, void *data) {
   cr_expect_str_eq(nf_spec_text(arena, restored), nf_spec_text(arena, kernel));
   cr_expect_str_eq(nf_save(arena, restored), nf_save(arena, kernel));
   cr_expect_eq(restored->signature.slot_count, kernel->signature.slot_count);
-  cr_expect_eq(!restored->norm, !kernel->norm);
+  cr_expect_str_eq(nf_meaning_of(arena, restored), nf_meaning_of(arena, kernel));
 
   const nf_definition *spelt = spec_kernel(nf_spec_text(arena, kernel));
   cr_expect_str_eq(nf_identity_of(arena, spelt), nf_identity_of(arena, kernel), "%s",

@@ -12,7 +12,7 @@
 
 #include "constants.h"
 
-enum { NF_STANDIN_LOGGED = 8 };
+enum { NF_STANDIN_LOGGED = 16 };
 
 typedef struct {
   uint64_t launches;          // that ran: a captured one counts each time it is replayed

@@ -1,13 +1,18 @@
 #include "arrange.h"
 
-// In rough instructions: an operation that is a long chain of them, and the least work after and
-// before such chains that pays for a loop of its own.
-enum { LONG_CHAIN = 12, LEAST_TAIL = 8, LEAST_HEAD = 5 };
+#include "generator/lower/parts.h"
+
+// In rough instructions: the least work after and before long chains that pays for a loop of its
+// own.
+enum { LEAST_TAIL = 8, LEAST_HEAD = 5 };
+
+// A pass with blocks takes so many elements at a time, which any block divides.
+enum { BLOCK_STRETCH = 256 };
 
 // ---- Storing early
 
 static bool reads_inputs(const nf_program *program, const nf_pass *pass) {
-  for (int i = 0; pass && i < pass->values.count; i++) {
+  for (int i = 0; i < pass->values.count; i++) {
     nf_value value = pass->values.items[i];
     if (value.node->op == NF_LOAD && !value.buffer && value.node->axes == program->computation.full)
       return true;
@@ -32,7 +37,9 @@ static void store_early(nf_pass_builder *builder) {
   nf_pass *reader = NULL, *writer = NULL;
   for (int i = 0; i < launch->passes.count; i++) {
     nf_pass *pass = launch->passes.items[i];
-    if (reads_inputs(program, pass->retry) || (reader && reads_inputs(program, pass))) return;
+    NF_EACH(retry, pass->retries)
+      if (reads_inputs(program, *retry)) return;
+    if (reader && reads_inputs(program, pass)) return;
     if (reads_inputs(program, pass)) reader = pass;
     if (pass->domain == program->computation.full) writer = pass;
   }
@@ -49,46 +56,16 @@ static void store_early(nf_pass_builder *builder) {
 
 // ---- Cutting a vector loop before and after its long chains
 
-static bool is_long(nf_value value) {
-  return !value.buffer && nf_cost_of(value.node) >= LONG_CHAIN;
-}
-
-// Puts each part of the loop in the loop that `places` has for it, and adds up the parts' costs.
-static void place_parts(const nf_program *program, nf_pass *pass,
-                        const nf_loop_part places[NF_LOOPS], int costs[NF_LOOPS]) {
-  const nf_graph *graph = program->computation.graph;
-  unsigned *users = NF_NEW(graph->arena, unsigned, graph->count); // by node: a bit for each part
-  nf_nodes results = nf_results_of(graph->arena, pass);
-  for (int i = 0; i < results.count; i++) users[results.items[i]->id] = 1U << NF_TAIL;
-  for (int i = pass->values.count - 1; i >= 0; i--) {
-    nf_value *value = &pass->values.items[i];
-    const nf_node *node = value->node;
-    if (!(node->axes & nf_run_axes(program))) continue;
-    bool feeds_chain = users[node->id] & ~(1U << NF_TAIL);
-    nf_loop_part part = users[node->id] & 1U << NF_HEAD ? NF_HEAD
-                        : is_long(*value)               ? NF_CHAINS
-                        : feeds_chain                   ? NF_HEAD
-                                                        : NF_TAIL;
-    value->loop = places[part];
-    value->later_loops = 0;
-    for (nf_loop_part user = part; user < NF_LOOPS; user++)
-      if (users[node->id] >> user & 1 && places[user] != value->loop)
-        value->later_loops |= 1U << places[user];
-    if (node->axes & nf_vector_axis(program)) costs[part] += nf_cost_in_loop(program, *value);
-    for (int arg = 0; !value->buffer && arg < nf_ops[node->op].arity; arg++)
-      users[node->args[arg]->id] |= 1U << part;
-  }
-}
-
 static void cut_loop(const nf_program *program, nf_pass *pass) {
-  nf_loop_part places[] = {NF_TAIL, NF_TAIL, NF_TAIL};
+  nf_loop_part places[] = {NF_TAIL, NF_TAIL};
   int costs[NF_LOOPS] = {0};
-  place_parts(program, pass, places, costs);
-  if (!costs[NF_CHAINS]) return;
-  if (pass->cost - costs[NF_HEAD] - costs[NF_CHAINS] >= LEAST_TAIL) places[NF_CHAINS] = NF_CHAINS;
+  nf_place_parts(program, pass, places, costs);
+  if (!costs[NF_CHAINS] || program->schedule.batch <= 1) return;
+  int after = pass->cost - costs[NF_HEAD] - costs[NF_CHAINS] - costs[NF_SCALES] - costs[NF_SCALED];
+  if (after >= LEAST_TAIL && !pass->blocks) places[NF_CHAINS] = NF_CHAINS;
   places[NF_HEAD] = costs[NF_HEAD] >= LEAST_HEAD ? NF_HEAD : places[NF_CHAINS];
   if (places[NF_HEAD] == NF_TAIL) return;
-  place_parts(program, pass, places, costs);
+  nf_place_parts(program, pass, places, costs);
   pass->batch = program->schedule.batch;
 }
 
@@ -98,7 +75,8 @@ void nf_arrange_launch(nf_pass_builder *builder) {
   for (int i = 0; i < builder->launch->passes.count; i++) {
     nf_pass *pass = builder->launch->passes.items[i];
     if (pass->domain != program->computation.full) continue;
-    if (program->schedule.batch > 1) cut_loop(program, pass);
+    cut_loop(program, pass);
+    if (pass->blocks) pass->batch = BLOCK_STRETCH / program->computation.target->lanes;
     // Two vectors of halfwords fill a line, which several streams need.
     if (pass->stores.count > 1 && program->schedule.stream && pass->unroll == 1) pass->unroll = 2;
   }

@@ -22,7 +22,7 @@ static void clear_draws(nf_loop_builder *b, const nf_pass *pass) {
     nf_do(b->ir, EXPR("nf_zero(%s, $ * sizeof(uint16_t))", bits->buffer->name, nf_line_room(b)));
     nf_end(b->ir);
   }
-  if (pass->retry) clear_draws(b, pass->retry);
+  NF_EACH(retry, pass->retries) clear_draws(b, *retry);
 }
 
 static void prepare_pass(nf_loop_builder *b, const nf_nest *nest) {
@@ -60,9 +60,12 @@ static void build_launch(nf_loop_builder *b) {
     if ((*buffer)->space == NF_PRIVATE) declare_on_stack(b, *buffer);
   NF_EACH(nest, nests) prepare_pass(b, *nest);
 
+  nf_build_level(b, nests, NF_PER_TASK, cpu);
   nf_loop(b->ir, NF_BLOCKS, "int64_t", "index", EXPR("work->first"), EXPR("work->last"), NULL)
       ->comment = "This task's chunks";
-  nf_let(b->ir, "nf_chunk", "chunk", EXPR("nf_chunk_at(geometry, LAYOUT, index)"));
+  nf_let(
+      b->ir, "nf_chunk", "chunk",
+      EXPR("nf_chunk_at(geometry, LAYOUT, $, index)", nf_axes_constant(b, b->partition->single)));
   NF_EACH(reduction, b->launch->splits) nf_clear_cpu_partial(b, *reduction);
   nf_build_level(b, nests, NF_PER_CHUNK, cpu);
   nf_loop_over(b, NF_SAMPLES, NF_OF_CHUNK);

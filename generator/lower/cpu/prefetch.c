@@ -23,7 +23,7 @@ static choice choose(const nf_loop_builder *b, const nf_pass *pass) {
   NF_EACH(each, b->launch->passes) {
     if ((*each)->domain != b->full) continue;
     if (*each == pass) before = total;
-    nf_add_inputs(b, last = *each, &inputs);
+    nf_add_streams(b, last = *each, &inputs);
     passes++, total += last->cost;
   }
   choice chosen = {0};

@@ -44,10 +44,16 @@ static void clear_and_sum(nf_loop_builder *b, const nf_nest *nest) {
   NF_EACH(total, nest->totals) {
     if (total->cells->shape.shared || nf_fills_cells(b, nest, total)) continue;
     const nf_statement *outer = for_each(b, total->reduction->cell_axes, nest->at.flat, NF_OF_TILE);
-    nf_set(b->ir, nf_item_at(b, total->cells, nest->at), "=", EXPR("0"));
+    nf_set(b->ir, nf_item_at(b, total->cells, nest->at), "=", nf_identity(b, total->kind));
     nf_end_within(b->ir, outer);
   }
-  nf_build_cpu_nest(b, nest);
+  if (nest->pass->domain == b->full || !nest->totals.count) {
+    nf_build_cpu_nest(b, nest);
+    return;
+  }
+  const nf_statement *outer = for_each(b, nest->pass->domain, false, NF_OF_TILE);
+  nf_add_small_term(b, nest, nf_item_at(b, nest->totals.items->cells, nest->at));
+  nf_end_within(b->ir, outer);
 }
 
 static void retry_until_accurate(nf_loop_builder *b, const nf_nest *nest,
@@ -65,7 +71,7 @@ static void retry_until_accurate(nf_loop_builder *b, const nf_nest *nest,
                         nf_count(b, NF_MEMBERS, NF_OF_PROBLEM)));
     nf_end_within(b->ir, attempts);
   }
-  clear_and_sum(b, nest->retry);
+  clear_and_sum(b, nf_retry_of(nest, moments));
   nf_end(b->ir);
 }
 
@@ -91,11 +97,12 @@ static const nf_expr *conclude_at_once(nf_loop_builder *b, const nf_reduction *m
   nf_axes axes = moments->node->axes & ~NF_SAMPLES;
   int64_t most =
       (axes & NF_POSITIONS ? b->partition->tile : 1) * (axes & NF_GROUPS ? b->groups : 1);
-  if (moments->split || most < LEAST_AT_ONCE || (b->grouped && !b->channels_last)) return NULL;
-  const char *to[NF_STATISTIC_COUNT] = {"0", "0", "0", "0", "0"};
+  bool adjacent = !by_member(moments) && (b->channels_last || !b->grouped);
+  if (moments->split || most < LEAST_AT_ONCE || !adjacent) return NULL;
+  const char *to[NF_STATISTIC_COUNT] = {"0", "0", "0", "0", "0", "0", "0"};
   NF_EACH(value, moments->values) to[(*value)->statistic] = b->launch->home[(*value)->id]->name;
   nf_let(b->ir, "nf_statistics_at", "places",
-         EXPR("{%s, %s, %s, %s, %s}", to[0], to[1], to[2], to[3], to[4]));
+         EXPR("{%s, %s, %s, %s, %s, %s, %s}", to[0], to[1], to[2], to[3], to[4], to[5], to[6]));
   return EXPR("NF_UNLIKELY(!nf_conclude_plainly(places, %s, %s, $, $, $, $))",
               moments->cells[0] ? moments->cells[0]->name : "0", moments->cells[1]->name,
               nf_count(b, axes, NF_OF_TILE), terms_in_tile(b, moments), nf_divisor_of(b, moments),
@@ -106,10 +113,12 @@ void nf_build_cpu_pass(nf_loop_builder *b, const nf_nest *nest) {
   clear_and_sum(b, nest);
   NF_EACH(term, nest->pass->terms) {
     bool moments = term->reduction->kind == NF_MOMENTS;
+    const nf_statement *outer = b->ir->open;
+    if (moments && nest->pass->terms.count > 1) nf_open(b->ir, (nf_statement){NF_SCOPE});
     nf_if(b->ir, moments ? conclude_at_once(b, term->reduction) : NULL);
     if (moments) retry_until_accurate(b, nest, term->reduction);
     conclude(b, term->reduction);
-    nf_end(b->ir);
+    nf_end_within(b->ir, outer);
   }
 }
 
@@ -120,7 +129,7 @@ void nf_clear_cpu_partial(nf_loop_builder *b, const nf_reduction *reduction) {
   nf_point_at_partial(b, partial);
   const nf_statement *outer = for_each(b, partial->shape.axes, b->channels_last, NF_OF_CHUNK);
   nf_set(b->ir, nf_item_at(b, partial, (nf_at){b->channels_last}), "=",
-         EXPR(reduction->kind == NF_MOMENTS ? "<nf_moments>{0}" : "0"));
+         reduction->kind == NF_MOMENTS ? EXPR("<nf_moments>{0}") : nf_identity(b, reduction->kind));
   nf_end_within(b->ir, outer);
 }
 
@@ -134,7 +143,7 @@ void nf_build_cpu_gather(nf_loop_builder *b, const nf_reduction *reduction) {
   count_copies(b, partial);
   const nf_statement *outer = for_each(b, partial->shape.axes, false, NF_OF_TILE);
   nf_variable(b->ir, nf_item_type(partial), "total",
-              EXPR(reduction->kind == NF_MOMENTS ? "{0}" : "0"));
+              reduction->kind == NF_MOMENTS ? EXPR("{0}") : nf_identity(b, reduction->kind));
   nf_loop(b->ir, NF_SERIAL, "int64_t", "copy", EXPR("0"), EXPR("copies"), NULL);
   nf_accumulate(
       b->ir, reduction->kind, NF_IN_ONE, EXPR("total"),

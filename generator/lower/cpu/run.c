@@ -1,6 +1,9 @@
 #include "run.h"
 
+#include "blocks.h"
 #include "generator/graph/dtype.h"
+#include "generator/lower/loops/pairs.h"
+#include "generator/lower/parts.h"
 #include "prefetch.h"
 #include "totals.h"
 
@@ -16,8 +19,10 @@ typedef struct {
 
 bool nf_may_stream(const nf_loop_builder *b, nf_store store) {
   const nf_slot *slot = &b->slots[store.slot];
-  return b->partition->stream && b->lanes > 1 && !store.accumulate && slot->axes == b->full &&
-         nf_dtype_bytes(slot->dtype) > 1;
+  // A writer has room for 16 vectors, and a loop over blocks takes 256 elements at a time.
+  int least_lanes = nf_uses(b->program->computation.kernel, NF_BLOCK_ABSMAX) ? 16 : 2;
+  return b->partition->stream && b->lanes >= least_lanes && !store.accumulate &&
+         slot->axes == b->full && nf_dtype_bytes(slot->dtype) > 1 && !nf_holds_scales(slot);
 }
 
 bool nf_has_writer(const nf_loop_builder *b, nf_store store) {
@@ -32,15 +37,52 @@ static bool waits(const nf_loop_builder *b, const run *r, nf_store store) {
 
 // ---- One vector, or the part of one that ends a run
 
+static const nf_expr *load(nf_loop_builder *b, const char *format, const nf_expr *element,
+                           bool part) {
+  return nf_access(b->arena, part ? NF_PART : NF_VECTOR, format, element,
+                   part ? EXPR("part") : NULL, NULL);
+}
+
+static const nf_expr *load_partners(nf_loop_builder *b, const run *r, const nf_binding *value,
+                                    bool part) {
+  const nf_buffer *buffer = value->value.buffer;
+  const nf_node *swap = buffer->swap;
+  nf_at at = r->nest->at;
+  if (!b->channels_last || b->lanes == 1 ||
+      nf_swaps_whole_vectors(swap, b->channels / b->groups, b->lanes))
+    return load(b, part ? "f32" : "lanes", nf_item_to_read(b, buffer, at), part);
+  return load(b, "f32",
+              EXPR("*nf_partners(%s_room, &$, $, $, $, $, %d)", value->name,
+                   nf_item_at(b, buffer, at), nf_member_at(b, at), EXPR(part ? "part" : "LANES"),
+                   nf_count(b, NF_MEMBERS, NF_OF_PROBLEM), nf_paired_members(b, swap->span),
+                   swap->interleaved),
+              part);
+}
+
+static const nf_expr *load_pairs(nf_loop_builder *b, const run *r, const nf_binding *value,
+                                 bool part) {
+  const nf_slot *slot = &b->slots[value->slot];
+  const nf_expr *row = EXPR("%s_at", slot->name);
+  const nf_expr *element =
+      EXPR("*<%s>nf_pairs_at(%s_room, $, %d, $, $, $, %d)", nf_pointer_type(b, value->slot),
+           value->name, row, nf_dtype_bytes(slot->dtype), r->index, EXPR(part ? "part" : "LANES"),
+           nf_paired_members(b, slot->span), (slot->packing & NF_INTERLEAVED) != 0);
+  return EXPR("$ ? $ : v_splat(NF_NAN)", slot->packing & NF_INDEXED ? row : NULL,
+              load(b, nf_dtype_name(slot->dtype), element, part));
+}
+
 static const nf_expr *value_in_run(nf_loop_builder *b, const run *r, const nf_binding *value,
                                    bool part) {
+  const nf_buffer *buffer = value->value.buffer;
   if (value->expr) return value->expr;
-  if (value->value.buffer) return nf_buffer_access(b, value->value.buffer, r->nest->at, part);
+  if (buffer && buffer->swap) return load_partners(b, r, value, part);
+  if (buffer) return nf_buffer_access(b, buffer, r->nest->at, part);
+  if (value->value.node->op == NF_INDEX) return EXPR("v_count_from($)", r->index);
   const nf_slot *slot = &b->slots[value->slot];
-  return nf_or_neutral(b, value->slot,
-                       nf_access(b->arena, part ? NF_PART : NF_VECTOR, nf_dtype_name(slot->dtype),
-                                 EXPR("%s_at[$]", slot->name, r->index), part ? EXPR("part") : NULL,
-                                 NULL));
+  if (slot->packing & NF_PER_PAIR) return load_pairs(b, r, value, part);
+  return nf_or_neutral(
+      b, value->slot,
+      load(b, nf_dtype_name(slot->dtype), EXPR("%s_at[$]", slot->name, r->index), part));
 }
 
 static void store_vector(nf_loop_builder *b, const run *r, nf_store store, bool part) {
@@ -66,6 +108,7 @@ static void use_values(nf_loop_builder *b, const run *r, bool part, bool in_turn
                                  EXPR("%s", nf_name_of(b, keep->node))});
   nf_add_terms(b, r->nest, part);
   NF_EACH(store, r->pass->stores) {
+    if (nf_part_of_store(b->program, r->pass, *store) != NF_TAIL) continue;
     if (in_turns && waits(b, r, *store))
       nf_set(
           b->ir, EXPR("%s_waiting[turn]", b->slots[store->slot].name), "=",
@@ -96,13 +139,39 @@ static void open_turns(nf_loop_builder *b, const run *r, int count, const nf_exp
 static void compute_part(nf_loop_builder *b, const run *r, nf_loop_part part) {
   NF_EACH(value, r->nest->values)
     if (value->value.later_loops >> part & 1)
-      nf_let(b->ir, value->type, value->name, EXPR("%s_batch[turn]", value->name));
+      nf_let(b->ir, value->type, value->name,
+             value->value.loop == NF_SCALES ? nf_scale_of_turn(b, r->pass, value)
+                                            : EXPR("%s_batch[turn]", value->name));
   NF_EACH(value, r->nest->values)
     if (value->axes & r->axis && (!r->pass->batch || value->value.loop == part))
       nf_let(b->ir, value->type, value->name, value_in_run(b, r, value, false));
   NF_EACH(value, r->nest->values)
     if (value->value.later_loops && value->value.loop == part)
       nf_set(b->ir, EXPR("%s_batch[turn]", value->name), "=", EXPR("%s", value->name));
+}
+
+// The codes of a format of four bits wait until they can be packed.
+static void scale_blocks(nf_loop_builder *b, const run *r, int count, const nf_expr *end) {
+  nf_let(b->ir, "int", "taken",
+         end ? EXPR("<int>nf_least(%d * LANES, $ - next)", count, end) : EXPR("%d * LANES", count));
+  nf_build_cpu_scales(b, r->nest);
+  NF_EACH(store, r->pass->stores) {
+    if (nf_part_of_store(b->program, r->pass, *store) != NF_SCALED) continue;
+    const nf_slot *slot = &b->slots[store->slot];
+    nf_array(b->ir, "uint16_t", "codes", EXPR("%d * LANES / 2", count));
+    open_turns(b, r, count, end);
+    compute_part(b, r, NF_SCALED);
+    if (slot->packing)
+      nf_do(b->ir, EXPR("v_store_f4e2m1_codes(<uint8_t *>codes + turn * LANES, %s)",
+                        nf_name_of(b, store->value)));
+    else
+      store_vector(b, r, *store, false);
+    nf_end(b->ir);
+    nf_if(b->ir, nf_given(b, store->slot));
+    if (slot->packing)
+      nf_do(b->ir, EXPR("nf_pack_codes(%s_at + next / 2, codes, taken / 2)", slot->name));
+    nf_end(b->ir);
+  }
 }
 
 // `end` is null if the count of vectors divides the run.
@@ -123,6 +192,7 @@ static void several_vectors(nf_loop_builder *b, const run *r, int count, const n
     if (part == NF_TAIL && r->pass->batch) nf_fetch_next_tile(b, r->pass, r->index, 1);
     nf_end(b->ir);
   }
+  if (r->pass->blocks) scale_blocks(b, r, count, end);
   NF_EACH(store, r->pass->stores) {
     if (!waits(b, r, *store)) continue;
     const char *name = b->slots[store->slot].name;
@@ -137,7 +207,8 @@ static void several_vectors(nf_loop_builder *b, const run *r, int count, const n
 
 static void whole_vectors(nf_loop_builder *b, const run *r, const nf_expr *first,
                           const nf_expr *end) {
-  int count = b->lanes == 1 ? 1 : r->pass->batch ? r->pass->batch : r->pass->unroll;
+  int count = r->pass->batch ? r->pass->batch : r->pass->unroll;
+  if (b->lanes == 1 && !r->pass->blocks) count = 1;
   int64_t vectors = nf_known_length(b, r->axis) / b->lanes;
   nf_loop(b->ir, count == 1 ? NF_VECTORS : NF_SERIAL, "int64_t",
           count == 1 ? r->index->text : "next", first, end, EXPR("%d * LANES", count));
@@ -145,8 +216,9 @@ static void whole_vectors(nf_loop_builder *b, const run *r, const nf_expr *first
     nf_fetch_next_tile(b, r->pass, r->index, 1);
     one_vector(b, r, false);
   } else {
-    several_vectors(b, r, count,
-                    vectors && vectors % count == 0 && BLOCK_VECTORS % count == 0 ? NULL : end);
+    bool divides =
+        vectors && vectors % count == 0 && (r->pass->blocks || BLOCK_VECTORS % count == 0);
+    several_vectors(b, r, count, divides ? NULL : end);
   }
   nf_end(b->ir);
 }
@@ -174,8 +246,9 @@ static void whole_blocks(nf_loop_builder *b, const run *r, const nf_expr *first,
     whole_vectors(b, r, first, end);
     return;
   }
-  nf_loop(b->ir, NF_SERIAL, "int64_t", "block", first, end, EXPR("NF_BLOCK"));
-  nf_let(b->ir, "int64_t", "block_end", EXPR("nf_least(block + NF_BLOCK, $)", end));
+  const nf_expr *step = r->pass->blocks ? EXPR("%d * LANES", r->pass->batch) : EXPR("NF_BLOCK");
+  nf_loop(b->ir, NF_SERIAL, "int64_t", "block", first, end, step);
+  nf_let(b->ir, "int64_t", "block_end", EXPR("nf_least(block + $, $)", step, end));
   nf_start_block(b, r->nest);
   start_stretch(b, r, "block", EXPR("block_end - block"));
   whole_vectors(b, r, EXPR("block"), EXPR("block_end"));
@@ -185,7 +258,10 @@ static void whole_blocks(nf_loop_builder *b, const run *r, const nf_expr *first,
 
 static void point_at_run(nf_loop_builder *b, const run *r, int slot) {
   nf_let(b->ir, nf_pointer_type(b, slot), TEXT("%s_at", b->slots[slot].name),
-         EXPR("$ + $", nf_tensor(b, slot), nf_offset(b, slot, (nf_at){r->nest->at.flat, r->axis})));
+         b->slots[slot].packing & NF_PER_PAIR
+             ? nf_pair_row(b, slot)
+             : EXPR("$ + $", nf_tensor(b, slot),
+                    nf_offset(b, slot, (nf_at){r->nest->at.flat, r->axis})));
 }
 
 // A pass goes through a relay from start to end, a run at a time.
@@ -197,8 +273,11 @@ static void advance_relay(nf_loop_builder *b, const run *r, const nf_buffer *buf
 }
 
 static void start_run(nf_loop_builder *b, run *r) {
-  NF_EACH(value, r->nest->values)
+  NF_EACH(value, r->nest->values) {
     if (value->slot >= 0 && value->axes & r->axis) point_at_run(b, r, value->slot);
+    nf_array(b->ir, value->slot >= 0 ? nf_dtype_c_type(b->slots[value->slot].dtype) : "float",
+             TEXT("%s_room", value->name), EXPR("LANES"));
+  }
   NF_EACH(store, r->pass->stores) point_at_run(b, r, store->slot);
   NF_EACH(value, r->pass->values) advance_relay(b, r, value->buffer);
   NF_EACH(keep, r->pass->keeps) advance_relay(b, r, keep->buffer);
@@ -216,7 +295,7 @@ static void start_run(nf_loop_builder *b, run *r) {
 static void build_run(nf_loop_builder *b, const nf_nest *nest, nf_axes axis) {
   run r = {nest, nest->pass, axis, nf_index(b, axis)};
   int64_t length = nf_known_length(b, axis);
-  bool ragged = b->lanes > 1 && (!length || length % b->lanes),
+  bool ragged = b->lanes > 1 && !nest->pass->blocks && (!length || length % b->lanes),
        segmented = nf_is_segmented(b, nest);
   const nf_expr *end = nf_stop(b, axis, NF_OF_TILE);
   start_run(b, &r);

@@ -35,6 +35,10 @@ bool nf_is_segmented(const nf_loop_builder *b, const nf_nest *nest) {
   return across && tile > 1 && tile <= MAX_SEGMENTED_TILE;
 }
 
+static bool starts_at_zero(const nf_total *total) {
+  return *nf_reducers[total->kind].identity == '0';
+}
+
 // ---- Along a run
 
 static bool is_blocked(const nf_total *total) {
@@ -60,7 +64,7 @@ void nf_start_run(nf_loop_builder *b, const nf_nest *nest) {
     if (is_blocked(total))
       nf_variable(b->ir, "wide", TEXT("%s_total", total->name), start);
     else
-      nf_variable(b->ir, "vec", total->name, EXPR("v_splat(0)"));
+      nf_variable(b->ir, "vec", total->name, EXPR("v_splat($)", nf_identity(b, total->kind)));
   }
 }
 
@@ -82,7 +86,9 @@ void nf_add_terms(nf_loop_builder *b, const nf_nest *nest, bool part) {
       bool wide = is_blocked(total);
       nf_accumulate(b->ir, total->kind, wide ? NF_IN_WIDE_LANES : NF_IN_LANES,
                     wide ? EXPR("%s_total", total->name) : running,
-                    EXPR("v_first($, part)", nf_term_of(b, total)));
+                    starts_at_zero(total) ? EXPR("v_first($, part)", nf_term_of(b, total))
+                                          : EXPR("v_where(v_lanes_below(part), $, $)",
+                                                 nf_term_of(b, total), running));
     } else if (takes_turns(total)) {
       nf_set(b->ir, running, "=",
              EXPR("nf_take_turns($, &%s_other)", nf_with_term(b, total, running), total->name));
@@ -123,7 +129,8 @@ static const nf_expr *is_last_line(const nf_loop_builder *b, const nf_reduction 
                            b->channels_last ? NF_SAMPLES : NF_GROUPS};
   nf_range range = reduction->split && reduction->kind != NF_MOMENTS ? NF_OF_CHUNK : NF_OF_TILE;
   const nf_expr *last = NULL;
-  for (int i = 0; i < 2 && !((reduction->cell_axes | ~b->full) & outer[i]); i++)
+  nf_axes ends = reduction->cell_axes | ~b->full | (range == NF_OF_TILE ? NF_SAMPLES : 0);
+  for (int i = 0; i < 2 && !(ends & outer[i]); i++)
     last = EXPR("$ && $ + 1 == $", last, nf_index(b, outer[i]), nf_stop(b, outer[i], range));
   return last;
 }
@@ -135,11 +142,14 @@ static const nf_expr *line_counter(const nf_loop_builder *b, const nf_reduction 
   return counts ? EXPR("%s_lines", reduction->name) : NULL;
 }
 
-// Lanes start at zero, and each flush leaves them so.
+// Lanes start empty, and each flush leaves them so.
 void nf_prepare_lanes(nf_loop_builder *b, const nf_nest *nest) {
   NF_EACH(total, nest->totals)
     if (total->lanes)
-      nf_do(b->ir, EXPR("nf_zero(%s, $ * sizeof(float))", total->lanes->name, nf_line_room(b)));
+      nf_do(b->ir, starts_at_zero(total)
+                       ? EXPR("nf_zero(%s, $ * sizeof(float))", total->lanes->name, nf_line_room(b))
+                       : EXPR("nf_fill(%s, $, $)", total->lanes->name, nf_line_room(b),
+                              nf_identity(b, total->kind)));
   NF_EACH(term, nest->pass->terms)
     nf_variable(b->ir, "int", TEXT("%s_lines", term->reduction->name), EXPR("0"));
 }
@@ -171,9 +181,10 @@ static void flush(nf_loop_builder *b, const nf_nest *nest, const nf_total *total
   } else {
     nf_at group = {.skip = NF_MEMBERS};
     nf_loop_over(b, NF_GROUPS, NF_OF_TILE);
-    nf_do(b->ir, EXPR("%s(&$, &$, $)", kept & NF_MEMBERS ? function : "nf_flush_total",
-                      nf_item_at(b, total->cells, group), nf_item_at(b, total->lanes, group),
-                      nf_count(b, NF_MEMBERS, NF_OF_PROBLEM)));
+    nf_do(b->ir,
+          EXPR("%s(&$, &$, $)", kept & NF_MEMBERS ? function : nf_reducers[total->kind].flush_total,
+               nf_item_at(b, total->cells, group), nf_item_at(b, total->lanes, group),
+               nf_count(b, NF_MEMBERS, NF_OF_PROBLEM)));
     nf_end(b->ir);
   }
 }

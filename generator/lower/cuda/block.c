@@ -10,8 +10,10 @@ enum {
 };
 
 // The widest full-size tensor moves in whole accesses. One that is absent counts too, so that
-// leaving it out changes the order of no sum.
+// leaving it out changes the order of no sum. With blocks, the widest vector keeps each within a
+// warp, and makes a word of four-bit values.
 static int vector_width(const nf_computation *computation) {
+  if (nf_uses(computation->kernel, NF_BLOCK_ABSMAX)) return ACCESS_BYTES / 2;
   const nf_signature *signature = &computation->kernel->signature;
   int widest = 2;
   for (const nf_slot *slot = signature->slots; slot < signature->slots + signature->slot_count;
@@ -89,7 +91,8 @@ static int lines_of_block(const nf_program *program, int x) {
 // position.
 static void choose_tile_of_pixels(nf_program *program) {
   int y = program->partition.block[1];
-  bool is_short = reduces_over(program->computation.kernel, NF_MEMBERS, NF_POSITIONS, true) ||
+  bool is_short = nf_reach_of(&program->computation).has_positions ||
+                  reduces_over(program->computation.kernel, NF_MEMBERS, NF_POSITIONS, true) ||
                   reduces_over(program->computation.kernel, NF_GROUPS, NF_POSITIONS, true);
   program->partition.tile = (is_short ? 16 : 1024) * y;
   program->block.quantum = (is_short ? 16 : 8) * y;
@@ -101,12 +104,13 @@ static void shape_for_channels(nf_program *program) {
   int64_t run =
       computation->variant.channels / (partition->flat ? 1 : computation->kernel->signature.groups);
   int64_t vectors = nf_divide_up(run, program->block.width);
-  bool shuffles =
-      !partition->flat || reduces_over(computation->kernel, nf_run_axes(program), 0, true);
+  int block_threads = program->limits.multiple / program->block.width;
+  bool shuffles = !partition->flat || block_threads ||
+                  reduces_over(computation->kernel, nf_run_axes(program), 0, true);
   int x = run               ? snug_threads_along(vectors, program->schedule.items, shuffles)
           : partition->flat ? NF_WARP
                             : USUAL_THREADS;
-  partition->block[0] = x;
+  partition->block[0] = x = x < block_threads ? block_threads : x;
   partition->tile = partition->block[1] = lines_of_block(program, x);
   if (partition->flat) choose_tile_of_pixels(program);
   program->block.items = nf_divide_up(vectors, x);
@@ -139,7 +143,7 @@ static void shape_chunks(nf_program *program) {
     partition->min_lines = 4;
   } else if (program->strategy == NF_PIXELS) {
     bool few = computation->variant.direction == NF_FORWARD &&
-               computation->kernel->norm->over & NF_MEMBERS;
+               !(nf_reach_of(computation).kept & NF_MEMBERS);
     partition->max_chunks *= few ? 4 : 1;
     partition->min_lines = (few ? 2 : 8) * y;
     results = few ? 1 : results;
@@ -191,11 +195,22 @@ int nf_cells_of_line(const nf_program *program) {
   return warps <= 2 || warps > NF_FEW_WARPS ? warps : (int)nf_divide_up(warps, 4) * 4;
 }
 
+// A small reduction's threads are not those of the lines, so it finds its terms in buffers.
+static bool has_reduction_over(const nf_graph *graph, nf_axes domain) {
+  for (int id = 0; id < graph->count; id++)
+    if (graph->nodes[id]->over && nf_domain_of(graph->nodes[id]) == domain) return true;
+  return false;
+}
+
 void nf_choose_scope(const nf_program *program, nf_reduction *reduction) {
   const int32_t *threads = program->partition.block;
+  nf_axes lines = program->computation.full & ~nf_run_axes(program);
   reduction->by_line = !reduction->split && nf_steps_of(program) == 1 && reduction->along &&
-                       reduction->node->axes == (program->computation.full & ~nf_run_axes(program));
-  if (reduction->by_line)
+                       reduction->node->axes == lines &&
+                       !has_reduction_over(program->computation.graph, lines);
+  if (reduction->small)
+    reduction->fan = reduction->split || !(reduction->node->over & NF_MEMBERS) ? 1 : NF_WARP;
+  else if (reduction->by_line)
     reduction->fan = threads[0] > NF_WARP ? 2 * threads[1] * nf_cells_of_line(program)
                                           : 1; // exchange.c takes two sets in turn
   else

@@ -72,9 +72,7 @@ static int held_bytes(const carrier *c, uint64_t placed) {
 }
 
 // Split moments have no later pass, and their rare retry alone is not worth holding a tile for.
-static bool retries_from_held(const nf_pass *pass) {
-  return pass->retry && !pass->retry->terms.items[0].reduction->split;
-}
+static bool reads_held(const nf_pass *retry) { return !retry->terms.items[0].reduction->split; }
 
 // Of the present choice. A retry is rare, so only the room that it takes counts.
 static int price(carrier *c) {
@@ -83,7 +81,8 @@ static int price(carrier *c) {
   for (int i = 0; i < c->launch->passes.count; i++) {
     const nf_pass *pass = c->launch->passes.items[i];
     cost += mark(c, pass);
-    if (retries_from_held(pass)) mark(c, pass->retry);
+    NF_EACH(retry, pass->retries)
+      if (reads_held(*retry)) mark(c, *retry);
   }
   return cost + BYTE_COST * held_bytes(c, 0);
 }
@@ -141,7 +140,8 @@ static void apply(carrier *c) {
   for (int i = 0; i < c->launch->passes.count; i++) {
     nf_pass *pass = c->launch->passes.items[i];
     prune(c, pass, buffers);
-    if (retries_from_held(pass)) prune(c, pass->retry, buffers);
+    NF_EACH(retry, pass->retries)
+      if (reads_held(*retry)) prune(c, *retry, buffers);
   }
 }
 

@@ -18,7 +18,8 @@ static void add_up_cells(nf_loop_builder *b, const nf_total *total, int warps) {
   const nf_reducer *reducer = &nf_reducers[total->kind];
   if (warps > NF_FEW_WARPS) {
     nf_set(b->ir, running, "=",
-           EXPR("threadIdx.x % WARP < %d ? %s_cells[threadIdx.x % WARP] : 0", warps, total->name));
+           EXPR("threadIdx.x % WARP < %d ? %s_cells[threadIdx.x % WARP] : $", warps, total->name,
+                nf_identity(b, total->kind)));
     nf_add(b->ir, (nf_statement){NF_SHUFFLE, running, .reducer = reducer});
     return;
   }
@@ -64,15 +65,25 @@ static void agree(nf_loop_builder *b, const nf_expr *flag) {
   if (threads[0] > NF_WARP && threads[1] > 1) nf_barrier_any(b, flag);
 }
 
+// Whether its pass finishes nothing after it, and no later pass has moments.
+static bool are_last_moments(const nf_loop_builder *b, const nf_nest *nest,
+                             const nf_reduction *moments) {
+  for (int i = nest->number; i < b->launch->passes.count; i++)
+    if (b->launch->passes.items[i]->retries.count) return false;
+  return nest->pass->terms.items[nest->pass->terms.count - 1].reduction == moments;
+}
+
 // A line that is not doubtful keeps its first statistics, whatever its neighbours make it do.
 static void finish_moments(nf_loop_builder *b, const nf_nest *nest, const nf_reduction *moments,
                            nf_rest_builder *rest) {
   const nf_expr *count = nf_count(b, b->run, NF_OF_PROBLEM), *total = EXPR("total");
-  const nf_expr *sum = moments->cells[0] ? EXPR("sum_total") : NULL, *again = EXPR("again");
-  const nf_expr *sums = EXPR("{$, $, squares_total}", count, sum ? sum : EXPR("0"));
+  const nf_expr *sum = moments->cells[0] ? EXPR("%s_total", moments->totals[0]) : NULL,
+                *squares = EXPR("%s_total", moments->totals[1]), *again = EXPR("again");
+  const nf_expr *sums = EXPR("{$, $, $}", count, sum ? sum : EXPR("0"), squares);
+  const nf_nest *retry = nf_retry_of(nest, moments);
   nf_variable(b->ir, "nf_statistics", "statistics", NULL);
   nf_let(b->ir, "bool", "doubtful",
-         EXPR("!nf_try_statistics(&statistics, $, $, squares_total, $, $)", sum ? count : NULL, sum,
+         EXPR("!nf_try_statistics(&statistics, $, $, $, $, $)", sum ? count : NULL, sum, squares,
               nf_divisor_of(b, moments), nf_eps_of(b, moments)));
   nf_variable(b->ir, "int", "any_doubt", EXPR("doubtful"));
   agree(b, EXPR("any_doubt"));
@@ -84,8 +95,8 @@ static void finish_moments(nf_loop_builder *b, const nf_nest *nest, const nf_red
   nf_set(b->ir, again, "=", nf_reframe(b, moments, total, (nf_at){0}));
   agree(b, again);
   nf_break_if(b->ir, EXPR("!again"));
-  nf_build_cuda_nest(b, nest->retry);
-  exchange(b, nest->retry);
+  nf_build_cuda_nest(b, retry);
+  exchange(b, retry);
   nf_set(b->ir, total, "=", sums);
   nf_end(b->ir);
   nf_if(b->ir, EXPR("doubtful"));
@@ -94,7 +105,7 @@ static void finish_moments(nf_loop_builder *b, const nf_nest *nest, const nf_red
   nf_end(b->ir);
   // With no mean to subtract, the unit would cost a multiplication. If the doubtful lines finish
   // here, it is 1 in all that go on.
-  if (!moments->node->centred && nest->pass->terms.count == 1 && nf_lines_are_apart(b)) {
+  if (!moments->node->centred && are_last_moments(b, nest, moments) && nf_lines_are_apart(b)) {
     nf_set_statistics(b, moments, (nf_at){0});
     nf_loop_builder copy = *b;
     rest(&copy, nest);
@@ -109,10 +120,13 @@ void nf_finish_line_reductions(nf_loop_builder *b, const nf_nest *nest, nf_rest_
   NF_EACH(term, nest->pass->terms) {
     const nf_reduction *reduction = term->reduction;
     if (!reduction->by_line) continue;
+    const nf_statement *outer = b->ir->open;
+    if (nest->pass->retries.count > 1) nf_open(b->ir, (nf_statement){NF_SCOPE});
     if (reduction->kind == NF_MOMENTS)
       finish_moments(b, nest, reduction, rest);
     else
       nf_set(b->ir, nf_item_at(b, b->launch->home[reduction->node->id], (nf_at){0}), "=",
              EXPR("<float>%s_total", reduction->name));
+    nf_end_within(b->ir, outer);
   }
 }

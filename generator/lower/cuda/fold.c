@@ -46,7 +46,8 @@ static void take_share(nf_loop_builder *b, const nf_reduction *reduction, nf_axe
   take_batches(b, reduction, 1);
 }
 
-// A total that is no gradient takes the place of its first copy; moments do as their statistics.
+// A total that is no finishing sum takes the place of its first copy; moments do as their
+// statistics.
 static void store_total(nf_loop_builder *b, const nf_reduction *reduction, nf_axes spare) {
   bool finished = false;
   NF_EACH(finish, b->program->finishes) {
@@ -81,7 +82,8 @@ static void fold(nf_loop_builder *b, const nf_reduction *reduction) {
           EXPR("results"), EXPR("gridDim.x * <int64_t>FOLD_X"));
   nf_let(b->ir, "int64_t", "result", EXPR("nf_least(first + threadIdx.x, results - 1)"));
   nf_split_index(b, EXPR("result"), axes, false, NF_OF_PROBLEM);
-  nf_variable(b->ir, type, "total", EXPR("{}"));
+  nf_variable(b->ir, type, "total",
+              reduction->kind == NF_MOMENTS ? EXPR("{}") : nf_identity(b, reduction->kind));
   take_share(b, reduction, spare);
   nf_let(b->ir, TEXT("%s *", type), "mine",
          EXPR("<%s *>shares + threadIdx.y * FOLD_X + threadIdx.x", type));

@@ -34,7 +34,6 @@ static void open_loop(nf_loop_builder *b, nf_axes axis) {
       ->once = once;
 }
 
-// The sample's loop is the innermost.
 static void open_outer_loops(nf_loop_builder *b, nf_axes axes) {
   nf_axes axis = nf_outermost(b, axes, false);
   if (!axis) return;
@@ -96,7 +95,9 @@ static void build_launch(nf_loop_builder *b) {
 
   open_chunk(b);
   nf_open_cuda_partials(b);
-  open_outer_loops(b, nf_outer_axes(b) & b->full);
+  open_outer_loops(b, b->partition->single & b->full & ~NF_SAMPLES);
+  nf_build_level(b, nests, NF_PER_CHUNK, cuda);
+  open_loop(b, NF_SAMPLES);
   nf_build_level(b, nests, NF_PER_SAMPLE, cuda);
   open_tile(b);
   // With one line in a tile, this is when the fewest registers are taken.

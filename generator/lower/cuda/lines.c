@@ -1,7 +1,9 @@
 #include "lines.h"
 
+#include "blocks.h"
 #include "generator/graph/dtype.h"
 #include "generator/ir/passes.h"
+#include "generator/lower/parts.h"
 
 enum { MOST_STEADY_REGISTERS = 48 };
 
@@ -100,7 +102,7 @@ static lane_values sort_values(nf_loop_builder *b, const nf_nest *nest) {
     bool kept = steady && wanted && (!nf_comes_in_vectors(b, value) || room-- > 0);
     if (steady) NF_APPEND(b->arena, sorted.steady, value);
     if (kept) NF_APPEND(b->arena, sorted.kept, value);
-    if (value->axes & b->run && !kept && (!steady || wanted))
+    if (value->axes & b->run && !kept && (!steady || wanted) && value->value.loop < NF_SCALES)
       NF_APPEND(b->arena, sorted.fresh, value);
   }
   return sorted;
@@ -144,39 +146,59 @@ static bool is_staged(const nf_loop_builder *b, const nf_value *keep) {
   return keep->node->op != NF_DRAW || !draws_at_once(b);
 }
 
+static void use_lane(nf_loop_builder *b, const nf_nest *nest) {
+  const nf_pass *pass = nest->pass;
+  nf_add_lane_terms(b, nest);
+  NF_EACH(keep, pass->keeps) {
+    const char *name = nf_name_of(b, keep->node);
+    if (!keep->buffer->kept) {
+      nf_if(b->ir, nf_is_ragged(b) ? EXPR("lane < count") : NULL);
+      nf_set(b->ir, nf_item_at(b, keep->buffer, nest->at), "=", EXPR("%s", name));
+      nf_end(b->ir);
+    } else if (is_staged(b, keep)) {
+      nf_set(b->ir, EXPR("%s_carried[lane]", name), "=", EXPR("%s", name));
+    }
+  }
+  NF_EACH(store, pass->stores)
+    if (nf_part_of_store(b->program, pass, *store) == NF_TAIL)
+      nf_set(b->ir, EXPR("%s_staged[lane]", b->slots[store->slot].name), "=",
+             EXPR("%s", nf_name_of(b, store->value)));
+  NF_EACH(value, nest->values)
+    if (value->value.later_loops && value->value.loop == NF_TAIL)
+      nf_set(b->ir, EXPR("%s_batch[lane]", value->name), "=", EXPR("%s", value->name));
+}
+
 static void build_vector(nf_loop_builder *b, const lane_values *values) {
   const nf_nest *nest = values->nest;
   const nf_pass *pass = nest->pass;
   nf_if(b->ir, EXPR("active && count > 0"));
   fetch_vectors(b, values);
   NF_EACH(keep, pass->keeps)
-    nf_array(b->ir, "vec", TEXT("%s_carried", nf_name_of(b, keep->node)), EXPR("WIDTH"));
+    if (keep->buffer->kept)
+      nf_array(b->ir, "vec", TEXT("%s_carried", nf_name_of(b, keep->node)), EXPR("WIDTH"));
   NF_EACH(store, pass->stores)
     nf_array(b->ir, "vec", TEXT("%s_staged", b->slots[store->slot].name), EXPR("WIDTH"));
+  NF_EACH(value, nest->values) nf_array(b->ir, "vec", TEXT("%s_batch", value->name), EXPR("WIDTH"));
   nf_start_vector_totals(b, nest);
 
   open_lanes(b);
   NF_EACH(value, values->kept)
     nf_let(b->ir, (*value)->type, (*value)->name, EXPR("%s_steady[lane]", (*value)->name));
   declare_lanes(b, values->fresh, nest->at);
-  nf_add_lane_terms(b, nest);
-  NF_EACH(keep, pass->keeps) {
-    const char *name = nf_name_of(b, keep->node);
-    if (is_staged(b, keep)) nf_set(b->ir, EXPR("%s_carried[lane]", name), "=", EXPR("%s", name));
-  }
-  NF_EACH(store, pass->stores)
-    nf_set(b->ir, EXPR("%s_staged[lane]", b->slots[store->slot].name), "=",
-           EXPR("%s", nf_name_of(b, store->value)));
+  use_lane(b, nest);
   nf_end(b->ir);
 
   nf_end_vector_totals(b, nest);
+  if (pass->blocks) nf_build_cuda_scales(b, nest);
   NF_EACH(keep, pass->keeps) {
     const char *name = nf_name_of(b, keep->node), *format = keep->buffer->format;
-    nf_set(b->ir, nf_held_place(b, keep->buffer->name), "=",
-           is_staged(b, keep) ? EXPR("nf_vector_%s(%s_carried)", format, name)
-                              : EXPR("%s_fetched", name));
+    if (keep->buffer->kept)
+      nf_set(b->ir, nf_held_place(b, keep->buffer->name), "=",
+             is_staged(b, keep) ? EXPR("nf_vector_%s(%s_carried)", format, name)
+                                : EXPR("%s_fetched", name));
   }
-  NF_EACH(store, pass->stores) nf_store_vector(b, *store);
+  NF_EACH(store, pass->stores)
+    if (!nf_holds_scales(&b->slots[store->slot])) nf_store_vector(b, *store);
   nf_end(b->ir);
 }
 
@@ -241,9 +263,12 @@ static void open_line(nf_loop_builder *b, const nf_nest *nest) {
 // A block that takes many lines in turn has few others beside it to hide the wait for memory. So
 // the first pass asks for what the whole launch will read `ahead` positions later.
 static void prefetch(nf_loop_builder *b, const nf_nest *nest, const nf_expr *ahead) {
-  if (nest->number != 1 || !b->channels_last || !b->partition->fixed) return;
+  const nf_pass *first = NULL;
+  NF_EACH(pass, b->launch->passes)
+    if (!first && (*pass)->domain == b->full) first = *pass;
+  if (nest->pass != first || !b->channels_last || !b->partition->fixed) return;
   nf_slot_list slots = {0};
-  NF_EACH(pass, b->launch->passes) nf_add_inputs(b, *pass, &slots);
+  NF_EACH(pass, b->launch->passes) nf_add_streams(b, *pass, &slots);
   nf_if(b->ir, EXPR("active && count > 0 && position + $ < $", ahead,
                     nf_stop(b, NF_POSITIONS, NF_OF_CHUNK)));
   NF_EACH(slot, slots) {

@@ -4,6 +4,7 @@
 
 #include "block.h"
 #include "carry.h"
+#include "generator/lower/parts.h"
 
 enum {
   // Rough instructions, once unrolled: of a pass, and of a launch that needs its loads early.
@@ -36,7 +37,7 @@ static int within_block(const nf_program *program, int registers) {
 
 static bool may_have_lanes(const nf_program *program, const nf_reduction *reduction) {
   int64_t lanes = elements_of_line(program) * threads_of(program);
-  return lanes && lanes <= MOST_LANES && !reduction->along &&
+  return lanes && lanes <= MOST_LANES && !reduction->along && !reduction->small &&
          !(reduction->cell_axes & program->block.line_axes);
 }
 
@@ -104,8 +105,8 @@ static bool choose_unrolling(const nf_program *program, const nf_launch *launch)
     bool lanes = !launch->walks && has_lanes_in_registers(pass);
     pass->unroll = light || lanes || vectors * block->width * pass->cost <= LIGHT_PASS ? batch : 0;
     // Some group of pixels is often off centre, so there summing again is not rare.
-    if (pass->retry)
-      pass->retry->unroll = (is_eager || !launch->walks) && (light || lanes) ? batch : 0;
+    NF_EACH(retry, pass->retries)
+      (*retry)->unroll = (is_eager || !launch->walks) && (light || lanes) ? batch : 0;
   }
   return light;
 }
@@ -209,6 +210,9 @@ void nf_place_held_values(nf_program *program, nf_launch *launch) {
   bool holds = elements > 0 && program->schedule.hold != NF_HOLD_NOWHERE;
   double bytes = holds ? elements * nf_carry(program, launch, room / elements, preloaded) : 0;
   launch->held |= preloaded;
+  NF_EACH(pass, launch->passes)
+    if ((*pass)->blocks)
+      nf_place_parts(program, *pass, (nf_loop_part[]){NF_TAIL, NF_TAIL}, (int[NF_LOOPS]){0});
   bool light = choose_unrolling(program, launch);
   if (bytes == 0 && !preloaded) return;
 

@@ -10,12 +10,12 @@ static const nf_expr *for_each_copy(nf_loop_builder *b, const nf_buffer *buffer,
   return nf_copy_at(b, buffer, at, EXPR("copy"));
 }
 
-static void clear(nf_loop_builder *b, const nf_buffer *buffer, nf_axes axes, bool flat,
+static void clear(nf_loop_builder *b, nf_reduction_kind kind, const nf_buffer *buffer, bool flat,
                   nf_range range) {
   const nf_statement *outer = b->ir->open;
-  nf_share_out(b, axes, flat, range);
+  nf_share_out(b, buffer->shape.axes, flat, range);
   nf_set(b->ir, for_each_copy(b, buffer, (nf_at){flat}), "=",
-         EXPR(buffer->item == NF_ITEM_MOMENTS ? "{}" : "0"));
+         kind == NF_MOMENTS ? EXPR("{}") : nf_identity(b, kind));
   nf_end_within(b->ir, outer);
 }
 
@@ -24,11 +24,13 @@ static void clear_and_sum(nf_loop_builder *b, const nf_nest *nest) {
   NF_EACH(total, nest->totals) {
     if (total->cells->shape.shared || !nf_needs_clearing(b, total->reduction, total->cells))
       continue;
-    clear(b, total->cells, total->reduction->cell_axes, nest->at.flat, NF_OF_TILE);
+    clear(b, total->kind, total->cells, nest->at.flat, NF_OF_TILE);
     cleared = true;
   }
   if (cleared) nf_barrier(b);
+  if (nf_writes_pairs(nest->pass) && !nf_has_one_tile(b)) nf_barrier_of_line(b);
   nf_build_cuda_nest(b, nest);
+  if (nf_writes_pairs(nest->pass)) nf_barrier_of_line(b);
 }
 
 // Opens a loop that gives each result to a thread, which adds up its cells in `total`.
@@ -40,7 +42,7 @@ static void for_each_result(nf_loop_builder *b, const nf_reduction *reduction) {
   const nf_expr *terms = nf_narrow_count(b, b->full & ~(axes | NF_SAMPLES),
                                          b->partition->whole & NF_GROUPS, NF_OF_TILE);
   nf_variable(b->ir, moments ? "nf_sums" : "double", "total",
-              EXPR(moments ? "{$, 0, 0}" : "0", terms));
+              moments ? EXPR("{$, 0, 0}", terms) : nf_identity(b, reduction->kind));
   NF_EACH_AXIS(axis, reduction->cell_axes & ~axes, false) nf_loop_over(b, axis, NF_OF_TILE);
   const nf_statement *cells = b->ir->open;
   for (int i = 0; i < 2; i++) {
@@ -70,7 +72,7 @@ static void retry_until_accurate(nf_loop_builder *b, const nf_nest *nest,
   nf_end_within(b->ir, attempts);
   nf_barrier_any(b, again);
   nf_break_if(b->ir, EXPR("!NF_UNLIKELY(again)"));
-  clear_and_sum(b, nest->retry);
+  clear_and_sum(b, nf_retry_of(nest, moments));
   nf_barrier(b);
   nf_end(b->ir);
 }
@@ -86,7 +88,29 @@ static void conclude(nf_loop_builder *b, const nf_reduction *reduction) {
   nf_end(b->ir);
 }
 
-static void build_small_pass(nf_loop_builder *b, const nf_nest *nest) {
+// Each cell goes to a thread, which takes its share of that result's terms.
+static void build_small_reduction(nf_loop_builder *b, const nf_nest *nest) {
+  const nf_total *total = nest->totals.items;
+  const nf_node *node = total->reduction->node;
+  nf_axes kept = node->axes & ~nf_outer_axes(b), over = node->over & ~nf_outer_axes(b);
+  int fan = total->cells->shape.fan;
+  nf_loop(b->ir, NF_THREADS, "int64_t", "i", EXPR("thread"),
+          EXPR("%d * $", fan, nf_narrow_count(b, kept, false, NF_OF_TILE)), EXPR("THREADS"));
+  nf_let(b->ir, "int", "copy", EXPR("i % %d", fan));
+  nf_split_index(b, EXPR("i / %d", fan), kept, false, NF_OF_TILE);
+  const nf_expr *cell = nf_copy_at(b, total->cells, nest->at, EXPR("copy"));
+  nf_variable(b->ir, "double", "total",
+              total->reduction->split ? cell : nf_identity(b, total->kind));
+  nf_loop(b->ir, NF_ROLLED, "int64_t", "term", EXPR("copy"),
+          nf_narrow_count(b, over, false, NF_OF_TILE), EXPR("%d", fan));
+  nf_split_index(b, EXPR("term"), over, false, NF_OF_TILE);
+  nf_add_small_term(b, nest, EXPR("total"));
+  nf_end(b->ir);
+  nf_set(b->ir, cell, "=", EXPR("total"));
+  nf_end(b->ir);
+}
+
+static void build_small_stores(nf_loop_builder *b, const nf_nest *nest) {
   if (nf_is_by_line(b, nest->pass)) {
     nf_find_own_line(b);
     nf_if(b->ir, EXPR("active && threadIdx.x == 0"));
@@ -108,7 +132,10 @@ static void build_rest(nf_loop_builder *b, const nf_nest *after) {
 }
 
 void nf_build_cuda_pass(nf_loop_builder *b, const nf_nest *nest) {
-  (nest->pass->domain == b->full ? clear_and_sum : build_small_pass)(b, nest);
+  if (nest->pass->domain == b->full)
+    clear_and_sum(b, nest);
+  else
+    (nest->totals.count ? build_small_reduction : build_small_stores)(b, nest);
   nf_finish_line_reductions(b, nest, build_rest);
   bool waited = false, concluded = false;
   NF_EACH(term, nest->pass->terms) {
@@ -132,7 +159,7 @@ void nf_open_cuda_partials(nf_loop_builder *b) {
     const nf_buffer *partial = (*reduction)->partial;
     nf_point_at_partial(b, partial);
     if (!nf_needs_clearing(b, *reduction, partial)) continue;
-    clear(b, partial, partial->shape.axes, b->channels_last && b->partition->whole & NF_GROUPS,
+    clear(b, (*reduction)->kind, partial, b->channels_last && b->partition->whole & NF_GROUPS,
           NF_OF_CHUNK);
     cleared = true;
   }

@@ -77,6 +77,23 @@ void nf_barrier_any(nf_loop_builder *b, const nf_expr *flag) {
   nf_add(b->ir, (nf_statement){NF_BARRIER, flag});
 }
 
+static bool is_line_within_warp(const nf_loop_builder *b) {
+  return b->channels_last && NF_WARP % b->partition->block[0] == 0;
+}
+
+void nf_barrier_of_line(nf_loop_builder *b) {
+  if (is_line_within_warp(b))
+    nf_do(b->ir, EXPR("__syncwarp()"));
+  else
+    nf_barrier(b);
+}
+
+bool nf_writes_pairs(const nf_pass *pass) {
+  NF_EACH(keep, pass->keeps)
+    if (!keep->buffer->kept) return true;
+  return false;
+}
+
 bool nf_is_by_line(const nf_loop_builder *b, const nf_pass *pass) {
   return b->launch->steps == 1 && b->channels_last && pass->domain == (b->full & ~b->run);
 }
@@ -86,6 +103,7 @@ bool nf_lines_are_apart(const nf_loop_builder *b) {
   bool apart = nf_has_one_tile(b) && b->launch->steps == 1 && b->channels_last;
   NF_EACH(pass, b->launch->passes) {
     apart &= (*pass)->domain == b->full || nf_is_by_line(b, *pass);
+    apart &= !nf_writes_pairs(*pass) || is_line_within_warp(b) || threads[1] == 1;
     NF_EACH(term, (*pass)->terms)
       apart &= term->reduction->by_line && (threads[0] <= NF_WARP || threads[1] == 1);
   }

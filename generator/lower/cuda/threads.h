@@ -27,6 +27,12 @@ void nf_unrolled(nf_loop_builder *b, const char *name, const char *end);
 void nf_barrier(nf_loop_builder *b);
 void nf_barrier_any(nf_loop_builder *b, const nf_expr *flag);
 
+// Lets each thread see what those with the other members of its groups have written.
+void nf_barrier_of_line(nf_loop_builder *b);
+
+// Whether a pass keeps a value for a swap, and so in a buffer that other threads read.
+bool nf_writes_pairs(const nf_pass *pass);
+
 // Whether a block takes just one tile.
 static inline bool nf_has_one_tile(const nf_loop_builder *b) {
   return b->aligned && !b->partition->fixed;

@@ -58,13 +58,15 @@ void nf_start_line_totals(nf_loop_builder *b, const nf_nest *nest) {
   NF_EACH(total, nest->totals) {
     bool narrow = nf_line_total_of(b->program, total->reduction) == NF_ITEM_FLOAT;
     if (total->reduction->along)
-      nf_variable(b->ir, narrow ? "float" : "double", TEXT("%s_total", total->name), EXPR("0"));
+      nf_variable(b->ir, narrow ? "float" : "double", TEXT("%s_total", total->name),
+                  nf_identity(b, total->kind));
   }
 }
 
 void nf_start_vector_totals(nf_loop_builder *b, const nf_nest *nest) {
   NF_EACH(total, nest->totals)
-    if (total->reduction->along) nf_variable(b->ir, "vec", total->name, EXPR("0"));
+    if (total->reduction->along)
+      nf_variable(b->ir, "vec", total->name, nf_identity(b, total->kind));
 }
 
 void nf_add_lane_terms(nf_loop_builder *b, const nf_nest *nest) {
@@ -79,7 +81,8 @@ void nf_add_lane_terms(nf_loop_builder *b, const nf_nest *nest) {
                   EXPR("%s_lanes[$][lane]", total->cells->name,
                        EXPR(b->launch->walks ? "0" : "base + item")));
     } else {
-      put_in_own_cell(b, total, nest->at, within, nf_with_term(b, total, EXPR("0")));
+      put_in_own_cell(b, total, nest->at, within,
+                      nf_with_term(b, total, nf_identity(b, total->kind)));
     }
   }
 }
@@ -113,11 +116,10 @@ void nf_declare_lane_totals(nf_loop_builder *b, const nf_nest *nest) {
     const char *name = total->cells->name;
     if (total->lanes)
       nf_let(b->ir, "nf_lanes_in_memory", TEXT("%s_lanes", name),
-             EXPR("{%s, thread, ITEMS}", total->lanes->name));
+             EXPR("{%s, thread, ITEMS, $}", total->lanes->name, nf_identity(b, total->kind)));
     else
-      nf_add(b->ir, (nf_statement){NF_LET, .value = EXPR("{}"), .type = "vec",
-                                   .name = TEXT("%s_lanes", name),
-                                   .sizes = {EXPR("ITEMS"), EXPR("WIDTH")}});
+      nf_variable(b->ir, "nf_lanes_in_registers<ITEMS>", TEXT("%s_lanes", name),
+                  EXPR("{$}", nf_identity(b, total->kind)));
     nf_variable(b->ir, "bool", TEXT("%s_started", name), EXPR("false"));
     nf_variable(b->ir, "int", TEXT("%s_lines", name), EXPR("0"));
   }
@@ -172,7 +174,9 @@ static void empty_into_workspace(nf_loop_builder *b, const nf_total *total, nf_a
   nf_break_if(b->ir,
               EXPR("$ >= $", nf_index(b, b->run), nf_narrow_count(b, b->run, true, NF_OF_TILE)));
   nf_variable(b->ir, "double", "total",
-              lasts_for_chunk(b, total->reduction) ? EXPR("%s_started ? $ : 0", name, cell) : cell);
+              lasts_for_chunk(b, total->reduction)
+                  ? EXPR("%s_started ? $ : $", name, cell, nf_identity(b, total->kind))
+                  : cell);
   nf_loop(b->ir, NF_SERIAL, "int", "y", EXPR("0"), EXPR("BLOCK_Y"), NULL);
   nf_accumulate(b->ir, total->kind, NF_IN_ONE, EXPR("total"),
                 EXPR("staging[y * BLOCK_X * WIDTH + i]"));
@@ -201,7 +205,7 @@ static void empty(nf_loop_builder *b, const nf_total *total, nf_at at, bool last
   nf_array(b->ir, "vec", "emptied", EXPR("WIDTH"));
   nf_unrolled(b, "lane", "WIDTH");
   nf_set(b->ir, EXPR("emptied[lane]"), "=", lane);
-  nf_set(b->ir, lane, "=", EXPR("0"));
+  nf_set(b->ir, lane, "=", nf_identity(b, total->kind));
   nf_end(b->ir);
   if (!total->reduction->staged)
     empty_into_own_cells(b, total, at);

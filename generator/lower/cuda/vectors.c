@@ -1,6 +1,7 @@
 #include "vectors.h"
 
 #include "generator/graph/dtype.h"
+#include "generator/lower/loops/pairs.h"
 
 bool nf_is_ragged(const nf_loop_builder *b) {
   int64_t length = nf_known_length(b, b->run);
@@ -48,9 +49,13 @@ void nf_locate_vector(nf_loop_builder *b, const nf_expr *number, bool shifted) {
 }
 
 void nf_point_at_line(nf_loop_builder *b, int slot, nf_at at) {
-  nf_let(b->ir, nf_pointer_type(b, slot), TEXT("%s_at", b->slots[slot].name),
-         EXPR("&$[$ + $]", nf_tensor(b, slot), nf_offset(b, slot, (nf_at){at.flat, b->run}),
-              nf_run_index(b, EXPR("column"))));
+  const nf_slot *tensor = &b->slots[slot];
+  const nf_expr *column = EXPR(tensor->dtype == NF_F4E2M1X2 ? "column / 2" : "column");
+  nf_let(b->ir, nf_pointer_type(b, slot), TEXT("%s_at", tensor->name),
+         tensor->packing & NF_PER_PAIR
+             ? nf_pair_row(b, slot)
+             : EXPR("&$[$ + $]", nf_tensor(b, slot), nf_offset(b, slot, (nf_at){at.flat, b->run}),
+                    nf_run_index(b, column)));
 }
 
 const char *nf_vector_type(const nf_loop_builder *b, const char *element) {
@@ -92,6 +97,14 @@ nf_form nf_vector_form(const nf_loop_builder *b) { return b->aligned ? NF_VECTOR
 
 static void load(nf_loop_builder *b, const nf_expr *into, int slot, const nf_expr *lanes,
                  const nf_expr *inside) {
+  const nf_slot *tensor = &b->slots[slot];
+  if (tensor->packing & NF_PER_PAIR) {
+    nf_set(b->ir, into, "=",
+           EXPR("nf_load_pairs(%s_at, first, $, $, %d, %d, %d)", tensor->name, lanes,
+                nf_paired_members(b, tensor->span), (tensor->packing & NF_INTERLEAVED) != 0,
+                (tensor->packing & NF_INDEXED) != 0, b->aligned));
+    return;
+  }
   const nf_expr *element = EXPR("%s_at[onward]", b->slots[slot].name);
   nf_form form = inside                           ? NF_OVERLAPPING
                  : b->slots[slot].axes == b->full ? nf_vector_form(b)
@@ -175,6 +188,12 @@ void nf_store_vector(nf_loop_builder *b, nf_store store) {
   const char *name = b->slots[store.slot].name, *format = nf_dtype_name(b->slots[store.slot].dtype);
   const nf_expr *element = EXPR("%s_at[onward]", name), *staged = EXPR("%s_staged", name),
                 *count = EXPR("count");
+  if (b->slots[store.slot].dtype == NF_F4E2M1X2) {
+    nf_if(b->ir, nf_given(b, store.slot));
+    nf_do(b->ir, EXPR("nf_store_f4e2m1(&%s_at[onward / 2], $, %d)", name, staged, b->aligned));
+    nf_end(b->ir);
+    return;
+  }
   nf_store_by_flags(b, store,
                     (nf_statement){NF_STORE,
                                    nf_access(b->arena, NF_ADDED, "f32",

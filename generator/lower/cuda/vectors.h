@@ -22,7 +22,7 @@ void nf_declare_column(nf_loop_builder *b);
 // its `skew` and its `reach`.
 void nf_locate_vector(nf_loop_builder *b, const nf_expr *number, bool shifted);
 
-// Declares NAME_at, the thread's column of the current line in a tensor.
+// Declares NAME_at, the thread's column of the current line in a tensor; its row, in one of pairs.
 void nf_point_at_line(nf_loop_builder *b, int slot, nf_at at);
 
 // Declares the places of what the launch holds.

@@ -120,9 +120,12 @@ const nf_expr *nf_offset(const nf_loop_builder *b, int slot, nf_at at) {
   return offset;
 }
 
+static bool is_written(const nf_loop_builder *b, int slot) {
+  return b->program->writes >> b->program->computation.owners[slot] & 1;
+}
+
 const char *nf_pointer_type(const nf_loop_builder *b, int slot) {
-  return TEXT("%s%s *", b->program->writes >> slot & 1 ? "" : "const ",
-              nf_dtype_c_type(b->slots[slot].dtype));
+  return TEXT("%s%s *", is_written(b, slot) ? "" : "const ", nf_dtype_c_type(b->slots[slot].dtype));
 }
 
 const nf_expr *nf_given(const nf_loop_builder *b, int slot) {
@@ -186,10 +189,24 @@ const nf_expr *nf_own_copy(const nf_loop_builder *b, nf_axes axes) {
 
 // ---- Declarations
 
+static const nf_expr *planned_stride(const nf_loop_builder *b, int slot, nf_axes axis) {
+  return of_axis(b, EXPR("geometry->stride[%d]", b->program->computation.owners[slot]), axis);
+}
+
+static const nf_expr *start_of(const nf_loop_builder *b, int slot) {
+  int owner = b->program->computation.owners[slot];
+  if (owner == slot)
+    return EXPR("<%s>work->args[%d].%s", nf_pointer_type(b, slot), slot,
+                is_written(b, slot) ? "out" : "in");
+  nf_axes axis = 1U << nf_doubled_axis(b->groups);
+  return EXPR("$ + $ * $", nf_tensor(b, owner), extent(b, axis),
+              axis & b->vector ? EXPR("1") : planned_stride(b, slot, axis));
+}
+
 static void declare_slot(nf_loop_builder *b, int slot) {
   const nf_slot *tensor = &b->slots[slot];
-  const nf_expr *argument = EXPR("work->args[%d]", slot);
   if (tensor->role == NF_SCALAR) {
+    const nf_expr *argument = EXPR("work->args[%d]", slot);
     bool counts = tensor->dtype == NF_U64;
     nf_let(b->ir, counts ? "uint64_t" : "float", nf_scalar(b, slot)->text,
            counts ? EXPR("geometry->indirect >> %d & 1 ? *<const uint64_t *>$.in : $.u64", slot,
@@ -197,14 +214,15 @@ static void declare_slot(nf_loop_builder *b, int slot) {
                   : EXPR("$.f32", argument));
     return;
   }
-  const char *type = nf_pointer_type(b, slot);
-  nf_let(b->ir, type, nf_tensor(b, slot)->text,
-         EXPR("<%s>$.%s", type, argument, b->program->writes >> slot & 1 ? "out" : "in"));
+  int owner = b->program->computation.owners[slot];
+  nf_let(b->ir, nf_pointer_type(b, slot), nf_tensor(b, slot)->text, start_of(b, slot));
   NF_EACH_AXIS(axis, tensor->axes & ~b->vector, false)
     nf_let(b->ir, nf_index_type(b), nf_stride(b, slot, axis)->text,
-           as_index(b, of_axis(b, EXPR("geometry->stride[%d]", slot), axis)));
-  nf_let(b->ir, "int", TEXT("%s_given", tensor->name), EXPR("!(geometry->absent >> %d & 1)", slot));
-  nf_let(b->ir, "int", TEXT("%s_adds", tensor->name), EXPR("geometry->accumulate >> %d & 1", slot));
+           as_index(b, planned_stride(b, slot, axis)));
+  nf_let(b->ir, "int", TEXT("%s_given", tensor->name),
+         EXPR("!(geometry->absent >> %d & 1)", owner));
+  nf_let(b->ir, "int", TEXT("%s_adds", tensor->name),
+         EXPR("geometry->accumulate >> %d & 1", owner));
 }
 
 void nf_declare_arguments(nf_loop_builder *b) {
@@ -213,8 +231,7 @@ void nf_declare_arguments(nf_loop_builder *b) {
     nf_let(b->ir, "int64_t", TEXT("%ss", nf_axis_name(b, axis)),
            of_axis(b, EXPR("geometry->extent"), axis));
   if (b->grouped) nf_let(b->ir, "int64_t", "channels", EXPR("GROUPS * members"));
-  for (int slot = 0; slot < b->program->computation.kernel->signature.slot_count; slot++)
-    declare_slot(b, slot);
+  for (int slot = 0; slot < b->program->computation.slot_count; slot++) declare_slot(b, slot);
   nf_let(b->ir, "char *", "scratch",
          EXPR(cuda ? "work->scratch + blockIdx.x * geometry->private_bytes" : "work->scratch"));
   NF_EACH(each, b->program->workspace) {

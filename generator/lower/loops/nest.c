@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "generator/graph/dtype.h"
+#include "pairs.h"
 
 const char *nf_name_of(const nf_loop_builder *b, const nf_node *node) {
   return b->namer->names[node->id];
@@ -16,9 +17,7 @@ static void add_totals(nf_loop_builder *b, nf_nest *nest, const nf_term *term) {
     const nf_node *second = i ? term->factors[0] : term->factors[1];
     nf_total total = {reduction,
                       moments ? NF_SUMS : reduction->kind,
-                      !moments ? reduction->name
-                      : i      ? "squares"
-                               : "sum",
+                      reduction->totals[i],
                       reduction->cells[i],
                       reduction->lanes[i],
                       {EXPR("%s", nf_name_of(b, term->factors[0])),
@@ -31,8 +30,14 @@ static nf_nest *nest_of(nf_loop_builder *b, const nf_pass *pass, int number) {
   nf_nest *nest = NF_NEW(b->arena, nf_nest, 1);
   *nest = (nf_nest){pass, {pass->flat}, nf_bind_values(b->namer, pass), .number = number};
   NF_EACH(term, pass->terms) add_totals(b, nest, term);
-  if (pass->retry) nest->retry = nest_of(b, pass->retry, 0);
+  NF_EACH(retry, pass->retries) NF_APPEND(b->arena, nest->retries, nest_of(b, *retry, 0));
   return nest;
+}
+
+const nf_nest *nf_retry_of(const nf_nest *nest, const nf_reduction *moments) {
+  nf_nest *const *retry = nest->retries.items;
+  while ((*retry)->pass->terms.items->reduction != moments) retry++;
+  return *retry;
 }
 
 nf_nests nf_nests_of(nf_loop_builder *b) {
@@ -41,12 +46,22 @@ nf_nests nf_nests_of(nf_loop_builder *b) {
   return nests;
 }
 
-void nf_add_inputs(const nf_loop_builder *b, const nf_pass *pass, nf_slot_list *slots) {
+static void add_inputs(const nf_loop_builder *b, const nf_pass *pass, bool tables,
+                       nf_slot_list *slots) {
   NF_EACH(value, pass->values) {
-    bool is_new = value->node->op == NF_LOAD && !value->buffer && value->node->axes == b->full;
+    bool is_new = value->node->op == NF_LOAD && !value->buffer && value->node->axes == b->full &&
+                  (tables || !nf_is_per_pair(&b->program->computation, value->node));
     NF_EACH(slot, *slots) is_new &= *slot != value->node->slot;
     if (is_new) NF_APPEND(b->arena, *slots, value->node->slot);
   }
+}
+
+void nf_add_inputs(const nf_loop_builder *b, const nf_pass *pass, nf_slot_list *slots) {
+  add_inputs(b, pass, true, slots);
+}
+
+void nf_add_streams(const nf_loop_builder *b, const nf_pass *pass, nf_slot_list *slots) {
+  add_inputs(b, pass, false, slots);
 }
 
 // ---- Values
@@ -67,11 +82,17 @@ nf_draw nf_draw_of(const nf_loop_builder *b, const nf_node *node) {
 
 const nf_expr *nf_uniform(const nf_loop_builder *b, const nf_binding *value, nf_at at) {
   if (value->expr) return value->expr;
+  const nf_node *node = value->value.node;
   if (value->value.buffer)
-    return nf_access(b->arena, NF_ONE, "f32", nf_item_at(b, value->value.buffer, at), NULL, NULL);
+    return nf_access(b->arena, NF_ONE, "f32", nf_item_to_read(b, value->value.buffer, at), NULL,
+                     NULL);
+  if (node->op == NF_INDEX) return EXPR("v_splat(<float>$)", nf_index(b, node->axes));
+  if (node->op == NF_EXTENT)
+    return EXPR("v_splat(<float>$)", nf_count(b, node->counted, NF_OF_PROBLEM));
+  if (nf_is_per_pair(&b->program->computation, node)) return nf_pair_element(b, node->slot, at);
   int slot = value->slot;
   if (slot < 0) {
-    nf_draw draw = nf_draw_of(b, value->value.node);
+    nf_draw draw = nf_draw_of(b, node);
     return EXPR("v_splat($ > 0 ? nf_draw_one(<uint64_t>sample, $, $) : 0)", draw.p, draw.offset,
                 draw.seed);
   }
@@ -110,7 +131,7 @@ void nf_store_by_flags(nf_loop_builder *b, nf_store store, nf_statement adding,
 }
 
 const nf_expr *nf_as_total(const nf_loop_builder *b, int slot, const nf_expr *element) {
-  const nf_expr *tensor = nf_tensor(b, slot);
+  const nf_expr *tensor = nf_tensor(b, b->program->computation.owners[slot]);
   return b->slots[slot].dtype == NF_F32 ? element
                                         : EXPR("(<float *>$)[&$ - $]", tensor, element, tensor);
 }
@@ -151,6 +172,17 @@ const char *nf_describe_term(const nf_loop_builder *b, const nf_term *term) {
               term->factors[1] ? nf_name_of(b, term->factors[1]) : "");
 }
 
+const nf_expr *nf_identity(const nf_loop_builder *b, nf_reduction_kind kind) {
+  return EXPR("%s", nf_reducers[kind].identity);
+}
+
+void nf_add_small_term(nf_loop_builder *b, const nf_nest *nest, const nf_expr *total) {
+  NF_EACH(value, nest->values)
+    nf_let(b->ir, value->type, value->name, nf_uniform(b, value, nest->at));
+  nf_accumulate(b->ir, nest->totals.items->kind, NF_IN_ONE, total,
+                EXPR("v_lane0($)", nf_term_of(b, nest->totals.items)));
+}
+
 const nf_expr *nf_term_of(const nf_loop_builder *b, const nf_total *total) {
   return total->factors[1] ? EXPR("v_mul($, $)", total->factors[0], total->factors[1])
                            : total->factors[0];
@@ -178,7 +210,9 @@ const nf_expr *nf_divisor_of(const nf_loop_builder *b, const nf_reduction *reduc
 }
 
 const nf_expr *nf_eps_of(const nf_loop_builder *b, const nf_reduction *moments) {
-  return nf_scalar(b, moments->node->args[1]->slot);
+  const nf_node *eps = moments->node->args[1];
+  return eps->op == NF_LOAD ? nf_scalar(b, eps->slot)
+                            : EXPR("%s", nf_float_text(b->arena, eps->constant));
 }
 
 const nf_expr *nf_statistics_of(const nf_loop_builder *b, const nf_reduction *moments,
@@ -189,7 +223,7 @@ const nf_expr *nf_statistics_of(const nf_loop_builder *b, const nf_reduction *mo
 void nf_set_statistics(nf_loop_builder *b, const nf_reduction *moments, nf_at at) {
   NF_EACH(value, moments->values)
     nf_set(b->ir, nf_item_at(b, b->launch->home[(*value)->id], at), "=",
-           EXPR("statistics.%s", (*value)->name));
+           EXPR("statistics.%s", nf_statistic_names[(*value)->statistic]));
 }
 
 void nf_set_results(nf_loop_builder *b, const nf_reduction *reduction, const nf_expr *total,
@@ -238,6 +272,11 @@ static nf_level level_of(nf_axes axes) {
   return axes & NF_POSITIONS ? NF_PER_TILE : axes & NF_SAMPLES ? NF_PER_SAMPLE : NF_PER_CHUNK;
 }
 
+static nf_level level_of_gather(const nf_loop_builder *b, const nf_reduction *reduction) {
+  nf_axes axes = reduction->node->axes;
+  return nf_is_cuda(b->program) || axes & ~b->partition->whole ? level_of(axes) : NF_PER_TASK;
+}
+
 static const char *description_of(const nf_loop_builder *b, const nf_pass *pass) {
   const char *text = "";
   NF_EACH(term, pass->terms) text = TEXT("%s, %s", text, nf_describe_term(b, term));
@@ -250,19 +289,22 @@ static const char *description_of(const nf_loop_builder *b, const nf_pass *pass)
   return TEXT("%c%s", toupper(text[2]), text + 3);
 }
 
-// A small tensor is written by the first of the chunks that know its value, and a statistic only if
-// the caller has given it room.
+// A small tensor is written, and a small split reduction summed, by the first of the chunks and
+// samples that know its values. A statistic is written only if the caller has given it room.
 static const nf_expr *condition_of(const nf_loop_builder *b, const nf_pass *pass) {
-  if (!pass->stores.count) return NULL;
-  int slot = pass->stores.items->slot;
-  nf_axes axes = b->slots[slot].axes;
-  return EXPR("$ && $", b->slots[slot].role == NF_STATISTIC ? nf_tensor(b, slot) : NULL,
-              b->full & ~axes & ~b->partition->whole ? EXPR("$ == 0", nf_own_copy(b, axes)) : NULL);
+  const nf_store *store = pass->stores.count ? pass->stores.items : NULL;
+  nf_axes lacks = b->full & ~pass->domain;
+  if (!lacks || !(store || (pass->terms.count && pass->terms.items->reduction->split))) return NULL;
+  return EXPR("$ && $ && $",
+              store && b->slots[store->slot].role == NF_STATISTIC ? nf_tensor(b, store->slot)
+                                                                  : NULL,
+              lacks & ~b->partition->whole ? EXPR("$ == 0", nf_own_copy(b, pass->domain)) : NULL,
+              lacks & NF_SAMPLES && pass->domain & NF_POSITIONS ? EXPR("sample == 0") : NULL);
 }
 
 void nf_build_level(nf_loop_builder *b, nf_nests nests, nf_level level, nf_level_builders device) {
   NF_EACH(gather, b->launch->gathers) {
-    if (level_of((*gather)->node->axes) != level) continue;
+    if (level_of_gather(b, *gather) != level) continue;
     nf_open(b->ir,
             (nf_statement){NF_SCOPE, .comment = TEXT("Gather %s", (*gather)->partial->name)});
     device.gather(b, *gather);

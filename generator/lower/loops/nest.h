@@ -22,7 +22,7 @@ typedef struct nf_nest {
   nf_at at;
   nf_bindings values;
   NF_LIST(nf_total) totals;
-  struct nf_nest *retry;
+  NF_LIST(struct nf_nest *) retries;
   int number; // within its launch, from 1
 } nf_nest;
 
@@ -31,8 +31,13 @@ typedef NF_LIST(nf_nest *) nf_nests;
 // One for each pass of the builder's launch.
 nf_nests nf_nests_of(nf_loop_builder *b);
 
+const nf_nest *nf_retry_of(const nf_nest *nest, const nf_reduction *moments);
+
 // The full-size tensors that a pass reads, added to `slots` unless they are there.
 void nf_add_inputs(const nf_loop_builder *b, const nf_pass *pass, nf_slot_list *slots);
+
+// The same, for those that have an element for each of the problem's, and so can be fetched ahead.
+void nf_add_streams(const nf_loop_builder *b, const nf_pass *pass, nf_slot_list *slots);
 
 // ---- Values
 
@@ -77,6 +82,11 @@ void nf_store_one(nf_loop_builder *b, nf_store store, nf_at at, const nf_expr *v
 // For people, as in "sum of a * b".
 const char *nf_describe_term(const nf_loop_builder *b, const nf_term *term);
 
+const nf_expr *nf_identity(const nf_loop_builder *b, nf_reduction_kind kind);
+
+// Inside the loops of a small reduction: takes one term into an f64 total.
+void nf_add_small_term(nf_loop_builder *b, const nf_nest *nest, const nf_expr *total);
+
 // A term, and `total` with that term in it.
 const nf_expr *nf_term_of(const nf_loop_builder *b, const nf_total *total);
 const nf_expr *nf_with_term(const nf_loop_builder *b, const nf_total *total,
@@ -91,7 +101,7 @@ const nf_expr *nf_statistics_of(const nf_loop_builder *b, const nf_reduction *mo
                                 const nf_expr *total);
 void nf_set_statistics(nf_loop_builder *b, const nf_reduction *moments, nf_at at);
 
-// Stores what a total gives: a sum, a largest magnitude, or the statistics of some moments.
+// Stores what a total gives: a sum, a maximum, or the statistics of some moments.
 void nf_set_results(nf_loop_builder *b, const nf_reduction *reduction, const nf_expr *total,
                     nf_at at);
 
@@ -110,7 +120,8 @@ void nf_point_at_partial(nf_loop_builder *b, const nf_buffer *partial);
 
 // ---- Levels: a gather or a pass belongs in the innermost loop whose axis it varies over
 
-typedef enum { NF_PER_CHUNK, NF_PER_SAMPLE, NF_PER_TILE } nf_level;
+// What a CPU gathers for all the channels alone is the same in every chunk.
+typedef enum { NF_PER_TASK, NF_PER_CHUNK, NF_PER_SAMPLE, NF_PER_TILE } nf_level;
 
 typedef struct {
   void (*gather)(nf_loop_builder *b, const nf_reduction *reduction);

@@ -55,7 +55,8 @@ static bool is_bound(const nf_node *node) {
 static const nf_expr *call(const binder *v, const char *function, const nf_node *a,
                            const nf_node *b, const nf_node *c) {
   return nf_expression(v->namer->arena, "%s%s($, $, $)", v->namer->plain ? "" : "v_", function,
-                       v->exprs[a->id], b ? v->exprs[b->id] : NULL, c ? v->exprs[c->id] : NULL);
+                       a ? v->exprs[a->id] : NULL, b ? v->exprs[b->id] : NULL,
+                       c ? v->exprs[c->id] : NULL);
 }
 
 // A cheaper primitive that the arguments allow, or null.
@@ -86,7 +87,10 @@ static const nf_expr *expression_of(const binder *v, const nf_node *node) {
 }
 
 static bool is_computed(const nf_namer *namer, nf_value value) {
-  return !value.buffer && value.node->op != NF_LOAD && (namer->plain || value.node->op != NF_DRAW);
+  nf_op op = value.node->op;
+  if (value.buffer || op == NF_LOAD) return false;
+  return namer->plain ||
+         (op != NF_DRAW && op != NF_INDEX && op != NF_EXTENT && op != NF_BLOCK_ABSMAX);
 }
 
 static void count_uses(binder *v, const nf_pass *pass) {

@@ -10,7 +10,7 @@ typedef struct {
   nf_value value;
   nf_axes axes;
   const char *name, *type;
-  const nf_expr *expr; // null for one that is read or drawn, which each device does its own way
+  const nf_expr *expr; // null for one that is read, drawn or counted: each device has its way
   int slot;            // of the tensor or scalar that it is read from, or -1
 } nf_binding;
 

@@ -15,6 +15,9 @@ check.SAMPLE, check.POSITION, check.GROUP, check.MEMBER = 1, 2, 4, 8
 check.CHANNEL = check.GROUP | check.MEMBER
 check.ALL = check.SAMPLE | check.POSITION | check.CHANNEL
 
+-- A tensor's packing, as in normforge/types.h
+check.PER_BLOCK, check.BY_COLUMNS, check.SWIZZLED, check.PER_PAIR, check.INTERLEAVED, check.INDEXED = 2, 4, 8, 16, 32, 64
+
 function check.fail(format, ...) error(string.format(format, ...), 0) end
 
 -- A value as a message shows it: short, and with no address in it.
@@ -103,13 +106,18 @@ local DTYPES = {
   bf16 = "bf16", bfloat16 = "bf16",
   f8e4m3 = "f8e4m3", fp8e4m3 = "f8e4m3", e4m3 = "f8e4m3", float8e4m3fn = "f8e4m3",
   f8e5m2 = "f8e5m2", fp8e5m2 = "f8e5m2", e5m2 = "f8e5m2", float8e5m2 = "f8e5m2",
-  int8 = "int8", i8 = "int8",
+  int8 = "int8", i8 = "int8", i32 = "i32", int32 = "i32", i64 = "i64", int64 = "i64",
+  mxfp8 = "mxfp8", mxfp4 = "mxfp4", nvfp4 = "nvfp4",
   f64 = "f64", fp64 = "f64", float64 = "f64", double = "f64",
 }
 function check.is_dtype(name) return type(name) == "string" and DTYPES[simplified(name)] ~= nil end
+function check.is_integer_dtype(name) return check.is_dtype(name) and DTYPES[simplified(name)]:sub(1, 1) == "i" end
 check.dtype = one_of({ "f32", "f16", "bf16" }, DTYPES)
 check.stored_dtype = one_of({ "f32", "f16", "bf16", "f8e4m3", "f8e5m2" }, DTYPES)
-check.quantized_dtype = one_of({ "int8", "f8e4m3" }, DTYPES)
+check.index_dtype = one_of({ "i32", "i64" }, DTYPES)
+check.quantized_dtype = one_of({ "int8", "f8e4m3", "f8e5m2", "mxfp8", "mxfp4", "nvfp4" }, DTYPES)
+
+function check.word(...) return one_of({ ... }, {}) end
 
 check.layout = one_of({ "channels_last", "channels_first" }, {
   nhwc = "channels_last", nlc = "channels_last", ndhwc = "channels_last",
@@ -169,6 +177,10 @@ check.number = number_where(function(n) return n == n end, "a number")
 check.probability = number_where(function(n) return n >= 0 and n <= 1 end, "a number from 0 to 1")
 check.eps = number_where(function(n) return n >= 0 and n <= F32_MAX end, "a finite number, 0 or more")
 check.count = number_where(whole(1), "a whole number from 1 to 2^40")
+check.dim = number_where(function(n) return whole(2)(n) and n <= 1 << 24 and n % 2 == 0 end,
+  "an even number from 2 to 2^24")
+check.block = number_where(function(n) return whole(16)(n) and n <= 256 and n & n - 1 == 0 end,
+  "16, 32, 64, 128 or 256")
 check.extent = number_where(whole(0), "a whole number from 0 to 2^40")
 
 -- Names reach generated source, so this is the only way in for one.

@@ -19,6 +19,38 @@ function kernel.current(what)
   return open
 end
 
+-- Axes
+
+-- A step that names a number of groups gives it to the whole kernel. `groups` may be nil.
+function kernel.use_groups(groups, what)
+  local current = kernel.current(what)
+  if groups and current.groups and current.groups ~= groups then
+    check.fail("'%s' has %d groups, but the kernel has %d; all must agree", what, groups, current.groups)
+  end
+  current.groups = current.groups or groups
+  if current.channels and current.channels % (groups or 1) ~= 0 then
+    check.fail("%d groups do not divide %d channels", groups, current.channels)
+  end
+end
+
+-- Gives the axes back. A later step may yet name the groups that they need.
+function kernel.use_axes(axes, what)
+  local factors = axes & check.CHANNEL
+  if factors ~= 0 and factors ~= check.CHANNEL and not open.needs_groups then
+    open.needs_groups = { what = what, line = place.here() }
+  end
+  return axes
+end
+
+function kernel.index(axis) return trace.node { op = "index", name = "ordinal", axes = axis } end
+function kernel.extent(axes) return trace.node { op = "extent", name = "terms_counted", counted = axes } end
+
+-- Whether the kernel is for training. One that asks is traced both ways.
+function kernel.is_training()
+  open.asks_training = true
+  return open.training
+end
+
 -- Slots
 
 -- Takes the fields of trace.declare, and adds the slot's index.
@@ -29,7 +61,6 @@ function kernel.declare(slot)
   slot.index = trace.declare(slot)
   slot.step = open.step
   open.named[slot.name] = slot
-  open.slots[#open.slots + 1] = slot
   return slot
 end
 
@@ -48,7 +79,7 @@ end
 -- The value of an input tensor. One with a `neutral` value may be left out of a plan. Here and in the
 -- other slots, a nil dtype is that of x.
 function kernel.input(name, axes, dtype, neutral, of_norm)
-  local is_parameter = axes & ~check.CHANNEL == 0
+  local is_parameter = kernel.use_axes(axes, name) & ~check.CHANNEL == 0
   dtype = dtype or open.dtypes[name] or is_parameter and open.param_dtype or nil
   local slot = open.named[name]
   local repeated = slot and slot.step == open.step and slot.role == "input" and slot.axes == axes
@@ -68,8 +99,10 @@ function kernel.scalar(name, value, low, high)
   return trace.load(slot.index)
 end
 
-function kernel.output(name, axes, dtype, value)
-  trace.store(kernel.declare { name = name, role = "output", dtype = dtype, axes = axes, optional = true }.index, value)
+-- Takes the fields of trace.declare.
+function kernel.output(slot, value)
+  slot.role, slot.optional = "output", true
+  trace.store(kernel.declare(slot).index, value)
 end
 
 -- Settings
@@ -92,7 +125,8 @@ local function check_dtypes(dtypes, what)
   if type(dtypes) ~= "table" then check.fail("'%s' must be a table such as { gamma = \"f32\" }", what) end
   local copy = {}
   for _, name in ipairs(check.sorted_keys(dtypes)) do
-    copy[kernel.free_name(name)] = check.stored_dtype(dtypes[name], name)
+    local is_index = name == "position_ids" and check.is_integer_dtype(dtypes[name])
+    copy[kernel.free_name(name)] = check[is_index and "index_dtype" or "stored_dtype"](dtypes[name], name)
   end
   return copy
 end
@@ -100,7 +134,7 @@ end
 local SETTINGS = {
   dtype = check.dtype, out_dtype = check.dtype, param_dtype = check.stored_dtype, round_params = check.boolean,
   dtypes = check_dtypes, channels = check.count, layout = check.layout, shapes = check_shapes,
-  backward = check.boolean, invariant = check.boolean,
+  groups = check.count, backward = check.boolean, invariant = check.boolean, training = check.boolean,
 }
 
 kernel.SETTINGS = SETTINGS
@@ -108,7 +142,7 @@ kernel.SETTINGS = SETTINGS
 local function read_body(name, body)
   local new = {
     name = name, line = defined[name], dtype = "f32", layout = "channels_last", shapes = {}, invariant = true,
-    dtypes = {}, steps = {}, slots = {}, named = {}, random_steps = 0,
+    training = true, dtypes = {}, steps = {}, named = {}, norms = {}, random_steps = 0,
     states_dtype = body.dtype ~= nil, states_layout = body.layout ~= nil,
   }
   for _, key in ipairs(check.sorted_keys(body)) do
@@ -135,8 +169,10 @@ local function check_widths()
   for _, shape in ipairs(open.shapes) do
     local channels = shape[open.layout == "channels_first" and math.min(2, #shape) or #shape]
     local shown = table.concat(shape, "x")
+    if open.doubled then channels = channels // 2 end
     if open.channels and channels ~= open.channels then
-      check.fail("shape %s has %d channels in %s, but channels = %d", shown, channels, open.layout, open.channels)
+      check.fail("shape %s has %d channels in %s%s, but channels = %d", shown, channels,
+        open.doubled and "each half, in " or "", open.layout, open.channels)
     elseif channels % (open.groups or 1) ~= 0 then
       check.fail("%d groups do not divide the %d channels of shape %s", open.groups, channels, shown)
     end
@@ -145,19 +181,16 @@ local function check_widths()
 end
 
 local function check_axes()
-  for _, slot in ipairs(open.slots) do
-    local factors = (slot.axes or 0) & check.CHANNEL
-    if not open.groups and factors ~= 0 and factors ~= check.CHANNEL then
-      check.fail("'%s' varies over group or member, but the kernel has no norm with groups", slot.name)
-    end
-  end
+  if open.groups or not open.needs_groups then return end
+  place.blame(open.needs_groups.line)
+  check.fail("'%s' goes by group or member, but the kernel has no groups; set groups = ...", open.needs_groups.what)
 end
 
 local function check_named_dtypes()
   place.blame "dtypes"
   for _, name in ipairs(check.sorted_keys(open.dtypes)) do
     local slot = open.named[name]
-    if not slot or slot.role ~= "input" then
+    if not slot or slot.role ~= "input" and slot.role ~= "state" then
       check.fail("'dtypes' names '%s', which is no input of the kernel", name)
     end
   end
@@ -169,10 +202,12 @@ end
 -- The steps and the settings that no variant changes, as text.
 local function body_text()
   local parts = {}
-  for _, name in ipairs { "channels", "out_dtype", "round_params" } do
+  for _, name in ipairs { "channels", "groups", "out_dtype", "round_params" } do
     if open[name] then parts[#parts + 1] = name .. " = " .. step.text_of(open[name]) end
   end
-  if not open.invariant then parts[#parts + 1] = "invariant = false" end
+  for _, name in ipairs { "invariant", "training" } do
+    if not open[name] then parts[#parts + 1] = name .. " = false" end
+  end
   for _, item in ipairs(open.steps) do parts[#parts + 1] = step.text_of(item) end
   return table.concat(parts, ", ")
 end
@@ -180,6 +215,7 @@ end
 local function apply_steps()
   local value = trace.load(kernel.declare { name = "x", role = "input", dtype = open.dtype, axes = check.ALL }.index)
   local names = {}
+  open.x = value
   for index, item in ipairs(open.steps) do
     open.step, names[index] = index, step.name_of(item)
     place.blame(step.place_of(item))
@@ -203,6 +239,19 @@ end
 
 local function refuse_second(name) check.fail("kernel '%s' is already defined on line %d", name, defined[name]) end
 
+local function trace_kernel(new)
+  trace.open(new.again)
+  open = new
+  open.body = body_text()
+  local y = apply_steps()
+  kernel.output({ name = "y", axes = check.ALL, dtype = open.out_dtype, packing = open.y_packing, span = open.y_span }, y)
+  check_widths()
+  check_axes()
+  check_named_dtypes()
+  trace.close(open)
+  open = nil
+end
+
 local function define(name, body)
   if not bodiless[name] then refuse_second(name) end
   bodiless[name] = nil
@@ -210,16 +259,11 @@ local function define(name, body)
     check.fail("kernel '%s' needs a table of settings and steps, not %s", name, check.show(body))
   end
   local new = read_body(name, body)
-  trace.open()
-  open = new
-  open.body = body_text()
-  local y = apply_steps()
-  kernel.output("y", check.ALL, open.out_dtype, y)
-  check_widths()
-  check_axes()
-  check_named_dtypes()
-  trace.close(open)
-  open = nil
+  trace_kernel(new)
+  if not (new.training and new.asks_training) then return end
+  new = read_body(name, body)
+  new.training, new.again = false, true
+  trace_kernel(new)
 end
 
 function kernel.new(name, body, ...)

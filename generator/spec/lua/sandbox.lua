@@ -22,9 +22,8 @@ local LITERALS = { True = "true", False = "false", None = "nil", null = "nil" }
 
 -- Names that other libraries have, and what to do here.
 local ADVICE = { swish = "use silu", pi = "use math.pi", sign = "use copysign(1, x) or where" }
-for name in string.gmatch("mean sum var std softmax batch_norm", "%S+") do
-  ADVICE[name] = "a step sees one element, and only the built-in norms and quantize reduce"
-end
+for name in string.gmatch("mean sum", "%S+") do ADVICE[name] = "use reduce_" .. name end
+for name in string.gmatch("var std", "%S+") do ADVICE[name] = "use a norm, or reduce_mean((x - reduce_mean(x)) ^ 2)" end
 for name in string.gmatch("gamma beta weight", "%S+") do
   ADVICE[name] = string.format("read a tensor with input(\"%s\", \"channel\")", name)
 end
@@ -128,7 +127,7 @@ local globals = {
   }),
   kernel = kernel.new,
 }
-for _, module in ipairs { "maths", "activations", "norms", "steps" } do
+for _, module in ipairs { "maths", "activations", "reductions", "norms", "rotations", "quantize", "steps" } do
   for name, value in pairs(require(module)) do globals[name] = value end
 end
 

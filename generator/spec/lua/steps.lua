@@ -1,4 +1,4 @@
--- The steps that are neither norms nor activations, and the ways for a function to take arguments.
+-- The steps that work on one element and are no activations, and the ways for a function to take arguments.
 local activations = require "activations"
 local check = require "check"
 local kernel = require "kernel"
@@ -6,7 +6,7 @@ local maths = require "maths"
 local step = require "step"
 local trace = require "trace"
 
-local where, lt, gt, eq = maths.where, maths.lt, maths.gt, maths.eq
+local where, lt, gt = maths.where, maths.lt, maths.gt
 
 local steps = {}
 
@@ -65,22 +65,9 @@ define("output", {
   { "name", kernel.free_name, positional = true, required = true }, { "dtype", check.dtype, positional = true },
 }, function(x, options)
   x = trace.name(trace.round(x, options.dtype), options.name .. "_out")
-  kernel.output(options.name, check.ALL, options.dtype, x)
+  local axes, is_reduced = trace.axes_of(x)
+  kernel.output({ name = options.name, axes = is_reduced and axes or check.ALL, dtype = options.dtype }, x)
   return x
-end)
-
-local QUANTIZED = { int8 = { dtype = "i8", largest = 127 }, f8e4m3 = { dtype = "f8e4m3", largest = 448 } }
-
-define("quantize", { { "dtype", check.quantized_dtype, "int8", positional = true } }, function(x, options)
-  local current, format = kernel.current "quantize", QUANTIZED[options.dtype]
-  if current.backward then check.fail("'quantize' has no gradient; remove it, or backward = true") end
-  if current.out_dtype then check.fail("'quantize' sets the dtype of y; remove out_dtype") end
-  current.final, current.out_dtype = "quantize", format.dtype
-  local scale = trace.absmax(x, check.CHANNEL) / format.largest
-  scale = trace.name(where(eq(scale, 0), 1, where(lt(scale, math.huge), scale, 0 / 0)), "y_scale_out")
-  kernel.output("y_scale", check.SAMPLE | check.POSITION, "f32", scale)
-  current.final_value = x / scale
-  return current.final_value
 end)
 
 -- Randomness
@@ -95,9 +82,11 @@ local function random_step(name, axes, default)
     for _, counter in ipairs(index == 0 and { "seed", "offset" } or {}) do
       kernel.declare { name = counter, role = "scalar", dtype = "u64" }
     end
-    local p = kernel.scalar(options.name or index == 0 and "p" or "p" .. index + 1, options.p, 0, 1)
+    local p = kernel.scalar(options.name or index == 0 and "p" or "p" .. index + 1,
+      current.training and options.p or 0, 0, 1)
+    local draw = trace.node({ op = "draw", name = "draw", axes = axes, slot = index }, p)
     -- For whole numbers, draw >= round(65536 p) is draw > 65536 p - 1/2.
-    local kept = trace.name(gt(trace.draw(p, axes, index), 65536 * p - 0.5), "kept")
+    local kept = trace.name(gt(draw, 65536 * p - 0.5), "kept")
     return where(kept, x * trace.name(1 / (1 - p), "keep_scale"), 0)
   end)
 end

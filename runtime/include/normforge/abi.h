@@ -6,7 +6,7 @@
 
 #include "types.h"
 
-enum { NF_ABI_VERSION = 2, NF_MAX_BUFFERS = 96, NF_MAX_PHASES = 6 };
+enum { NF_ABI_VERSION = 3, NF_MAX_BUFFERS = 96, NF_MAX_PHASES = 16 };
 
 // The axis at `depth` in memory order, from 0 for the outermost.
 static inline nf_axis nf_axis_at(nf_layout layout, int depth) {
@@ -41,6 +41,64 @@ typedef struct {
   int32_t device_index; // CUDA: the GPU that it is loaded on. Generated code does not depend on it
   uint64_t flexible;    // slots whose flags are left to the plan, which the code branches on
 } nf_variant;
+
+// ---- The problems that a module takes
+
+// 0 asks for nothing.
+typedef struct {
+  int32_t multiple; // of the members: 2 for pairs, and more for blocks
+  int32_t least;    // of the members, if there are any
+  nf_axes plural;   // these may not have just one index between them
+  nf_axes nonempty; // a result that lacks these axes is found at their first index
+} nf_limits;
+
+// Null if a group may have so many members. Otherwise why not, in words that *number ends.
+static inline const char *nf_width_fault(const nf_limits *limits, int64_t members, int *number) {
+  *number = limits->least;
+  if (members && members < limits->least) return "its dim needs at least";
+  *number = limits->multiple;
+  if (!limits->multiple || members % limits->multiple == 0) return 0;
+  return limits->multiple == 2 ? "its pairs need a multiple of" : "its blocks need a multiple of";
+}
+
+// ---- The extents of tensors
+
+static inline uint32_t nf_packing_of(const nf_slot *slot) {
+  return slot->role == NF_SCALAR ? 0 : slot->packing;
+}
+
+// The scales of blocks, which are written one at a time and so may have any strides.
+static inline int nf_holds_scales(const nf_slot *slot) {
+  return nf_packing_of(slot) & NF_PER_BLOCK && slot->dtype != NF_F4E2M1X2;
+}
+
+// The axis along which the second half of a doubled tensor follows the first.
+static inline nf_axis nf_doubled_axis(int64_t groups) { return groups > 1 ? NF_GROUP : NF_MEMBER; }
+
+// A tensor's own extent along an axis of the problem. A table counts as one row.
+static inline int64_t nf_extent_of(const nf_slot *slot, const int64_t *extent, int axis) {
+  uint32_t packing = nf_packing_of(slot);
+  if (!(slot->axes >> axis & 1) || (packing & NF_INDEXED && axis != NF_MEMBER)) return 1;
+  if (packing & NF_DOUBLED && axis == (int)nf_doubled_axis(extent[NF_GROUP]))
+    return 2 * extent[axis];
+  if (axis != NF_MEMBER || !extent[axis]) return extent[axis];
+  if (packing & NF_PER_PAIR) return (slot->span ? slot->span : extent[axis]) / 2;
+  return packing & NF_PER_BLOCK && slot->span ? extent[axis] / slot->span : extent[axis];
+}
+
+// The rows that a tensor of scales has room for.
+static inline int64_t nf_padded_rows(const nf_slot *slot, int64_t rows) {
+  int64_t multiple = slot->packing & NF_SWIZZLED ? 128 : slot->packing & NF_BY_COLUMNS ? 4 : 1;
+  return (rows + multiple - 1) & -multiple;
+}
+
+// The elements that a dense tensor spans, padding included.
+static inline int64_t nf_elements_of(const nf_slot *slot, const int64_t *extent) {
+  int64_t rows = nf_extent_of(slot, extent, NF_SAMPLE) * nf_extent_of(slot, extent, NF_POSITION);
+  int64_t width = nf_extent_of(slot, extent, NF_GROUP) * nf_extent_of(slot, extent, NF_MEMBER);
+  if (!nf_holds_scales(slot)) return rows * width;
+  return nf_padded_rows(slot, rows) * (slot->packing & NF_SWIZZLED ? (width + 3) & -4 : width);
+}
 
 // ---- How a module's work is divided
 
@@ -142,6 +200,8 @@ typedef struct {
   // CUDA
   int32_t vector;  // the elements of one, if launches have an aligned form; otherwise 0
   int32_t quantum; // chunks hold a multiple of so many positions; 0 for tiles, in equal chunks
+
+  nf_limits limits;
 } nf_module;
 
 // Each CUDA kernel that is not `finishing` may have a twin, with this after its name. The twin

@@ -35,7 +35,11 @@
   FIELD(partition.block[0],   "block_x",    INTEGER, 1,         1024,        1, 0) \
   FIELD(partition.block[1],   "block_y",    INTEGER, 1,         1024,        1, 0) \
   FIELD(vector,               "vector",     INTEGER, 0,         16,          2, 0) \
-  FIELD(quantum,              "quantum",    INTEGER, 0,         INT32_MAX,   2, 0)
+  FIELD(quantum,              "quantum",    INTEGER, 0,         INT32_MAX,   2, 0) \
+  FIELD(limits.multiple,      "multiple",   INTEGER, 0,         INT32_MAX,   3, 0) \
+  FIELD(limits.least,         "least",      INTEGER, 0,         INT32_MAX,   3, 0) \
+  FIELD(limits.plural,        "plural",     AXES,    0,         NF_ALL_AXES, 3, 0) \
+  FIELD(limits.nonempty,      "nonempty",   AXES,    0,         NF_ALL_AXES, 3, 0)
 
 #define NF_BUFFER_FIELDS(FIELD) \
   FIELD(axes,         "axes",         AXES,    0, NF_ALL_AXES, 1, 0) \

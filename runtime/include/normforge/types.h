@@ -4,13 +4,26 @@
 
 #include <stdint.h>
 
-typedef enum { NF_F32, NF_F16, NF_BF16, NF_F8E4M3, NF_F8E5M2, NF_I8, NF_U64 } nf_dtype;
+typedef enum {
+  NF_F32,
+  NF_F16,
+  NF_BF16,
+  NF_F8E4M3,
+  NF_F8E5M2,
+  NF_I8,
+  NF_U64,
+  NF_I32,
+  NF_I64,
+  NF_F8E8M0,   // 2^(byte - 127), or NaN for 255
+  NF_F4E2M1X2, // an element is a byte of two values, the first in its low half
+} nf_dtype;
 typedef enum { NF_CHANNELS_LAST, NF_CHANNELS_FIRST } nf_layout;
 typedef enum { NF_FORWARD, NF_BACKWARD } nf_direction;
 typedef enum { NF_CPU, NF_CUDA } nf_device;
 
 static inline int nf_dtype_bytes(nf_dtype dtype) {
-  return dtype == NF_U64 ? 8 : dtype == NF_F32 ? 4 : dtype == NF_F16 || dtype == NF_BF16 ? 2 : 1;
+  if (dtype == NF_U64 || dtype == NF_I64) return 8;
+  return dtype == NF_F32 || dtype == NF_I32 ? 4 : dtype == NF_F16 || dtype == NF_BF16 ? 2 : 1;
 }
 
 // Channel c is member c % members of group c / members. A kernel without groups has one.
@@ -36,7 +49,19 @@ typedef enum {
   NF_OUTPUT_GRADIENT, // read by backward
   NF_INPUT_GRADIENT,  // written by backward
   NF_SCALAR,          // passed by value
+  NF_STATE,           // a running statistic: forward reads it and writes it back
 } nf_role;
+
+// A tensor's `packing`: how its extents depart from the problem's. Most have none of these.
+enum {
+  NF_DOUBLED = 1 << 0,    // it has twice the channels
+  NF_PER_BLOCK = 1 << 1,  // it has an element for each `span` channels
+  NF_BY_COLUMNS = 1 << 2, // and its rows, padded to a multiple of 4, are innermost
+  NF_SWIZZLED = 1 << 3,   // or it lies in tiles of 128 rows by 4 blocks
+  NF_PER_PAIR = 1 << 4,   // an element for each pair among `span` members; all of them if that is 0
+  NF_INTERLEAVED = 1 << 5, // and a pair is two neighbours, not one from each half
+  NF_INDEXED = 1 << 6,     // and it is a table, whose rows `position_ids` picks
+};
 
 typedef struct {
   const char *name;
@@ -46,7 +71,14 @@ typedef struct {
   int32_t optional; // whether a plan may leave it out
   int32_t primal;   // of a gradient: the slot that it is the gradient of. Otherwise -1
   float value;      // a scalar's default; what an absent input stands for
-  float low, high;  // a scalar's range
+  __extension__ union {
+    float low;        // of a scalar's range
+    uint32_t packing; // of a tensor
+  };
+  __extension__ union {
+    float high;
+    int32_t span;
+  };
 } nf_slot;
 
 typedef struct {

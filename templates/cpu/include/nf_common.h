@@ -20,6 +20,43 @@ NF_INLINE int64_t nf_copy_of(const nf_geometry *geometry, const nf_chunk *chunk,
   return copy;
 }
 
+// ---- Pairs, among the first `dim` members of a group
+
+// How far away a member's partner is. One that has none is its own.
+NF_INLINE int64_t nf_to_partner(int64_t member, int64_t dim, int interleaved) {
+  if (member >= dim) return 0;
+  return interleaved ? (member ^ 1) - member : member < dim / 2 ? dim / 2 : -(dim / 2);
+}
+
+NF_INLINE int64_t nf_pair_of(int64_t member, int64_t dim, int interleaved) {
+  return interleaved ? member >> 1 : member < dim / 2 ? member : member - dim / 2;
+}
+
+NF_INLINE int nf_is_within(int64_t id, uint64_t length) { return id >= 0 && (uint64_t)id < length; }
+
+// ---- Swizzled scales lie in tiles of 128 rows by 4 blocks, with the rows of a tile in 4 columns
+
+NF_INLINE int64_t nf_swizzled(int64_t row, int64_t block, int64_t blocks) {
+  return ((row >> 7) * ((blocks + 3) >> 2) + (block >> 2)) * 512 + (row & 31) * 16 +
+         (row >> 5 & 3) * 4 + (block & 3);
+}
+
+// Zeroes one scale's share of the padding: the same block of every `rows`-th row after it, and with
+// a row's last block, the blocks after that too.
+NF_INLINE void nf_pad_swizzled(void *scales, int bytes, int64_t row, int64_t rows, int64_t block,
+                               int64_t blocks) {
+  const int64_t all_rows = (rows + 127) & -128,
+                end = block + 1 < blocks ? block + 1 : (blocks + 3) & -4;
+  if (!NF_UNLIKELY(row + rows < all_rows || end > block + 1)) return;
+  NF_ROLLED
+  for (int64_t other = row; other < all_rows; other += rows) {
+    NF_ROLLED
+    for (int64_t each = block + (other == row); each < end; each++)
+      for (int byte = 0; byte < bytes; byte++)
+        ((char *)scales)[nf_swizzled(other, each, blocks) * bytes + byte] = 0;
+  }
+}
+
 // Dropout's masks come from Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). The key is the
 // seed and the counter is (block, offset), each low word first. Element i takes halfword i % 8 of
 // block i / 8, and lines are padded to whole blocks.

@@ -20,6 +20,17 @@ NF_INLINE vec v_absmax(vec absmax, vec a) {
 }
 NF_INLINE float v_absmax_of(vec a) { return nf_from_bits(i_max_of(v_bits(v_abs(a)))); }
 
+// As integers, negative numbers are in reverse order unless their other bits are turned over.
+NF_INLINE ivec i_ordered(ivec bits) { return i_xor(bits, i_shr(i_sar(bits, 31), 1)); }
+NF_INLINE float v_max_of(vec a) {
+  ivec largest = i_ordered(i_splat(i_max_of(i_ordered(v_bits(a)))));
+  return v_any(v_ne(a, a)) ? nf_from_bits(0xffffffff) : v_lane0(v_from_bits(largest));
+}
+
+NF_INLINE vec v_binade(vec a) {
+  return v_nan_where(v_ne(a, a), v_from_bits(i_and(v_bits(a), i_splat(NF_EXPONENT_BITS))));
+}
+
 // a * unit, for a unit that is the same in all lanes and nearly always 1.
 NF_INLINE vec v_rescale(vec a, vec unit) {
   return NF_UNLIKELY(nf_bits(v_lane0(unit)) != nf_bits(1)) ? v_mul(a, unit) : a;
@@ -72,15 +83,35 @@ NF_INLINE vec v_from_f8e5m2(ivec bytes) {
   return v_where(v_lt(v_abs(a), v_splat(0x1p16f)), a, special);
 }
 
-NF_INLINE ivec v_to_f8e4m3(vec a) {
-  vec size = v_at_most(v_abs(a), v_splat(448.0f));
-  ivec binade = i_and(v_bits(v_at_least(size, v_splat(0x1p-6f))), i_splat(NF_EXPONENT_BITS));
-  // 2^20 times higher up, floats are an eighth of the binade apart: the sum rounds and counts.
-  vec sum = v_add(size, v_from_bits(i_add(binade, i_splat(20 << 23))));
-  ivec eighths = i_and(v_bits(sum), i_splat(31));
-  ivec code = i_add(i_sub(i_shr(binade, 20), i_splat((127 - 6) << 3)), eighths);
-  // Only a NaN's exponent takes the code past 0x7e.
-  return i_or(i_min(code, i_splat(0x7f)), i_sar(v_sign_bit(a), 24));
+// The code of a magnitude in a format with the given fraction width and exponent bias. Only a NaN
+// takes it past the code of `largest`, and then by far.
+NF_INLINE ivec v_code_of(vec a, int fraction, int bias, float largest) {
+  vec size = v_at_most(v_abs(a), v_splat(largest));
+  vec least_normal = v_from_bits(i_splat((128 - bias) << 23));
+  ivec binade = i_and(v_bits(v_at_least(size, least_normal)), i_splat(NF_EXPONENT_BITS));
+  // So much higher up, floats are as far apart as the format's values: the sum rounds and counts.
+  vec sum = v_add(size, v_from_bits(i_add(binade, i_splat((23 - fraction) << 23))));
+  ivec steps = i_and(v_bits(sum), i_splat((4 << fraction) - 1));
+  return i_add(i_sub(i_shr(binade, 23 - fraction), i_splat((128 - bias) << fraction)), steps);
+}
+
+NF_INLINE ivec v_to_f8(vec a, int fraction, int bias, float largest) {
+  ivec code = i_min(v_code_of(a, fraction, bias, largest), i_splat(0x7f));
+  return i_or(code, i_sar(v_sign_bit(a), 24));
+}
+
+// These saturate.
+NF_INLINE ivec v_to_f8e4m3(vec a) { return v_to_f8(a, 3, 7, 448.0f); }
+NF_INLINE ivec v_to_f8e5m2(vec a) { return v_to_f8(a, 2, 15, 57344.0f); }
+NF_INLINE vec v_round_f8e4m3(vec a) { return v_from_f8e4m3(v_to_f8e4m3(a)); }
+
+// For a power of two, or NaN.
+NF_INLINE ivec v_to_f8e8m0(vec a) { return i_sar(i_shl(v_bits(a), 1), 24); }
+
+// In the low four bits. NaN gives 0.
+NF_INLINE ivec v_to_f4e2m1(vec a) {
+  a = v_where_else_zero(v_eq(a, a), a);
+  return i_or(v_code_of(a, 1, 1, 6.0f), i_shr(v_sign_bit(a), 28));
 }
 
 // NaN gives 0. The store saturates at the low end.
@@ -109,6 +140,7 @@ NF_INLINE void i_store_bytes_part(void *p, ivec a, int n) {
 #endif
 
 NF_INLINE ivec i_load_byte(const void *p) { return i_splat((uint32_t)(*(const int8_t *)p)); }
+NF_INLINE void i_store_byte(uint8_t *p, ivec a) { *p = (uint8_t)nf_bits(v_lane0(v_from_bits(a))); }
 
 // ---- Loads and stores by dtype: a whole vec, its first n lanes, or one element
 // The instruction set supplies the forms missing here, because it has a shorter way.
@@ -155,12 +187,19 @@ NF_INLINE void v_store_f8e4m3(uint8_t *p, vec a) { i_store_bytes(p, v_to_f8e4m3(
 NF_INLINE void v_store_f8e4m3_part(uint8_t *p, vec a, int n) {
   i_store_bytes_part(p, v_to_f8e4m3(a), n);
 }
-NF_INLINE void v_store_f8e4m3_one(uint8_t *p, vec a) { v_store_f8e4m3_part(p, a, 1); }
+NF_INLINE void v_store_f8e4m3_one(uint8_t *p, vec a) { i_store_byte(p, v_to_f8e4m3(a)); }
 
 NF_INLINE vec v_load_f8e5m2(const uint8_t *p) { return v_from_f8e5m2(i_load_bytes(p)); }
 NF_INLINE vec v_load_f8e5m2_part(const uint8_t *p, int n) {
   return v_from_f8e5m2(i_load_bytes_part(p, n));
 }
 NF_INLINE vec v_load_f8e5m2_one(const uint8_t *p) { return v_from_f8e5m2(i_load_byte(p)); }
+NF_INLINE void v_store_f8e5m2(uint8_t *p, vec a) { i_store_bytes(p, v_to_f8e5m2(a)); }
+NF_INLINE void v_store_f8e5m2_part(uint8_t *p, vec a, int n) {
+  i_store_bytes_part(p, v_to_f8e5m2(a), n);
+}
+
+NF_INLINE void v_store_f8e8m0(uint8_t *p, vec a) { i_store_bytes(p, v_to_f8e8m0(a)); }
+NF_INLINE void v_store_f8e8m0_one(uint8_t *p, vec a) { i_store_byte(p, v_to_f8e8m0(a)); }
 
 #endif

@@ -34,6 +34,13 @@ NF_INLINE vec nf_take_turns(vec total, vec *other) {
   return next;
 }
 
+// first, first + 1 and so on, each rounded once.
+NF_INLINE vec v_count_from(int64_t first) {
+  static const float steps[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  const int64_t low = first & 0xffff;
+  return v_add(v_splat((float)(first - low)), v_add(v_splat((float)low), v_load_f32(steps)));
+}
+
 // ---- Chunks
 
 // Where piece `index` starts when `size` is cut into `count` near-equal multiples of `quantum`.
@@ -42,13 +49,15 @@ NF_INLINE int64_t nf_share(int64_t size, int64_t index, int64_t count, int64_t q
   return nf_least((quanta / count * index + nf_least(index, quanta % count)) * quantum, size);
 }
 
-// Chunks are numbered in memory order.
-NF_OUTLINE nf_chunk nf_chunk_at(const nf_geometry *geometry, nf_layout layout, int64_t index) {
-  nf_chunk chunk;
-  for (int depth = NF_AXIS_COUNT - 1; depth >= 0; depth--) {
-    nf_axis axis = nf_axis_at(layout, depth);
+// Chunks are numbered in memory order, but with the `single` axes outermost: those that a chained
+// phase needs together are consecutive.
+NF_OUTLINE nf_chunk nf_chunk_at(const nf_geometry *geometry, nf_layout layout, nf_axes single,
+                                int64_t index) {
+  nf_chunk chunk = {{0}, {0}, {0}};
+  for (int turn = 2 * NF_AXIS_COUNT - 1; turn >= 0; turn--) {
+    nf_axis axis = nf_axis_at(layout, turn % NF_AXIS_COUNT);
+    if ((single >> axis & 1) != (turn < NF_AXIS_COUNT)) continue;
     int64_t cuts = geometry->cuts[axis], size = geometry->extent[axis];
-    chunk.place[axis] = chunk.first[axis] = 0;
     chunk.end[axis] = size;
     if (cuts == 1) continue;
     int64_t quantum = layout == NF_CHANNELS_FIRST && axis == NF_POSITION ? NF_POSITION_QUANTUM : 1;
@@ -100,6 +109,10 @@ NF_INLINE void nf_add_doubles(double *to, const double *from, int64_t count) {
   for (int64_t i = whole; i < count; i++) to[i] += from[i];
 }
 
+NF_INLINE void nf_fill(float *values, int64_t count, float value) {
+  for (int64_t i = 0; i < count; i++) values[i] = value;
+}
+
 NF_INLINE void nf_repeat_first(float *values, int64_t count) {
   for (int64_t i = 1; i < count; i++) values[i] = values[0];
 }
@@ -119,6 +132,15 @@ NF_OUTLINE void nf_flush_total(double *cell, float *lanes, int64_t count) {
   double total = 0;
   for (int64_t i = 0; i < count; i++) total += lanes[i], lanes[i] = 0;
   *cell += total;
+}
+
+NF_OUTLINE void nf_flush_maxima(double *cells, float *lanes, int64_t count) {
+  for (int64_t i = 0; i < count; i++)
+    cells[i] = nf_larger(cells[i], lanes[i]), lanes[i] = -NF_INFINITY;
+}
+
+NF_OUTLINE void nf_flush_maximum(double *cell, float *lanes, int64_t count) {
+  for (int64_t i = 0; i < count; i++) *cell = nf_larger(*cell, lanes[i]), lanes[i] = -NF_INFINITY;
 }
 
 NF_OUTLINE void nf_flush_absmaxes(double *cells, float *lanes, int64_t count) {

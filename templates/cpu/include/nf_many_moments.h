@@ -5,7 +5,7 @@
 
 // Any of these may be null.
 typedef struct {
-  float *mean, *rstd, *unit, *scaled_mean, *scaled_rstd;
+  float *mean, *rstd, *unit, *scaled_mean, *scaled_rstd, *variance, *deviation;
 } nf_statistics_at;
 
 // No branch depends on the data, so that a compiler makes vector code of a fixed number of groups.
@@ -13,12 +13,14 @@ NF_INLINE int64_t nf_conclude_one(nf_statistics_at to, int64_t at, nf_sums sums,
                                   float eps) {
   double offset = sums.sum * nf_reciprocal(sums.count);
   double spread = (sums.squares - sums.sum * offset) * nf_reciprocal(divisor);
-  double mean = 0 + offset, rstd = 1 / nf_sqrt(spread + eps);
+  double mean = 0 + offset, deviation = nf_sqrt(spread + eps), rstd = 1 / deviation;
   if (to.mean) to.mean[at] = (float)mean;
   if (to.rstd) to.rstd[at] = (float)rstd;
   if (to.unit) to.unit[at] = 1;
   if (to.scaled_mean) to.scaled_mean[at] = (float)mean;
   if (to.scaled_rstd) to.scaled_rstd[at] = (float)rstd;
+  if (to.variance) to.variance[at] = (float)spread;
+  if (to.deviation) to.deviation[at] = (float)deviation;
   return (sums.squares >= NF_SMALLEST_SPREAD * (double)sums.count) & !nf_off_centre(sums) &
          (rstd >= 0x1p-100) & (rstd <= 0x1p100);
 }

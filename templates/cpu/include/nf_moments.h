@@ -26,7 +26,7 @@ typedef struct {
 } nf_moments;
 
 typedef struct {
-  float mean, rstd, unit, scaled_mean, scaled_rstd;
+  float mean, rstd, unit, scaled_mean, scaled_rstd, variance, deviation;
 } nf_statistics;
 
 NF_INLINE double nf_magnitude(double a) { return a < 0 ? -a : a; }
@@ -97,13 +97,16 @@ NF_INLINE nf_statistics nf_statistics_of(nf_moments moments, int64_t divisor, fl
     offset = moments.sum * (1 / moments.count);
     spread = (moments.squares - moments.sum * offset) * nf_reciprocal(divisor);
   }
-  double mean = moments.pivot + offset, rstd = 1 / nf_sqrt((spread < 0 ? 0 : spread) + eps);
-  nf_statistics plain = {(float)mean, (float)rstd, 1, (float)mean, (float)rstd};
-  if (!NF_UNLIKELY(rstd < 0x1p-100 || rstd > 0x1p100)) return plain;
+  if (spread < 0) spread = 0;
+  double mean = moments.pivot + offset, deviation = nf_sqrt(spread + eps), rstd = 1 / deviation;
+  nf_statistics found = {(float)mean,   (float)rstd,     1, (float)mean, (float)rstd,
+                         (float)spread, (float)deviation};
+  if (!NF_UNLIKELY(rstd < 0x1p-100 || rstd > 0x1p100)) return found;
   double unit = rstd < 1 ? 0x1p-32 : 0x1p64;
-  const nf_statistics rescaled = {plain.mean, plain.rstd, (float)unit, (float)(mean * unit),
-                                  (float)(rstd / unit)};
-  return rescaled;
+  found.unit = (float)unit;
+  found.scaled_mean = (float)(mean * unit);
+  found.scaled_rstd = (float)(rstd / unit);
+  return found;
 }
 
 #endif

@@ -97,8 +97,17 @@ template <typename T> struct nf_shared_vectors {
   __device__ place operator[](int index) const { return {own + index * PIECES * THREADS}; }
 };
 
-// Totals across lines for which registers have no room: a thread's ITEMS x WIDTH, which start at 0.
-// The same lane of all threads lies side by side.
+// A thread's totals across lines, for COUNT vectors.
+template <int COUNT> struct nf_lanes_in_registers {
+  vec lanes[COUNT][WIDTH];
+  __device__ __forceinline__ nf_lanes_in_registers(float start) {
+    NF_UNROLL
+    for (int lane = 0; lane < COUNT * WIDTH; lane++) lanes[lane / WIDTH][lane % WIDTH] = start;
+  }
+  __device__ __forceinline__ vec *operator[](int index) { return lanes[index]; }
+};
+
+// The same, where registers have no room. The same lane of all threads lies side by side.
 struct nf_lanes_in_memory {
   struct item {
     float *first;
@@ -106,9 +115,10 @@ struct nf_lanes_in_memory {
   };
 
   float *own;
-  __device__ nf_lanes_in_memory(float *memory, int thread, int items) : own(memory + thread) {
+  __device__ nf_lanes_in_memory(float *memory, int thread, int items, float start)
+      : own(memory + thread) {
     NF_ROLLED
-    for (int lane = 0; lane < items * WIDTH; lane++) own[lane * THREADS] = 0;
+    for (int lane = 0; lane < items * WIDTH; lane++) own[lane * THREADS] = start;
   }
   __device__ item operator[](int index) const { return {own + index * WIDTH * THREADS}; }
 };
@@ -117,6 +127,35 @@ struct nf_lanes_in_memory {
 template <typename T> NF_INLINE float nf_left_over(T given, T taken) {
   const float rest = (float)(given - taken);
   return v_abs(rest) < NF_INFINITY ? rest : 0;
+}
+
+// A vector from member `first` on, of a row that has an element for each pair among `dim`. Members
+// with no pair get 0, and if a table has no such row, all get NaN.
+template <typename T>
+NF_INLINE nf_vector<T> nf_load_pairs(const T *row, int64_t first, int count, int64_t dim,
+                                     bool interleaved, bool indexed, bool aligned) {
+  typedef nf_vector<T> vector;
+  const bool missing = indexed && !row;
+  const int paired = missing                ? 0
+                     : first + count <= dim ? count
+                     : first < dim          ? (int)(dim - first)
+                                            : 0;
+  vector a = {};
+  if (!interleaved && dim / 2 % WIDTH == 0) {
+    const T *p = row + nf_pair_of(first, dim, false);
+    a = aligned ? nf_load_aligned<true>(p, paired) : nf_load<true>(p, paired);
+  } else {
+    const auto *elements = (const typename nf_unsigned<sizeof(T)>::type *)row;
+    NF_UNROLL
+    for (int i = 0; i < WIDTH; i++)
+      if (i < paired)
+        a.word[i / vector::PER_WORD] |=
+            (uint32_t)__ldg(elements + nf_pair_of(first + i, dim, interleaved))
+            << i % vector::PER_WORD * vector::BITS;
+  }
+  NF_UNROLL
+  for (int i = 0; i < vector::WORDS; i++) a.word[i] |= missing ? ~0u : 0;
+  return a;
 }
 
 // ---- Chunks
@@ -172,6 +211,22 @@ NF_INLINE float nf_warp_absmax(float absmax) {
   NF_UNROLL
   for (int apart = 1; apart < BLOCK_X && apart < WARP; apart *= 2)
     absmax = v_absmax(absmax, __shfl_xor_sync(~0u, absmax, apart));
+  return absmax;
+}
+
+NF_INLINE float nf_warp_max(float largest) {
+  NF_UNROLL
+  for (int apart = 1; apart < BLOCK_X && apart < WARP; apart *= 2)
+    largest = v_max(largest, __shfl_xor_sync(~0u, largest, apart));
+  return largest;
+}
+
+// Over just the `threads` neighbours that share a block of channels, who must all call it.
+NF_INLINE float nf_block_absmax(float absmax, int threads) {
+  const int first = (threadIdx.y * BLOCK_X + threadIdx.x) % WARP & -threads;
+  NF_UNROLL
+  for (int apart = 1; apart < threads; apart *= 2)
+    absmax = v_absmax(absmax, __shfl_xor_sync(~0u >> (WARP - threads) << first, absmax, apart));
   return absmax;
 }
 

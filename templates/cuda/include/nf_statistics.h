@@ -10,7 +10,7 @@ NF_INLINE bool nf_try_statistics(nf_statistics *statistics, float squares, int64
   const float spread = v_fma(squares, 1 / (float)divisor, eps);
   float rstd;
   asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(rstd) : "f"(spread));
-  *statistics = {0, rstd, 1, 0, rstd};
+  *statistics = {0, rstd, 1, 0, rstd, squares * (1 / (float)divisor), spread * rstd};
   return spread >= 2 * (float)NF_SMALLEST_SPREAD && spread < NF_INFINITY;
 }
 

@@ -184,6 +184,27 @@ NF_INLINE nf_vector<uint8_t> nf_vector_f8e4m3(const vec (&lanes)[WIDTH]) {
   });
 }
 
+NF_INLINE nf_vector<uint8_t> nf_vector_f8e5m2(const vec (&lanes)[WIDTH]) {
+  return nf_vector_by<uint8_t>(lanes, [](const vec *v) {
+    return nf_four_bytes(v_to_f8e5m2(v[0]), v_to_f8e5m2(v[1]), v_to_f8e5m2(v[2]),
+                         v_to_f8e5m2(v[3]));
+  });
+}
+
+// For a whole vector of 8, which makes one word.
+NF_INLINE void nf_store_f4e2m1(uint8_t *p, const vec (&lanes)[WIDTH], bool aligned) {
+  uint32_t word = 0;
+  NF_UNROLL
+  for (int lane = 0; lane < WIDTH; lane++) word |= v_to_f4e2m1(lanes[lane]) << 4 * lane;
+  if (aligned || (uintptr_t)p % 4 == 0) {
+    asm volatile("st.global.b32 [%0], %1;" ::"l"(__cvta_generic_to_global(p)), "r"(word)
+                 : "memory");
+    return;
+  }
+  NF_UNROLL
+  for (int i = 0; i < 4; i++) p[i] = (uint8_t)(word >> 8 * i);
+}
+
 NF_INLINE void nf_accumulate(float *totals, vec (&lanes)[WIDTH], int count) {
   const nf_vector<float> before = nf_load<false>(totals, count);
   NF_UNROLL
