@@ -163,10 +163,13 @@ static nf_dtype dtype_of(const nf_trial *trial, int slot) {
   return trial->options.accumulate >> slot & 1 ? NF_F32 : slot_of(trial, slot)->dtype;
 }
 
+int64_t nf_trial_extent(const nf_trial *trial, int slot, int axis) {
+  if (slot_of(trial, slot)->packing & NF_INDEXED && axis == NF_POSITION) return TABLE_LENGTH;
+  return nf_extent_of(slot_of(trial, slot), trial->data.extent, axis);
+}
+
 static void own_extents(const nf_trial *trial, int slot, int64_t extent[NF_AXIS_COUNT]) {
-  for (int axis = 0; axis < NF_AXIS_COUNT; axis++)
-    extent[axis] = nf_extent_of(slot_of(trial, slot), trial->data.extent, axis);
-  if (slot_of(trial, slot)->packing & NF_INDEXED) extent[NF_POSITION] = TABLE_LENGTH;
+  for (int axis = 0; axis < NF_AXIS_COUNT; axis++) extent[axis] = nf_trial_extent(trial, slot, axis);
 }
 
 static void set_strides(nf_trial *trial, int slot) {

@@ -52,6 +52,9 @@ nf_status nf_trial_open(nf_trial **result, nf_kernel *kernel, const nf_trial_opt
                         nf_error *error);
 void nf_trial_close(nf_trial *trial);
 
+// Of one of its tensors.
+int64_t nf_trial_extent(const nf_trial *trial, int slot, int axis);
+
 // Plans again, for a kernel that now gives other modules. The workspace only grows, so earlier
 // plans still run.
 nf_status nf_trial_replan(nf_trial *trial, nf_error *error);

@@ -19,6 +19,8 @@ typedef struct {
   char text[4096];
   int64_t groups, channels;
   int64_t least_members, least_positions; // with fewer, the kernel computes 0 / 0
+  int64_t multiple;                       // of the members, for pairs or blocks
+  bool several_rows;                      // it has a batch_norm, which refuses just one
   bool any_width;                         // the spec leaves `channels` out
   bool wide_rows; // widths reach those at which a CUDA block changes its way
 } drawn_spec;

@@ -127,7 +127,8 @@ static void run_in_place(nf_trial *trial, nf_direction direction) {
   int in = nf_kernel_slot(trial->kernel, direction == NF_FORWARD ? "x" : "grad_y");
   int out = nf_kernel_slot(trial->kernel, direction == NF_FORWARD ? "y" : "grad_x");
   uint64_t unusual = trial->options.absent | trial->options.accumulate;
-  if (slots_of(trial)[in].dtype == slots_of(trial)[out].dtype &&
+  const nf_slot *slots = slots_of(trial);
+  if (slots[in].dtype == slots[out].dtype && slots[in].packing == slots[out].packing &&
       !((unusual >> in | unusual >> out) & 1)) {
     memcpy(trial->regions[out].data, trial->regions[in].data, trial->regions[in].bytes);
     trial->data.args[in].in = trial->regions[out].data;
@@ -174,12 +175,16 @@ static void blank(const nf_trial *trial, int slot, char *at, int depth) {
   const nf_slot *tensor = &slots_of(trial)[slot];
   int64_t size = trial->options.accumulate >> slot & 1 ? 4 : nf_dtype_bytes(tensor->dtype);
   nf_axis axis = nf_axis_at(trial->kernel->signature->layout, depth);
-  int64_t count = tensor->axes >> axis & 1 ? trial->data.extent[axis] : 1;
-  if (depth == NF_AXIS_COUNT - 1)
-    memset(at, 0xff, (size_t)(count * size));
-  else
-    for (int64_t i = 0; i < count; i++)
-      blank(trial, slot, at + i * trial->data.stride[slot][axis] * size, depth + 1);
+  int64_t count = nf_trial_extent(trial, slot, axis), step = trial->data.stride[slot][axis] * size;
+  if (tensor->packing & NF_SWIZZLED) {
+    memset(at, 0xff, trial->regions[slot].bytes);
+    return;
+  }
+  for (int64_t i = 0; i < count; i++)
+    if (depth == NF_AXIS_COUNT - 1)
+      memset(at + i * step, 0xff, (size_t)size);
+    else
+      blank(trial, slot, at + i * step, depth + 1);
 }
 
 // Destroys the trial's tensors.
@@ -206,7 +211,18 @@ static void require_same_bits(const nf_trial *first, const nf_trial *trial,
   }
 }
 
+// A few results are found at the first sample or channel, and then a plan must have one.
+static bool is_refused_as_empty(const subject *s, const nf_trial_options *options) {
+  if (options->samples && options->channels) return false;
+  nf_trial *trial;
+  nf_error error;
+  nf_status status = nf_trial_open(&trial, s->kernels[0], options, &error);
+  nf_trial_close(trial);
+  return status == NF_ERROR_ARGUMENT && strstr(error.message, "cannot reduce over no");
+}
+
 void hold_to_contract(subject *s, nf_trial_options options) {
+  if (is_refused_as_empty(s, &options)) return;
   nf_direction last = s->kernels[0]->signature->backward ? NF_BACKWARD : NF_FORWARD;
   nf_trial *first = open_trial(s, 0, &options);
   for (nf_direction direction = NF_FORWARD; direction <= last; direction++) {

@@ -171,6 +171,7 @@ static void try_seed(uint64_t seed, nf_device device) {
     if (s.general) options.channels = one_in(&d, 12) ? 0 : draw_width(&d, &spec);
     draw_shape(&d, kind, target.most_elements, &options);
     if (options.positions == 1) options.positions = spec.least_positions;
+    if (options.samples * options.positions == 1 && spec.several_rows) options.samples = 2;
     options.threads = (int)roll(&d, 1, 8);
     options.grain = 1;
     options.seed = (uint64_t)roll(&d, 0, 999);
