@@ -241,7 +241,6 @@ void nf_build_preload(nf_loop_builder *b) {
   nf_slot_list slots = {0};
   for (uint64_t rest = b->launch->held; rest; rest &= rest - 1)
     NF_APPEND(b->arena, slots, __builtin_ctzll(rest));
-  NF_EACH(slot, slots) nf_point_at_line(b, *slot, (nf_at){0});
   nf_preload(b, slots);
   nf_end(b->ir);
 }

@@ -128,17 +128,29 @@ void nf_load_parameters(nf_loop_builder *b, nf_slot_list slots, nf_at at) {
   }
 }
 
+// The order of loads. Tables come last, since the place of their row may itself have to be loaded.
+typedef enum { STREAMS, PARAMETERS, TABLES, TURNS } turn;
+
+static turn turn_of(const nf_loop_builder *b, int slot) {
+  if (b->slots[slot].packing & NF_PER_PAIR) return TABLES;
+  return b->slots[slot].axes == b->full ? STREAMS : PARAMETERS;
+}
+
 void nf_preload(nf_loop_builder *b, nf_slot_list slots) {
   bool direct = b->launch->hold == NF_HOLD_REGISTERS;
   NF_EACH(slot, slots)
+    if (turn_of(b, *slot) != TABLES) nf_point_at_line(b, *slot, (nf_at){0});
+  NF_EACH(slot, slots)
     nf_array(b->ir, type_of(b, *slot), TEXT("%s_vectors", b->slots[*slot].name), EXPR("ITEMS"));
-  for (int full = 1; full >= 0; full--) {
+  for (turn now = STREAMS; now < TURNS; now++) {
+    NF_EACH(slot, slots)
+      if (now == TABLES && turn_of(b, *slot) == TABLES) nf_point_at_line(b, *slot, (nf_at){0});
     nf_unrolled(b, "item", "ITEMS");
     nf_locate_vector(b, EXPR("item"), false);
     NF_EACH(slot, slots)
-      if ((b->slots[*slot].axes == b->full) == full)
+      if (turn_of(b, *slot) == now)
         load(b, EXPR("%s_%s[item]", b->slots[*slot].name, direct ? "held" : "vectors"), *slot,
-             EXPR(full ? "active ? count : 0" : "count"), NULL);
+             EXPR(b->slots[*slot].axes == b->full ? "active ? count : 0" : "count"), NULL);
     nf_end(b->ir);
   }
   nf_unrolled(b, "item", "ITEMS");

@@ -11,7 +11,7 @@ NF_INLINE const float *nf_partners(float *room, const float *own, int64_t member
   const int64_t end = member + count, away = nf_to_partner(member, dim, interleaved);
   if (end <= members && away == nf_to_partner(end - 1, dim, interleaved) && (!interleaved || !away))
     return own + away;
-  if (interleaved && away == 1 && end <= dim && count == LANES) {
+  if (LANES > 1 && interleaved && away == 1 && end <= dim && count == LANES) {
     for (int i = 0; i < LANES; i += 2) room[i] = own[i + 1], room[i + 1] = own[i];
     return room;
   }
@@ -33,8 +33,9 @@ NF_INLINE const void *nf_pairs_at(void *room, const void *row, int64_t bytes, in
     return room;
   }
   nf_zero(room, LANES * bytes);
+  const int64_t paired = nf_least(count, dim - member);
   NF_ROLLED
-  for (int i = 0; i < count && member + i < dim; i++)
+  for (int i = 0; i < paired; i++)
     nf_copy((char *)room + i * bytes,
             (const char *)row + nf_pair_of(member + i, dim, interleaved) * bytes, bytes);
   return room;
