@@ -5,7 +5,7 @@
 
 #include "runtime/core/dltensor.h"
 
-enum { NF_DL_MAJOR = 1 };
+enum { NF_DL_MAJOR = 1, NF_DL_READ_ONLY = 1 };
 
 // What a capsule named "dltensor_versioned" holds. One named "dltensor" starts with its tensor.
 typedef struct {

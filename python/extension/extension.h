@@ -91,6 +91,7 @@ const nf_dl_exchange *nf_py_exchange_of(PyObject *capsule);
 
 // The view lasts while the tensor is unchanged and *owner, which may be left null, is held.
 bool nf_py_view(const nf_py_host *host, PyObject *tensor, nf_dl_tensor *view, PyObject **owner);
+bool nf_py_is_read_only(PyObject *owner);
 bool nf_py_stream(const nf_py_host *host, int device_index, void **stream);
 
 // The GPU whose own memory holds a tensor, or -1. A launch need not ask the driver about a tensor
@@ -106,6 +107,21 @@ int nf_py_is_plain_tensor(const nf_py_host *host, PyObject *tensor);
 int nf_py_is_casting(const nf_py_host *host);
 int nf_py_is_tracking(const nf_py_host *host);
 int nf_py_is_tracked(const nf_py_host *host, PyObject *tensor);
+
+// ---- Overlaps (overlap.c)
+
+// What may forbid writing to a tensor: its owner; another that is the very same memory, dtype,
+// shape and strides; or one that may overlap it in some other way.
+enum { NF_PY_READ_ONLY = 1, NF_PY_SHARED = 2, NF_PY_ENTANGLED = 4 };
+
+typedef struct {
+  const void *data;
+  int64_t dtype, element_bytes, rank;
+  const int64_t *shape, *strides;
+} nf_py_memory;
+
+// NF_PY_SHARED, NF_PY_ENTANGLED or 0.
+int nf_py_overlap(const nf_py_memory *a, const nf_py_memory *b);
 
 // ---- Plans (plan.c)
 

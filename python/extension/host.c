@@ -116,6 +116,12 @@ bool nf_py_view(const nf_py_host *host, PyObject *tensor, nf_dl_tensor *view, Py
   return *owner && open_capsule(*owner, view);
 }
 
+bool nf_py_is_read_only(PyObject *owner) {
+  if (!owner || !PyCapsule_IsValid(owner, "dltensor_versioned")) return false;
+  const nf_dl_versioned *versioned = PyCapsule_GetPointer(owner, "dltensor_versioned");
+  return versioned->flags & NF_DL_READ_ONLY;
+}
+
 bool nf_py_stream(const nf_py_host *host, int device_index, void **stream) {
   if (host->exchange) return host->exchange->current_stream(NF_DL_CUDA, device_index, stream) == 0;
   PyObject *handle = PyObject_CallFunction(host->stream, "i", device_index);

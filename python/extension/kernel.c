@@ -93,9 +93,8 @@ static void write_saved(nf_arena *arena, void *data) {
 }
 
 // Only the text of a step, which is for messages, can be other than ASCII.
-static PyObject *save(PyObject *self, PyObject *unused) {
-  (void)unused;
-  saving s = {nf_definition_of(((nf_py_kernel *)self)->kernel), ""};
+static PyObject *saved(const nf_definition *kernel) {
+  saving s = {kernel, ""};
   nf_arena *arena = nf_arena_new();
   nf_error error;
   nf_status status = nf_attempt(arena, write_saved, &s, NF_ERROR_SPEC, &error);
@@ -106,15 +105,27 @@ static PyObject *save(PyObject *self, PyObject *unused) {
   return text;
 }
 
+static PyObject *save(PyObject *self, PyObject *unused) {
+  (void)unused;
+  return saved(nf_definition_of(((nf_py_kernel *)self)->kernel));
+}
+
+static PyObject *save_evaluation(PyObject *self, PyObject *unused) {
+  (void)unused;
+  const nf_definition *traced = nf_definition_of(((nf_py_kernel *)self)->kernel)->traced;
+  return traced->evaluation ? saved(traced->evaluation) : Py_NewRef(Py_None);
+}
+
 // ---- Describing
 
 static PyObject *slot_at(const nf_definition *kernel, int index) {
   const nf_slot *slot = &kernel->signature.slots[index];
   bool stated = nf_is_given(slot) && nf_states_dtype(kernel->traced, index);
-  return Py_BuildValue("isisiNfNN", index, slot->name, slot->role, nf_dtype_name(slot->dtype),
+  return Py_BuildValue("isisiNfNNIi", index, slot->name, slot->role, nf_dtype_name(slot->dtype),
                        slot->axes, PyBool_FromLong(slot->optional), slot->value,
                        PyBool_FromLong(stated),
-                       PyBool_FromLong((kernel->norm_parameters >> index & 1) != 0));
+                       PyBool_FromLong((kernel->norm_parameters >> index & 1) != 0),
+                       nf_packing_of(slot), nf_packing_of(slot) ? slot->span : 0);
 }
 
 static PyObject *node_at(const nf_definition *kernel, int index) {
@@ -122,11 +133,12 @@ static PyObject *node_at(const nf_definition *kernel, int index) {
   int ids[3] = {0};
   for (int i = 0; i < nf_ops[node->op].arity; i++) ids[i] = node->args[i]->id;
   static const char *const lists[] = {"()", "(i)", "(ii)", "(iii)"};
-  return Py_BuildValue("sNidisiiNN", nf_ops[node->op].name,
+  return Py_BuildValue("sNidisiiNNsiiN", nf_ops[node->op].name,
                        Py_BuildValue(lists[nf_ops[node->op].arity], ids[0], ids[1], ids[2]),
                        node->axes, node->constant, node->slot, nf_dtype_name(node->dtype),
                        node->over, node->divisor, PyBool_FromLong(node->about_mean),
-                       PyBool_FromLong(node->centred));
+                       PyBool_FromLong(node->centred), nf_statistic_names[node->statistic],
+                       node->counted, node->span, PyBool_FromLong(node->interleaved));
 }
 
 static PyObject *store_at(const nf_definition *kernel, int index) {
@@ -159,6 +171,12 @@ static PyObject *stated_layout(PyObject *self, PyObject *unused) {
   const nf_definition *traced = nf_definition_of(((nf_py_kernel *)self)->kernel)->traced;
   return Py_BuildValue("z",
                        traced->states_layout ? nf_layout_words[traced->signature.layout] : NULL);
+}
+
+static PyObject *limits(PyObject *self, PyObject *unused) {
+  (void)unused;
+  nf_limits found = nf_limits_of(nf_definition_of(((nf_py_kernel *)self)->kernel));
+  return Py_BuildValue("iiI", found.multiple, found.least, found.plural);
 }
 
 static PyObject *has_c_files(PyObject *self, PyObject *unused) {
@@ -218,7 +236,8 @@ static PyMethodDef methods[] = {
     {"derive", derive, METH_VARARGS},          {"save", save, METH_NOARGS},
     {"describe", describe, METH_NOARGS},       {"stated_layout", stated_layout, METH_NOARGS},
     {"has_c_files", has_c_files, METH_NOARGS}, {"describe_backward", describe_backward, METH_O},
-    {"plan", nf_py_make_plan, METH_VARARGS},   {0},
+    {"plan", nf_py_make_plan, METH_VARARGS},   {"save_evaluation", save_evaluation, METH_NOARGS},
+    {"limits", limits, METH_NOARGS},           {0},
 };
 
 static PyType_Slot slots[] = {{Py_tp_dealloc, deallocate}, {Py_tp_methods, methods}, {0}};

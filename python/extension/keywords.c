@@ -4,22 +4,25 @@
 // Python, which has the conversions and the messages.
 #include "extension.h"
 
-// The launcher's arguments. The other tensors follow x, and then come the scalars.
+// The launcher's arguments. The other tensors follow x, and then come the scalars and, in
+// a call with `out`, a destination or None for each output.
 enum { CHANNEL_DIM, LAYOUT, RANDOM, X };
 
-// The place of the keyword that is no argument of the launcher.
-enum { TRAINING = -1 };
+// The places of the keywords that are no arguments of a launcher.
+enum { TRAINING = -1, OUT = -2 };
 
 typedef struct {
-  PyObject_HEAD PyObject *launcher, *places, *zero;
-  PyObject *held; // a tuple of the defaults
+  PyObject_HEAD PyObject *places, *zero;
+  PyObject *held;            // the constructor's arguments, to which all below belongs
+  PyObject *launchers[2][2]; // by whether the call has `out`, and whether it is training
+  PyObject *outputs;
   PyObject *defaults[NF_PY_MAX_ARGUMENTS];
   int count, probability_count;
   int probabilities[NF_PY_MAX_ARGUMENTS];
 } keywords;
 
 static bool place_all(const keywords *self, PyObject *given, PyObject **objects,
-                      PyObject **training) {
+                      PyObject **training, PyObject **out) {
   PyObject *name, *value;
   for (Py_ssize_t next = 0; PyDict_Next(given, &next, &name, &value);) {
     PyObject *found = PyUnicode_CheckExact(name) ? PyDict_GetItem(self->places, name) : NULL;
@@ -27,6 +30,8 @@ static bool place_all(const keywords *self, PyObject *given, PyObject **objects,
     long place = PyLong_AsLong(found);
     if (place == TRAINING) {
       if (value != Py_None) *training = value;
+    } else if (place == OUT) {
+      *out = value;
     } else if (self->defaults[place] == Py_None || self->defaults[place] == Py_Ellipsis ||
                Py_TYPE(value) == Py_TYPE(self->defaults[place])) {
       objects[place] = value;
@@ -37,21 +42,38 @@ static bool place_all(const keywords *self, PyObject *given, PyObject **objects,
   return PyBool_Check(*training);
 }
 
+static bool place_destinations(const keywords *self, PyObject *out, PyObject **objects) {
+  Py_ssize_t count = PyTuple_Size(self->outputs), placed = 0;
+  bool is_dict = PyDict_CheckExact(out);
+  for (Py_ssize_t i = 0; i < count; i++) {
+    PyObject *found = is_dict ? PyDict_GetItem(out, PyTuple_GetItem(self->outputs, i))
+                      : i     ? NULL
+                              : out;
+    objects[i] = found ? found : Py_None;
+    placed += found != NULL;
+  }
+  return !is_dict || placed == PyDict_Size(out);
+}
+
 // Takes the positional arguments, the keywords, which must not change meanwhile, and the mode.
 static PyObject *offer(PyObject *object, PyObject *const *given, Py_ssize_t count) {
   const keywords *self = (keywords *)object;
   if (count != 3 || !PyTuple_CheckExact(given[0]) || !PyDict_CheckExact(given[1]))
     return PyErr_Format(PyExc_TypeError, "offer takes a tuple, a dict and a mode");
-  PyObject *objects[NF_PY_MAX_ARGUMENTS], *training = given[2];
+  PyObject *objects[NF_PY_MAX_ARGUMENTS], *training = given[2], *out = Py_None;
   for (int i = 0; i < self->count; i++) objects[i] = self->defaults[i];
-  if (PyTuple_Size(given[0]) != 1 || !place_all(self, given[1], objects, &training)) Py_RETURN_NONE;
+  if (PyTuple_Size(given[0]) != 1 || !place_all(self, given[1], objects, &training, &out))
+    Py_RETURN_NONE;
+  bool has_out = out != Py_None;
+  if (has_out && !place_destinations(self, out, objects + self->count)) Py_RETURN_NONE;
   objects[X] = PyTuple_GetItem(given[0], 0);
   for (int i = 0; i < self->probability_count; i++) {
     PyObject **probability = &objects[self->probabilities[i]];
     if (training == Py_False) *probability = self->zero;
     if (PyFloat_AsDouble(*probability) != 0) objects[RANDOM] = Py_True;
   }
-  PyObject *results = nf_py_offer(self->launcher, objects, self->count);
+  PyObject *results = nf_py_offer(self->launchers[has_out][training == Py_True], objects,
+                                  self->count + (has_out ? PyTuple_Size(self->outputs) : 0));
   if (!results || !PyTuple_CheckExact(results) || PyTuple_Size(results) != 1) return results;
   PyObject *only = Py_NewRef(PyTuple_GetItem(results, 0));
   Py_DECREF(results);
@@ -64,15 +86,16 @@ static bool is_place(PyObject *place, long low, long count) {
   return PyLong_CheckExact(place) && PyLong_AsLong(place) >= low && PyLong_AsLong(place) < count;
 }
 
-static bool fill(keywords *self, PyObject *probabilities) {
-  Py_ssize_t count = PyTuple_Size(self->held);
-  if (count <= X || count > NF_PY_MAX_ARGUMENTS || PyTuple_Size(probabilities) > count)
+static bool fill(keywords *self, PyObject *defaults, PyObject *probabilities) {
+  Py_ssize_t count = PyTuple_Size(defaults);
+  if (count <= X || count + PyTuple_Size(self->outputs) > NF_PY_MAX_ARGUMENTS ||
+      PyTuple_Size(probabilities) > count)
     return false;
   for (; self->count < count; self->count++)
-    self->defaults[self->count] = PyTuple_GetItem(self->held, self->count);
+    self->defaults[self->count] = PyTuple_GetItem(defaults, self->count);
   PyObject *place;
   for (Py_ssize_t next = 0; PyDict_Next(self->places, &next, NULL, &place);)
-    if (!is_place(place, TRAINING, count) || PyErr_Occurred()) return false;
+    if (!is_place(place, OUT, count) || PyErr_Occurred()) return false;
   for (; self->probability_count < PyTuple_Size(probabilities); self->probability_count++) {
     place = PyTuple_GetItem(probabilities, self->probability_count);
     if (!is_place(place, 0, count)) return false;
@@ -84,17 +107,20 @@ static bool fill(keywords *self, PyObject *probabilities) {
 
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *unused) {
   (void)unused;
-  const nf_py_state *state = PyType_GetModuleState(type);
-  PyObject *launcher, *places, *defaults, *probabilities;
-  if (!PyArg_ParseTuple(arguments, "O!O!O!O!", state->launcher_type, &launcher, &PyDict_Type,
-                        &places, &PyTuple_Type, &defaults, &PyTuple_Type, &probabilities))
+  PyObject *kind = ((const nf_py_state *)PyType_GetModuleState(type))->launcher_type;
+  PyObject *launchers[2][2], *places, *defaults, *probabilities, *outputs;
+  if (!PyArg_ParseTuple(arguments, "((O!O!)(O!O!))O!O!O!O!", kind, &launchers[0][0], kind,
+                        &launchers[0][1], kind, &launchers[1][0], kind, &launchers[1][1],
+                        &PyDict_Type, &places, &PyTuple_Type, &defaults, &PyTuple_Type,
+                        &probabilities, &PyTuple_Type, &outputs))
     return NULL;
   keywords *self = nf_py_new((PyObject *)type);
   if (!self) return NULL;
-  self->launcher = Py_NewRef(launcher);
-  self->held = Py_NewRef(defaults);
+  self->held = Py_NewRef(arguments);
+  memcpy((void *)self->launchers, (void *)launchers, sizeof launchers);
+  self->outputs = outputs;
   if ((self->places = PyDict_Copy(places)) && (self->zero = PyFloat_FromDouble(0))) {
-    if (fill(self, probabilities)) return (PyObject *)self;
+    if (fill(self, defaults, probabilities)) return (PyObject *)self;
     PyErr_SetString(PyExc_ValueError, "the places do not fit the defaults");
   }
   Py_DECREF((PyObject *)self);
@@ -103,7 +129,6 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *unuse
 
 static void deallocate(PyObject *object) {
   const keywords *self = (keywords *)object;
-  Py_XDECREF(self->launcher);
   Py_XDECREF(self->places);
   Py_XDECREF(self->zero);
   Py_XDECREF(self->held);

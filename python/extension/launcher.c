@@ -1,7 +1,8 @@
 // Launcher: remembers what a planner made of each combination of arguments, and runs it.
 //
-// The key holds the host's states, each tensor's dtype, device, shape and strides and whether it is
-// tracked, and each None, integer and sequence of integers. Of a float or bytes it holds the kind.
+// The key holds the host's states, each tensor's dtype, device, shape and strides, whether it is
+// tracked and what may forbid writing to it, and each None, integer and sequence of integers. Of a
+// float or bytes it holds the kind.
 #include "extension.h"
 
 enum { KEY_WORDS = 1024, MAX_REMEMBERED = 512, ONE_THREAD_ELEMENTS = 4096 };
@@ -9,7 +10,7 @@ enum { KEY_WORDS = 1024, MAX_REMEMBERED = 512, ONE_THREAD_ELEMENTS = 4096 };
 typedef enum { NOTHING, FLOAT, BYTES, INTEGER, INTEGERS, TENSOR } kind;
 
 // A tensor's words in the key. Its shape and strides follow them.
-enum { DTYPE, DEVICE_TYPE, DEVICE_INDEX, RANK, TRACKED, TENSOR_WORDS };
+enum { DTYPE, DEVICE_TYPE, DEVICE_INDEX, RANK, TRACKED, HAZARDS, TENSOR_WORDS };
 
 typedef struct {
   PyObject_HEAD nf_py_host *host;
@@ -17,6 +18,7 @@ typedef struct {
   PyObject *remembered;              // a dict by key
   PyObject *last_key, *last_outcome; // which saves hashing
   bool ignores_casting;
+  int destinations; // how many of the last arguments are tensors to write to, or None
 } launcher;
 
 typedef struct {
@@ -89,6 +91,7 @@ static int add_tensor(call *c, const nf_py_host *host, Py_ssize_t index) {
   words[DEVICE_INDEX] = view.device_index;
   words[RANK] = view.rank;
   words[TRACKED] = tracked;
+  words[HAZARDS] = nf_py_is_read_only(c->owners[c->owner_count - 1]) ? NF_PY_READ_ONLY : 0;
   uint64_t elements = 1;
   for (int dim = view.rank - 1; dim >= 0; dim--) {
     shape[dim] = view.shape[dim];
@@ -98,6 +101,28 @@ static int add_tensor(call *c, const nf_py_host *host, Py_ssize_t index) {
   c->is_large |= elements > ONE_THREAD_ELEMENTS;
   c->size += TENSOR_WORDS + 2 * view.rank;
   return !c->only_plain || view.data || !elements; // lazy zeros have no memory
+}
+
+static nf_py_memory memory_of(const call *c, Py_ssize_t index) {
+  const int64_t *words = c->key + c->starts[index] + 1, *shape = words + TENSOR_WORDS;
+  int64_t bits = (words[DTYPE] >> 16) * (words[DTYPE] & 0xff);
+  return (nf_py_memory){c->arguments.data[index], words[DTYPE], (bits + 7) / 8, words[RANK], shape,
+                        shape + words[RANK]};
+}
+
+// For the arguments from `first` on. Two of those may share nothing.
+static void add_overlaps(call *c, Py_ssize_t first) {
+  for (Py_ssize_t index = first; index < c->arguments.count; index++) {
+    if (c->key[c->starts[index]] != TENSOR) continue;
+    nf_py_memory written = memory_of(c, index);
+    for (Py_ssize_t other = 0; other < c->arguments.count; other++) {
+      if (other == index || c->key[c->starts[other]] != TENSOR) continue;
+      nf_py_memory beside = memory_of(c, other);
+      int overlap = nf_py_overlap(&written, &beside);
+      c->key[c->starts[index] + 1 + HAZARDS] |=
+          overlap && other >= first ? NF_PY_ENTANGLED : overlap;
+    }
+  }
 }
 
 static kind kind_of(PyObject *object) {
@@ -130,6 +155,7 @@ static int make_key(call *c, const launcher *self) {
     if (what == INTEGERS && !add_integers(c, object)) return -1;
     if (what == INTEGER && !add_integer(c, object)) return -1;
   }
+  if (plain == 1 && self->destinations) add_overlaps(c, c->arguments.count - self->destinations);
   return plain == 1 && !add_states(c, host, casting) ? -1 : plain;
 }
 
@@ -147,9 +173,10 @@ static PyObject *tuple_of(const int64_t *words, int64_t count) {
 static PyObject *describe(const int64_t *words) {
   if (*words++ != TENSOR) Py_RETURN_NONE;
   const int64_t *shape = words + TENSOR_WORDS, rank = words[RANK];
-  return Py_BuildValue("(LLL)NNN", (long long)words[DTYPE], (long long)words[DEVICE_TYPE],
+  return Py_BuildValue("(LLL)NNNi", (long long)words[DTYPE], (long long)words[DEVICE_TYPE],
                        (long long)words[DEVICE_INDEX], tuple_of(shape, rank),
-                       tuple_of(shape + rank, rank), PyBool_FromLong(words[TRACKED]));
+                       tuple_of(shape + rank, rank), PyBool_FromLong(words[TRACKED]),
+                       (int)words[HAZARDS]);
 }
 
 // The call's arguments, and then the items of `more`, which may be null.
@@ -236,6 +263,7 @@ static PyObject *carry_out(launcher *self, const call *c) {
 static PyObject *launch(launcher *self, PyObject *const *objects, Py_ssize_t count,
                         bool only_plain) {
   if (count > NF_PY_MAX_ARGUMENTS) return PyErr_Format(PyExc_TypeError, "too many arguments");
+  if (count < self->destinations) return PyErr_Format(PyExc_TypeError, "too few arguments");
   call c;
   c.arguments.objects = objects;
   c.arguments.count = count;
@@ -263,18 +291,20 @@ PyObject *nf_py_offer(PyObject *self, PyObject *const *objects, Py_ssize_t count
 // ----
 
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-  static char *names[] = {"", "", "ignores_casting", NULL};
+  static char *names[] = {"", "", "ignores_casting", "destinations", NULL};
   const nf_py_state *state = PyType_GetModuleState(type);
   PyObject *host, *planner;
   int ignores_casting = 0;
-  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!O|$p", names, state->host_type, &host,
-                                   &planner, &ignores_casting))
+  unsigned char destinations = 0;
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!O|$pb", names, state->host_type, &host,
+                                   &planner, &ignores_casting, &destinations))
     return NULL;
   launcher *self = nf_py_new((PyObject *)type);
   if (!self) return NULL;
   self->host = (nf_py_host *)Py_NewRef(host);
   self->planner = Py_NewRef(planner);
   self->ignores_casting = ignores_casting;
+  self->destinations = destinations;
   if ((self->remembered = PyDict_New())) return (PyObject *)self;
   Py_DECREF((PyObject *)self);
   return NULL;

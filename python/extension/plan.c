@@ -14,7 +14,8 @@ typedef struct {
 
 typedef struct {
   int slot;
-  PyObject *allocate; // belongs to `results` below
+  PyObject *allocate; // belongs to `results` below; null if the result is an argument
+  int argument;
 } result;
 
 typedef struct {
@@ -27,6 +28,7 @@ typedef struct {
   binding bindings[NF_MAX_SLOTS];
   result allocations[NF_MAX_SLOTS + 1];
   PyObject *results;
+  nf_arg constants[NF_MAX_SLOTS]; // what a slot holds unless it is bound
 } plan_object;
 
 // ---- Tuning on first call
@@ -132,10 +134,34 @@ static bool check_index(int index, int low, int count) {
   return index >= low && index < count;
 }
 
+static bool read_result(PyObject *pair, int slots, result *each) {
+  if (!PyArg_ParseTuple(pair, "iO", &each->slot, &each->allocate) ||
+      !check_index(each->slot, WORKSPACE, slots))
+    return false;
+  if (!PyLong_Check(each->allocate)) return true;
+  each->allocate = NULL;
+  return PyArg_ParseTuple(pair, "ii", &each->slot, &each->argument) &&
+         check_index(each->slot, 0, slots);
+}
+
+static bool read_constants(plan_object *self, PyObject *constants, int slots) {
+  nf_kernel_defaults(self->kernel->kernel, self->constants);
+  for (Py_ssize_t i = 0; i < PyTuple_Size(constants); i++) {
+    int slot;
+    unsigned long long value;
+    if (!PyArg_ParseTuple(PyTuple_GetItem(constants, i), "iK", &slot, &value) ||
+        !check_index(slot, 0, slots))
+      return false;
+    self->constants[slot].u64 = value;
+  }
+  return true;
+}
+
 static PyObject *bind(PyObject *object, PyObject *arguments) {
   plan_object *self = (plan_object *)object;
-  PyObject *bindings, *results;
-  if (!PyArg_ParseTuple(arguments, "O!O!", &PyTuple_Type, &bindings, &PyTuple_Type, &results))
+  PyObject *bindings, *results, *constants;
+  if (!PyArg_ParseTuple(arguments, "O!O!O!", &PyTuple_Type, &bindings, &PyTuple_Type, &results,
+                        &PyTuple_Type, &constants))
     return NULL;
   int slots = nf_kernel_signature(self->kernel->kernel)->slot_count;
   if (self->results || PyTuple_Size(bindings) > slots || PyTuple_Size(results) > slots + 1)
@@ -150,13 +176,10 @@ static PyObject *bind(PyObject *object, PyObject *arguments) {
   }
   for (; self->result_count < PyTuple_Size(results); self->result_count++) {
     result *each = &self->allocations[self->result_count];
-    if (!PyArg_ParseTuple(PyTuple_GetItem(results, self->result_count), "iO", &each->slot,
-                          &each->allocate) ||
-        !check_index(each->slot, WORKSPACE, slots))
-      return NULL;
+    if (!read_result(PyTuple_GetItem(results, self->result_count), slots, each)) return NULL;
     self->returned_count += each->slot != WORKSPACE;
   }
-  Py_RETURN_NONE;
+  return read_constants(self, constants, slots) ? Py_NewRef(Py_None) : NULL;
 }
 
 // ---- Running
@@ -170,8 +193,9 @@ typedef struct {
 
 // A counter comes as 8 bytes, as a tensor that holds it, or as None for 0.
 static bool bind_arguments(const plan_object *self, const nf_py_arguments *given, launch *l) {
-  const nf_slot *slots = nf_kernel_signature(self->kernel->kernel)->slots;
-  nf_kernel_defaults(self->kernel->kernel, l->args);
+  const nf_signature *signature = nf_kernel_signature(self->kernel->kernel);
+  const nf_slot *slots = signature->slots;
+  memcpy(l->args, self->constants, (size_t)signature->slot_count * sizeof *l->args);
   for (const binding *each = self->bindings; each < self->bindings + self->binding_count; each++) {
     if (!check_index(each->argument, 0, (int)given->count)) return false;
     PyObject *object = given->objects[each->argument];
@@ -189,11 +213,16 @@ static bool bind_arguments(const plan_object *self, const nf_py_arguments *given
   return true;
 }
 
-static bool allocate_results(const plan_object *self, const nf_py_host *host, PyObject *returned,
-                             launch *l) {
+static bool allocate_results(const plan_object *self, const nf_py_host *host,
+                             const nf_py_arguments *given, PyObject *returned, launch *l) {
   int count = 0;
   for (const result *each = self->allocations; each < self->allocations + self->result_count;
        each++) {
+    if (!each->allocate) {
+      if (!check_index(each->argument, 0, (int)given->count)) return false;
+      PyTuple_SetItem(returned, count++, Py_NewRef(given->objects[each->argument]));
+      continue;
+    }
     PyObject *tensor = PyObject_CallNoArgs(each->allocate);
     if (!tensor) return false;
     if (each->slot == WORKSPACE)
@@ -231,7 +260,7 @@ PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments
   PyObject *returned = PyTuple_New(self->returned_count);
   bool done =
       returned && bind_arguments(self, arguments, &l) &&
-      allocate_results(self, host, returned, &l) &&
+      allocate_results(self, host, arguments, returned, &l) &&
       (self->device == NF_CPU || nf_py_stream(host, self->device_index, &l.execution.stream)) &&
       run(self, &l);
   while (l.held_count) Py_XDECREF(l.held[--l.held_count]);

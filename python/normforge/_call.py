@@ -8,13 +8,23 @@ needs. `Call.plan` goes on to the strides, the copies and the runtime's plan.
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import _core
-from ._definition import INPUT, INPUT_GRADIENT, SCALAR, STATISTIC, Definition, Slot
+from ._definition import (
+    DOUBLED,
+    INDEXED,
+    INPUT,
+    INPUT_GRADIENT,
+    SCALAR,
+    STATE,
+    Definition,
+    Slot,
+)
 from ._errors import UnavailableError
-from ._frame import Frame, Shape, lies_channels_last
+from ._frame import Frame, Shape
+from ._placement import is_one_to_one, placement_of
 
 NAMES = {
     "f32": "float32",
@@ -24,18 +34,26 @@ NAMES = {
     "f8e5m2": "float8_e5m2",
     "i8": "int8",
     "u8": "uint8",
+    "i32": "int32",
+    "i64": "int64",
+    "f8e8m0": "float8_e8m0fnu",
+    "f4e2m1": "float4_e2m1fn_x2",
 }
 SHORT_NAMES = {name: short for short, name in NAMES.items()}
 COMPUTED = ("float32", "float16", "bfloat16")
 _STORED = (*COMPUTED, "float8_e4m3fn", "float8_e5m2")
+_IDS = ("int32", "int64")
+# A library that lacks one of these holds it as uint8.
+BYTE_FLOATS = ("float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "float4_e2m1fn_x2")
 
+_READ_ONLY, _SHARED, _ENTANGLED = 1, 2, 4  # View.hazards, as in extension.h
 _ABSENT, _ACCUMULATE, _INDIRECT = 1, 2, 4  # flags of nf_tensor_use
 _WORKSPACE = -1
 
 # A CUDA graph, or a launch that has not ended, may need a module when nothing here does.
 _ON_GPUS: set[_core.Kernel] = set()
 
-_Strides = dict[str, Shape | None]  # by tensor, as Frame.axis_strides gives them
+_Strides = dict[str, Shape | None]  # by tensor, as Placement.axis_strides gives them
 
 # What a launcher carries out: a plan, or a function of its arguments that copies some first.
 Launch = _core.Plan | Callable[..., tuple[Any, ...]]
@@ -48,6 +66,7 @@ class View(NamedTuple):
     device: str
     shape: Shape
     strides: Shape
+    hazards: int = 0  # to writing it, as a launcher found them
 
 
 class Host(ABC):
@@ -61,6 +80,9 @@ class Host(ABC):
     @abstractmethod
     def copy(self, tensor: Any, view: View) -> Any: ...
 
+    def write(self, target: Any, source: Any) -> None:
+        target[...] = source
+
     def threads_for(self, elements: int, available: int) -> int:  # noqa: ARG002
         return available
 
@@ -69,14 +91,16 @@ class Host(ABC):
 def _spell(packed: int, device_type: int, index: int) -> tuple[str, str]:
     lanes, code, bits = packed >> 16, packed >> 8 & 0xFF, packed & 0xFF
     family = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}.get(code)
-    named = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}.get(code, f"DLPack code {code}")
-    dtype = (f"{family}{bits}" if family else named) + (f"x{lanes}" if lanes != 1 else "")
+    named = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2", 14: "float8_e8m0fnu"}
+    named[17] = "float4_e2m1fn_"
+    dtype = f"{family}{bits}" if family else named.get(code, f"DLPack code {code}")
+    dtype += f"x{lanes}" if lanes != 1 else ""
     devices = {1: "cpu", 3: "cpu", 2: f"cuda:{index}", 13: f"cuda:{index}"}
     return dtype, devices.get(device_type, f"DLPack device {device_type}")
 
 
 def view_of(raw: "_core.RawView | None") -> View | None:
-    return None if raw is None else View(*_spell(*raw[0]), raw[1], raw[2])
+    return None if raw is None else View(*_spell(*raw[0]), raw[1], raw[2], raw[4])
 
 
 def views_of(names: Sequence[str], raw: Sequence[Any]) -> dict[str, View | None]:
@@ -85,13 +109,22 @@ def views_of(names: Sequence[str], raw: Sequence[Any]) -> dict[str, View | None]
 
 
 def plain_views(
-    definition: Definition, given: Sequence[Any], raw: Sequence[Any]
+    definition: Definition, given: Sequence[Any], raw: Sequence[Any], into: bool = False
 ) -> dict[str, View | None] | None:
-    """Of arguments that end with the inputs and the scalars. None if one is of the wrong kind."""
-    views = views_of([slot.name for slot in definition.inputs + definition.scalars], raw)
-    first, end = len(given) - len(views), len(given) - len(definition.scalars)
-    tensors = all([given[i] is None or raw[i] for i in range(first, end)])
-    return views if tensors and all([isinstance(s, float | int) for s in given[end:]]) else None
+    """Of arguments that end with the inputs, the scalars and, if `into`, the destinations.
+
+    None if one is of the wrong kind.
+    """
+    slots = definition.inputs + definition.scalars + definition.outputs * into
+    for slot, value, view in zip(slots, given[-len(slots) :], raw[-len(slots) :], strict=True):
+        if not (isinstance(value, float | int) if slot.role == SCALAR else value is None or view):
+            return None
+    return views_of([slot.name for slot in slots], raw)
+
+
+def holds(dtype: str, wanted: str) -> bool:
+    """Whether a tensor of this dtype can take a result of the wanted one."""
+    return dtype == wanted or (dtype == "uint8" and wanted in BYTE_FLOATS)
 
 
 def seed_view(device: str) -> View:
@@ -106,40 +139,91 @@ def as_function(host: Host, launch: Launch) -> Callable[..., tuple[Any, ...]]:
     return launch
 
 
-def _run_on_copies(
-    host: Host, copies: Mapping[int, View], run: Callable[..., tuple[Any, ...]], *given: Any
+class _Detours(NamedTuple):
+    """The arguments that a kernel cannot use where they are, by their places."""
+
+    copies: dict[int, View]  # it reads a copy like this
+    updates: list[int]  # and writes to that copy
+    deliveries: dict[int, int]  # from the place of a result to that of its destination
+
+
+def _run_with_detours(
+    host: Host, detours: _Detours, run: Callable[..., tuple[Any, ...]], *given: Any
 ) -> tuple[Any, ...]:
     arguments = list(given)
-    for place, view in copies.items():
+    for place, view in detours.copies.items():
         arguments[place] = host.copy(given[place], view)
-    return run(*arguments)
+    results = list(run(*arguments))
+    for place in detours.updates:
+        host.write(given[place], arguments[place])
+    for index, place in detours.deliveries.items():
+        host.write(given[place], results[index])
+        results[index] = given[place]
+    return tuple(results)
 
 
-def _frame_for(
+def _width_fault(definition: Definition, channels: int, copies: int) -> str | None:
+    """What x must have in place of these channels, which hold the kernel's `copies` times."""
+    if channels % copies:
+        return "an even number of channels, since the kernel takes its halves,"
+    if definition.channels not in (0, channels // copies):
+        return f"{copies * definition.channels} channels"
+    groups = copies * definition.groups
+    if channels % groups:
+        return f"a multiple of {groups} channels"
+    each = f" in each of {groups} groups" if groups > 1 else ""
+    members = channels // groups
+    if definition.least and 0 < members < definition.least:
+        return f"at least {definition.least} channels{each}, for the kernel's dim,"
+    if definition.multiple and members % definition.multiple:
+        cause = "pairs" if definition.multiple == 2 else "blocks"
+        return f"a multiple of {definition.multiple} channels{each}, for the kernel's {cause},"
+    return None
+
+
+def frame_for(
     definition: Definition, x: View, channel_dim: int, channels_last: bool | None
 ) -> Frame:
+    """Of the problem, which has half the channels of an x that is doubled."""
     if not -len(x.shape) <= channel_dim < len(x.shape):
         raise ValueError(
             f"'x' has shape {x.shape}, with no dimension {channel_dim} for its channels; "
             "channel_dim chooses another"
         )
-    channels = x.shape[channel_dim]
-    if definition.channels not in (0, channels) or channels % definition.groups:
-        wanted = definition.channels or f"a multiple of {definition.groups}"
+    shape, copies = list(x.shape), 2 if definition.inputs[0].packing & DOUBLED else 1
+    if wanted := _width_fault(definition, shape[channel_dim], copies):
         raise ValueError(
-            f"'x' must have {wanted} channels in dimension {channel_dim}, but has shape {x.shape}; "
+            f"'x' must have {wanted} in dimension {channel_dim}, but has shape {x.shape}; "
             "channel_dim chooses another dimension"
         )
+    shape[channel_dim] //= copies
     if channels_last is None:
-        channels_last = lies_channels_last(x.shape, x.strides, channel_dim)
-    return Frame(x.shape, channel_dim, definition.groups, channels_last)
+        channels_last = definition.channels_last_for(x.shape, x.strides, channel_dim)
+    # One long run of rows is quicker to sum over than many short ones.
+    is_one_run = channels_last and definition.rows_alike and definition.reduces_rows
+    frame = Frame(shape, channel_dim, definition.groups, channels_last, 0 if is_one_run else 1)
+    if definition.plural and frame.count(definition.plural) == 1:
+        raise ValueError(
+            f"'x' must have more than one value for each channel in training, but has shape "
+            f"{x.shape}, with its channels in dimension {channel_dim}"
+        )
+    return frame
+
+
+def _check_writable(what: str, view: View) -> None:
+    if view.hazards & _READ_ONLY:
+        raise ValueError(f"{what} is written to, but is read-only")
+    steps = zip(view.shape, view.strides, strict=True)
+    if any(stride == 0 and extent > 1 for extent, stride in steps) and 0 not in view.shape:
+        raise ValueError(f"{what} is written to, but its elements share memory; clone it")
 
 
 class Call:
     """One direction of one call of a kernel, checked.
 
     `views` has each argument under its slot's name, with None for a number and for an absent
-    tensor. A `channels_last` of None takes the layout from the strides of x.
+    tensor. An output among those of a forward call is the destination of that result. A
+    `channels_last` of None takes the layout from the strides of x.
     """
 
     def __init__(
@@ -155,7 +239,7 @@ class Call:
             raise TypeError("'x' must be a tensor")
         self.definition, self.views, self.backward = definition, views, backward
         self.device = x.device
-        self.frame = _frame_for(definition, x, channel_dim, channels_last)
+        self.frame = frame_for(definition, x, channel_dim, channels_last)
         self.dtypes = tuple([self._check_input(slot) for slot in definition.inputs])
         self.variant = definition.variant(self.dtypes, self.frame.channels_last, backward)
         self._slots = self.variant.slots
@@ -166,50 +250,56 @@ class Call:
                     f"'{slot.name}' must be {NAMES[declared]}, as the spec says, not {NAMES[dtype]}"
                 )
         for name, view in views.items():
-            if view and name in self._slots and self._slots[name].role != INPUT:
+            if view and name in self._slots and self._slots[name].role not in (INPUT, STATE):
                 self._check_other(self._slots[name], view)
 
     # ---- Checks
 
     def _check_input(self, slot: Slot) -> str | None:
         """Gives its dtype as a spec spells it, or None if it is absent."""
-        view, frame = self.views[slot.name], self.frame
+        view, placement = self.views[slot.name], placement_of(self.frame, slot)
         if view is None:
             if slot.optional:
                 return None
-            wanted = frame.shape_of(slot.axes)
-            raise TypeError(f"the tensor '{slot.name}', of shape {wanted}, is missing")
+            raise TypeError(f"the tensor '{slot.name}', of shape {placement}, is missing")
         if view.device != self.device:
             raise ValueError(
                 f"'{slot.name}' must be on {self.device}, as x is, not on {view.device}"
             )
-        if slot.name != "x" and not frame.accepts(slot.axes, view.shape):
+        if slot.name != "x" and not placement.accepts(view.shape):
+            x = placement_of(self.frame, self.definition.inputs[0])
             raise ValueError(
-                f"'{slot.name}' must have shape {frame.shape_of(slot.axes)}, not {view.shape}: "
-                f"x has shape {frame.shape}, with its channels in dimension {frame.channel_dim}"
+                f"'{slot.name}' must have shape {placement}, not {view.shape}: "
+                f"x has shape {x}, with its channels in dimension {self.frame.channel_dim}"
             )
-        allowed = COMPUTED if slot.name == "x" else _STORED
+        is_computed = slot.name == "x" or slot.role == STATE
+        allowed = _IDS if slot.holds_ids else COMPUTED if is_computed else _STORED
         if view.dtype not in allowed:
             raise TypeError(f"'{slot.name}' must be {' or '.join(allowed)}, not {view.dtype}")
+        if slot.role == STATE:
+            _check_writable(f"'{slot.name}'", view)
         return SHORT_NAMES[view.dtype]
 
     def _check_other(self, slot: Slot, view: View) -> None:
-        """Of a tensor that is no input: a counter, a gradient, or a result that was saved."""
+        """Of a counter, a gradient, a result that was saved, or a result's destination."""
+        is_destination = slot.role != SCALAR and not self.backward
         shape: Shape
         if slot.role == SCALAR:
             dtype, shape, fits = "int64", (), math.prod(view.shape) == 1
-        elif slot.role == STATISTIC:
-            dtype, shape = "float32", (self.frame.count(slot.axes),)
-            fits = view.shape == shape
         else:
             dtype = "float32" if slot.role == INPUT_GRADIENT else NAMES[slot.dtype]  # is added to
-            shape, fits = self.frame.shape_of(slot.axes), self.frame.accepts(slot.axes, view.shape)
-        if not fits or view.dtype != dtype or view.device != self.device:
+            placement = placement_of(self.frame, slot)
+            shape = placement.shape
+            fits = view.shape == shape if is_destination else placement.accepts(view.shape)
+        what = f"'out' for '{slot.name}'" if is_destination else f"'{slot.name}'"
+        if not fits or not holds(view.dtype, dtype) or view.device != self.device:
+            advice = "; a hook on saved tensors must give each back as it was"
             raise (TypeError if fits and view.device == self.device else ValueError)(
-                f"'{slot.name}' must be {dtype} of shape {shape} on {self.device}, not "
-                f"{view.dtype} of shape {view.shape} on {view.device}; a hook on saved tensors "
-                "must give each back as it was"
+                f"{what} must be {dtype} of shape {shape} on {self.device}, not {view.dtype} of "
+                f"shape {view.shape} on {view.device}{'' if is_destination else advice}"
             )
+        if is_destination:
+            _check_writable(what, view)
 
     # ---- Results, by name
 
@@ -227,11 +317,10 @@ class Call:
         }
 
     def _result(self, name: str, shape: Shape | None) -> View:
-        slot, frame = self._slots[name], self.frame
-        if slot.role == STATISTIC:  # is flat
-            return View(NAMES[slot.dtype], self.device, (frame.count(slot.axes),), (1,))
-        shape = frame.shape_of(slot.axes) if shape is None else shape
-        return View(NAMES[slot.dtype], self.device, shape, frame.dense_strides(slot.axes, shape))
+        slot = self._slots[name]
+        placement = placement_of(self.frame, slot)
+        dense = placement.dense(placement.shape if shape is None else shape)
+        return View(NAMES[slot.dtype], self.device, *dense)
 
     # ---- The plan
 
@@ -246,6 +335,8 @@ class Call:
         slots, native = self._slots, self.variant.native
         places = {name: place for place, name in enumerate(self.views, first) if name in slots}
         tensors = {n: v for n in places if (v := self.views[n]) and slots[n].role != SCALAR}
+        for name in self._unsafe_destinations(tensors, results):
+            del tensors[name]
         frame, strides = self._choose_strides(tensors)
         threads = host.threads_for(math.prod(frame.shape), threads)
         uses = self._uses(strides, results)
@@ -255,43 +346,69 @@ class Call:
         reads, workspace = plan.needs()
         if self._misses([*tensors, *results], reads, kept):
             raise UnavailableError("the gradient kernel at hand reads a tensor that was not kept")
-        made = {slots[name].number: view for name, view in results.items()}
+        direct = [name for name in results if strides.get(name) is not None]
+        made: list[tuple[int, Callable[[], Any] | int]] = [
+            (slots[name].number, places[name] if name in direct else host.allocator(view))
+            for name, view in results.items()
+        ]
         if workspace:
-            made[_WORKSPACE] = View("uint8", self.device, (workspace,), (1,))
-        copies = {
-            places[name]: view._replace(strides=frame.dense_strides(slots[name].axes, view.shape))
-            for name, view in tensors.items()
-            if strides[name] is None and reads >> slots[name].number & 1
-        }
-        plan.bind(
-            tuple([(slots[name].number, place) for name, place in places.items()]),
-            tuple([(number, host.allocator(view)) for number, view in made.items()]),
+            made.append(
+                (_WORKSPACE, host.allocator(View("uint8", self.device, (workspace,), (1,))))
+            )
+        bindings = [(slots[name].number, place) for name, place in places.items()]
+        plan.bind(tuple(bindings), tuple(made), self._constants())
+
+        copied = [n for n in tensors if strides[n] is None and reads >> slots[n].number & 1]
+        detours = _Detours(
+            {places[name]: self._copy_of(slots[name], tensors[name], frame) for name in copied},
+            [places[name] for name in copied if slots[name].role == STATE],
+            {i: places[n] for i, n in enumerate(results) if self.views.get(n) and n not in direct},
         )
-        if copies:
-            return functools.partial(_run_on_copies, host, copies, as_function(host, plan))
+        if any(detours):
+            return functools.partial(_run_with_detours, host, detours, as_function(host, plan))
         return plan
+
+    def _unsafe_destinations(
+        self, tensors: Mapping[str, View], results: Iterable[str]
+    ) -> list[str]:
+        """A kernel may write over an input only if both are whole, and the very same memory."""
+
+        def is_safe(view: View) -> bool:
+            twins = [n for n, other in tensors.items() if other[:4] == view[:4]]
+            if view.hazards & _SHARED and not all(self._slots[n].is_whole for n in twins):
+                return False
+            return not view.hazards & _ENTANGLED and is_one_to_one(view.shape, view.strides)
+
+        return [name for name in results if name in tensors and not is_safe(tensors[name])]
+
+    @staticmethod
+    def _copy_of(slot: Slot, view: View, frame: Frame) -> View:
+        return View(view.dtype, view.device, *placement_of(frame, slot).dense(view.shape))
+
+    def _constants(self) -> tuple[tuple[int, int], ...]:
+        tables = [self.views[s.name] for s in self.definition.inputs if s.packing & INDEXED]
+        lengths = [view.shape[0] for view in tables if view]
+        return ((self._slots["table_length"].number, min(lengths)),) if lengths else ()
 
     def _choose_strides(self, tensors: Mapping[str, View]) -> tuple[Frame, _Strides]:
         """Where rows are alike, another line between samples and positions may save a copy.
 
-        Not in backward, whose sums over rows would change their order.
+        Not where rows are summed, as they are in backward, since the sums would change their order.
         """
         usual, strides = self.frame, self._strides_in(self.frame, tensors)
-        free = self.definition.rows_alike and usual.channels_last and not self.backward
+        sums_rows = self.backward or self.definition.reduces_rows
+        free = self.definition.rows_alike and usual.channels_last and not sums_rows
         for rank in range(2, usual.channel_dim + 1) if free and None in strides.values() else ():
-            frame = Frame(usual.shape, usual.channel_dim, usual.groups, True, rank)
+            frame = usual.with_sample_rank(rank)
             if None not in (others := self._strides_in(frame, tensors)).values():
                 return frame, others
         return usual, strides
 
     def _strides_in(self, frame: Frame, tensors: Mapping[str, View]) -> _Strides:
-        found: _Strides = {}
-        for name, (_, _, shape, strides) in tensors.items():
-            if self._slots[name].role == STATISTIC:
-                found[name] = () if strides == (1,) or shape[0] < 2 else None
-            else:
-                found[name] = frame.axis_strides(self._slots[name].axes, shape, strides)
-        return found
+        return {
+            name: placement_of(frame, self._slots[name]).axis_strides(view.shape, view.strides)
+            for name, view in tensors.items()
+        }
 
     def _uses(self, strides: _Strides, results: Mapping[str, View]) -> tuple[tuple[Any, ...], ...]:
         """Of the tensors that are not present and dense, as a copy will be.

@@ -4,8 +4,8 @@ from typing import Any, TypeAlias, final
 VERSION: str
 
 # DLPack's dtype (lanes << 16 | code << 8 | bits), device type and device index; the shape; the
-# strides; and whether Launcher.offer found that the tensor wants a gradient.
-RawView: TypeAlias = tuple[tuple[int, int, int], tuple[int, ...], tuple[int, ...], bool]
+# strides; whether Launcher.offer found that the tensor wants a gradient; and View.hazards.
+RawView: TypeAlias = tuple[tuple[int, int, int], tuple[int, ...], tuple[int, ...], bool, int]
 
 # Given a call's arguments, a view of each that is a tensor, and the thread count. It gives a bound
 # plan; a function to call with the arguments; a plan, and a function to call with one tuple of the
@@ -53,6 +53,9 @@ class Kernel:
         self, dtypes: tuple[tuple[str, str], ...], channels_first: bool, backward: bool, /
     ) -> Kernel: ...
     def save(self) -> str: ...
+    # The kernel with training = false, if that changes it.
+    def save_evaluation(self) -> str | None: ...
+    def limits(self) -> tuple[int, int, int]: ...  # multiple, least and plural, of nf_limits
     def stated_layout(self) -> str | None: ...
     def has_c_files(self) -> bool: ...
     # Name, steps, channels, groups, slots, nodes and (slot, node) for each output.
@@ -75,11 +78,13 @@ class Kernel:
 class Plan:
     # The slots that it reads, and its workspace's bytes.
     def needs(self) -> tuple[int, int]: ...
-    # Takes (slot, argument) and (slot, allocate). The result in slot -1 is the workspace.
+    # Takes (slot, argument), (slot, allocate or argument) and (slot, integer). The result in slot
+    # -1 is the workspace.
     def bind(
         self,
         arguments: tuple[tuple[int, int], ...],
-        results: tuple[tuple[int, Callable[[], Any]], ...],
+        results: tuple[tuple[int, Callable[[], Any] | int], ...],
+        constants: tuple[tuple[int, int], ...],
         /,
     ) -> None: ...
 
@@ -106,25 +111,33 @@ class Host:
 
 @final
 class Launcher:
+    # The last `destinations` arguments are written to, so their overlaps tell calls apart.
     def __init__(
-        self, host: Host, planner: Planner, /, *, ignores_casting: bool = False
+        self,
+        host: Host,
+        planner: Planner,
+        /,
+        *,
+        ignores_casting: bool = False,
+        destinations: int = 0,
     ) -> None: ...
     def run(self, *arguments: object) -> tuple[Any, ...]: ...
     # As run, but None if the call or one of its tensors is not plain.
     def offer(self, *arguments: object) -> tuple[Any, ...] | None: ...
 
-# For a launcher that takes the channel dimension, the layout, whether anything is dropped, x, and
-# then the other tensors and the scalars.
+# For launchers that take the channel dimension, the layout, whether anything is dropped, x, and
+# then the other tensors, the scalars and, in a call with `out`, a destination for each output.
 @final
 class Keywords:
     def __init__(
         self,
-        launcher: Launcher,
-        places: dict[str, int],  # of each keyword's argument; -1 for the one that sets the mode
+        launchers: tuple[tuple[Launcher, ...], ...],  # by whether there is `out`, and by the mode
+        places: dict[str, int],  # of each keyword's argument; -1 for the mode, -2 for `out`
         # An argument must have its default's type. A tensor's default is None, or `...` if it must
         # be named, which the launcher turns down as no plain tensor.
         defaults: tuple[object, ...],
         probabilities: tuple[int, ...],  # the places of those that are 0 unless training
+        outputs: tuple[str, ...],
         /,
     ) -> None: ...
     # As Launcher.offer, but a single result is not in a tuple. None also for any wrong call.

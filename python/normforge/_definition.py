@@ -10,9 +10,13 @@ from typing import NamedTuple, TypeVar
 
 from . import _core
 from ._errors import SpecError
-from ._frame import ALL_AXES, CHANNEL, POSITION, SAMPLE
+from ._frame import ALL_AXES, CHANNEL, POSITION, ROWS, lies_channels_last
 
-INPUT, OUTPUT, STATISTIC, OUTPUT_GRADIENT, INPUT_GRADIENT, SCALAR = range(6)  # nf_role
+INPUT, OUTPUT, STATISTIC, OUTPUT_GRADIENT, INPUT_GRADIENT, SCALAR, STATE = range(7)  # nf_role
+# A tensor's packing, as in types.h
+DOUBLED, PER_BLOCK, BY_COLUMNS, SWIZZLED, PER_PAIR, INTERLEAVED, INDEXED = (
+    1 << i for i in range(7)
+)
 
 _PREBUILT = Path(__file__).with_name("prebuilt.nfpack")
 _PACKS = os.fsencode(_PREBUILT) if _PREBUILT.exists() else b""
@@ -31,7 +35,18 @@ class Slot(NamedTuple):
     optional: bool
     value: float
     stated: bool  # an input whose dtype the spec names
-    of_norm: bool  # the norm's own gamma or beta
+    of_norm: bool  # a norm's own gamma, beta or running statistic
+    packing: int
+    span: int
+
+    @property
+    def holds_ids(self) -> bool:
+        return self.dtype in ("i32", "i64")
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has an element for each index of the problem, and no more."""
+        return self.axes == ALL_AXES and not self.packing
 
 
 class Node(NamedTuple):
@@ -45,6 +60,15 @@ class Node(NamedTuple):
     divisor: int
     about_mean: bool
     centred: bool
+    statistic: str
+    counted: int
+    span: int
+    interleaved: bool
+
+    @property
+    def gathers(self) -> bool:
+        """Whether it needs its first argument at other elements than its own."""
+        return bool(self.over) or self.op in ("swap", "block_absmax")
 
 
 class Variant:
@@ -59,8 +83,8 @@ class Variant:
         self.stores = dict(stores)
         self._describe_backward = functools.cache(native.describe_backward)
 
-    def having(self, role: int) -> list[Slot]:
-        return [slot for slot in self.slots.values() if slot.role == role]
+    def having(self, *roles: int) -> list[Slot]:
+        return [slot for slot in self.slots.values() if slot.role in roles]
 
     def describe_backward(self, present: Collection[str]) -> tuple[int, list[tuple[int, int]]]:
         """The slots that backward reads, as a mask, and (slot, node) for each gradient.
@@ -90,6 +114,14 @@ def _is_parameter(slot: Slot) -> bool:
     return not slot.axes & ~CHANNEL
 
 
+def _default_channel_dim(kernel: Variant) -> int:
+    if layout := kernel.native.stated_layout():
+        return 1 if layout == "channels_first" else -1
+    over_positions = any(node.over & POSITION for node in kernel.nodes)
+    # In evaluation a batch_norm reduces nothing.
+    return 1 if over_positions or "batch_norm" in kernel.steps.split(", ") else -1
+
+
 class Definition:
     """What every variant of a kernel has in common. Get one from `definition_of`."""
 
@@ -97,18 +129,31 @@ class Definition:
         self.key, self.name, self._base = key, base.name, base
         self._variants: dict[object, Variant] = {}
         self.steps, self.channels, self.groups = base.steps, base.channels, base.groups
-        self.inputs = base.having(INPUT)
+        self.multiple, self.least, self.plural = base.native.limits()
+        self.evaluation = base.native.save_evaluation() or key  # the key for training=False
+        self.inputs = base.having(INPUT, STATE)
+        self.states = tuple(i for i, slot in enumerate(self.inputs) if slot.role == STATE)
+        # The inputs that the gradient kernel has nothing for, as a mask.
+        self.without_gradient = sum(
+            1 << i
+            for i, slot in enumerate(self.inputs)
+            if slot.role == STATE or slot.packing & PER_PAIR or slot.holds_ids
+        )
         self.outputs = sorted(base.having(OUTPUT), key=lambda slot: slot.name != "y")
         self.statistics = base.having(STATISTIC)
         self.scalars = [slot for slot in base.having(SCALAR) if slot.dtype == "f32"]
-        self.differentiable = not any(node.op == "peak" for node in base.nodes)
-        over_positions = any(node.over & POSITION for node in base.nodes)
-        layout = base.native.stated_layout()
-        self.channel_dim = 1 if (layout == "channels_first" if layout else over_positions) else -1
-        # Nothing tells a sample from a position.
-        self.rows_alike = not over_positions and all(
-            node.axes & (SAMPLE | POSITION) in (0, SAMPLE | POSITION) for node in base.nodes
+        self.differentiable = all(slot.dtype in _FLOATS for slot in self.outputs)
+        self.only_channels_last = any(
+            slot.packing & (PER_BLOCK | PER_PAIR) for slot in base.slots.values()
         )
+        self.channel_dim = _default_channel_dim(base)
+        # Nothing tells a sample from a position.
+        self.rows_alike = all(
+            axes & ROWS in (0, ROWS)
+            for node in base.nodes
+            for axes in (node.axes, node.over, node.counted)
+        )
+        self.reduces_rows = any(node.over & ROWS for node in base.nodes)
         drawn = {base.nodes[node.args[0]].slot for node in base.nodes if node.op == "draw"}
         self.probabilities = [i for i, slot in enumerate(self.scalars) if slot.number in drawn]
         self.keepable = self._find_keepable(base)
@@ -130,15 +175,19 @@ class Definition:
         varies: list[bool] = []  # with an input: what does not has no derivative
         plain: list[bool] = []
         for node in base.nodes:
-            is_input = node.op == "load" and node.slot in inputs
+            is_input = node.op in ("load", "second_half") and node.slot in inputs
             varies.append(is_input or any(varies[i] for i in node.args))
             simple = node.op in _PLAIN_OPS or not varies[-1]
             plain.append(simple and all(plain[i] for i in node.args))
         return [
-            slot
-            for slot in self.outputs[1:]
-            if slot.axes == ALL_AXES and plain[base.stores[slot.number]]
+            slot for slot in self.outputs[1:] if slot.is_whole and plain[base.stores[slot.number]]
         ]
+
+    def channels_last_for(
+        self, shape: Sequence[int], strides: Sequence[int], channel_dim: int
+    ) -> bool:
+        """The layout for an x like this, where the caller asks for none."""
+        return self.only_channels_last or lies_channels_last(shape, strides, channel_dim)
 
     def variant(self, dtypes: Sequence[str | None], channels_last: bool, backward: bool) -> Variant:
         """`dtypes` are those of the inputs, with None for one that is absent."""

@@ -8,8 +8,8 @@ import math
 from collections.abc import Sequence
 
 SAMPLE, POSITION, GROUP, MEMBER = 1, 2, 4, 8
-CHANNEL = GROUP | MEMBER
-ALL_AXES = SAMPLE | POSITION | CHANNEL
+ROWS, CHANNEL = SAMPLE | POSITION, GROUP | MEMBER
+ALL_AXES = ROWS | CHANNEL
 
 Shape = tuple[int, ...]
 
@@ -49,6 +49,20 @@ class Frame:
             self.shape[channel],
         )
         self._dense = self._pack({dim: dim for dim in self.order}, shape)
+
+    @property
+    def rows(self) -> Shape:
+        """The shape without the channels."""
+        return self.shape[: self.channel_dim] + self.shape[self.channel_dim + 1 :]
+
+    def with_channels(self, channels: int) -> "Frame":
+        """For a tensor that has the same rows, and another width."""
+        shape = list(self.shape)
+        shape[self.channel_dim] = channels
+        return Frame(shape, self.channel_dim, 1, self.channels_last, len(self._samples))
+
+    def with_sample_rank(self, rank: int) -> "Frame":
+        return Frame(self.shape, self.channel_dim, self.groups, self.channels_last, rank)
 
     def covered(self, axes: int) -> dict[int, int]:
         """The dimensions of x that a tensor over these axes has, in order, with its extents."""

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from . import _core
-from ._call import View, view_of
+from ._call import View, holds, view_of
 from ._host import PLAIN_HOST, ArrayHost, export
 
 _CUDA_DEVICE_TYPES = (2, 13)  # DLPack's, for device and managed memory
@@ -102,11 +102,11 @@ class GpuHost(ArrayHost):
         """A library without strided views, such as JAX, transposes by copying."""
         steps = zip(wanted.shape, wanted.strides, made.strides, strict=False)
         moved = 0 not in wanted.shape and any(size > 1 and a != b for size, a, b in steps)
-        if moved or (made.dtype, made.shape) != (wanted.dtype, wanted.shape):
+        if moved or made.shape != wanted.shape or not holds(made.dtype, wanted.dtype):
             raise TypeError(f"{self.namespace.__name__} allocated {made} in place of {wanted}")
 
     def run(self, launch: Callable[[], tuple[Any, ...]], inputs: Sequence[Any]) -> tuple[Any, ...]:
-        """`inputs` are the arrays that `launch` reads, x first."""
+        """`inputs` are the arrays that `launch` is given, x first."""
         x = inputs[0]
         gpu, device = x.__dlpack_device__()[1], getattr(x, "device", None)
         # CuPy allocates on the device that has been entered. The array API names it by a keyword.

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import itertools
 import os
 import secrets
 import sys
@@ -71,27 +72,48 @@ def _counter(name: str, value: Any) -> bytes:
     return count.to_bytes(8, sys.byteorder)
 
 
+def _plan_shortcut(
+    key: str, into: bool, given: tuple[Any, ...], raw: Sequence[Any], threads: int
+) -> Launch | None:
+    (channel_dim, channels_last, random), definition = given[:3], definition_of(key)
+    views = plain_views(definition, given, raw, into)
+    if random or views is None:
+        return None
+    try:
+        call = Call(definition, views, channel_dim, channels_last)
+        return call.plan(host_of(sys.modules["numpy"]), call.outputs(False), 3, threads)
+    except (TypeError, ValueError, UnavailableError):
+        return None
+
+
 @remembered
 def _shortcut_of(key: str, kind: Any) -> _core.Keywords | None:
     """For calls on NumPy's own arrays that drop nothing. It leaves any trouble to the usual way."""
-    numpy, definition = sys.modules.get("numpy"), definition_of(key)
+    numpy, parameters = sys.modules.get("numpy"), Parameters(definition_of(key))
     if numpy is None or kind is not numpy.ndarray:
         return None
-
-    def plan(given: tuple[Any, ...], raw: Sequence[Any], threads: int) -> Launch | None:
-        channel_dim, channels_last, random = given[:3]
-        views = plain_views(definition, given, raw)
-        if random or views is None:
-            return None
-        try:
-            call = Call(definition, views, channel_dim, channels_last)
-            return call.plan(host_of(numpy), call.outputs(False), 3, threads)
-        except (TypeError, ValueError, UnavailableError):
-            return None
-
     plain: dict[str, Any] = {"plain_types": (kind,), "lazy": lambda _: False}
     host = _core.Host(**PLAIN_HOST | plain)
-    return Parameters(definition).keywords(_core.Launcher(host, plan))
+
+    @functools.cache
+    def launcher_of(key: str, into: bool) -> _core.Launcher:
+        planner = functools.partial(_plan_shortcut, key, into)
+        return _core.Launcher(host, planner, destinations=into * len(parameters.outputs))
+
+    return parameters.keywords(launcher_of)
+
+
+def _launch(
+    host: Host, run: Callable[[], tuple[Any, ...]], arrays: Sequence[tuple[str, Any]]
+) -> tuple[Any, ...]:
+    """`arrays` are all that `run` is given, with their names."""
+    present = [(name, array) for name, array in arrays if array is not None]
+    try:
+        return host.run(run, [array for _, array in present]) if type(host) is GpuHost else run()
+    except BufferError:
+        for name, array in present:
+            _check_export(name, array)
+        raise
 
 
 class Kernel:
@@ -129,8 +151,9 @@ class Kernel:
     ) -> Any:
         """Gives y, or a tuple of y and the other outputs, as arrays of the library of x.
 
-        `arguments` are the kernel's tensors and scalars. Dropout draws from `seed` and `offset`,
-        with a fresh seed by default, and drops nothing unless `training`.
+        `arguments` are the kernel's tensors and scalars, and `out`: an array to write y to, or a
+        dict of arrays by output. Dropout draws from `seed` and `offset`, with a fresh seed by
+        default. Unless `training`, it drops nothing, and batch_norm reads its running statistics.
         """
         usual = seed is None and type(offset) is int and not offset
         if usual and (shortcut := _shortcut_of(self._key, x.__class__)):
@@ -138,31 +161,36 @@ class Kernel:
             found = shortcut.offer((x,), given, training)
             if found is not None:
                 return found
-        definition = definition_of(self._key)
-        tensors, scalars = self._parameters.sort(arguments, training)
+        parameters = self._parameters
+        definition = definition_of(parameters.keys[bool(training)])
+        tensors, scalars = parameters.sort(arguments, training)
+        destinations = parameters.destinations(arguments) or []
         host, convert = _host_for(x)
-        inputs = {"x": _readable("x", x, host)}
-        for name, tensor in zip(self._parameters.tensors, tensors, strict=True):
-            inputs[name] = None if tensor is None else _readable(name, tensor, host)
+        inputs = [("x", _readable("x", x, host))] + [
+            (name, None if tensor is None else _readable(name, tensor, host))
+            for name, tensor in zip(parameters.tensors, tensors, strict=True)
+        ]
+        into = [None if each is None else _readable("out", each, host) for each in destinations]
         if seed is None:
             seed = secrets.randbits(64) if definition.probabilities else 0
-        dim = self._parameters.channels_in(channel_dim)
-        counters = _counter("offset", offset), _counter("seed", seed)
-        launcher = launchers_of(host, definition).forward
-        call = (dim, None, False, *counters, *inputs.values(), *scalars)
-        try:
-            if type(host) is GpuHost:
-                arrays = [array for array in inputs.values() if array is not None]
-                results = host.run(functools.partial(launcher.run, *call), arrays)
-            else:
-                results = launcher.run(*call)
-        except BufferError:
-            for name, array in inputs.items():
-                if array is not None:
-                    _check_export(name, array)
-            raise
-        if convert:
-            results = tuple(map(convert, results))
+        launchers = launchers_of(host, definition)
+        run = functools.partial(
+            (launchers.into if into else launchers.forward).run,
+            *(parameters.channels_in(channel_dim), None, False),
+            *(_counter("offset", offset), _counter("seed", seed)),
+            *(array for _, array in inputs),
+            *scalars,
+            *into,
+        )
+        made = _launch(host, run, inputs + [("out", each) for each in into])
+        written = [(tensors[index - 1], inputs[index][1]) for index in definition.states]
+        for array, used in (*written, *zip(destinations, into, strict=True)):
+            if array is not used:
+                _torch_host().note_written(array, used)
+        results = tuple(
+            (convert(result) if convert else result) if destination is None else destination
+            for result, destination in itertools.zip_longest(made, destinations)
+        )
         return results[0] if len(results) == 1 else results
 
 

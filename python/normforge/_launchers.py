@@ -20,6 +20,8 @@ class Launchers:
     forward: whether to make statistics, offset, seed, the inputs and the scalars. It gives the
     outputs and then any statistics. A layout of None is read from x.
 
+    into: as forward, and then a destination or None for each output.
+
     backward: the inputs whose gradients are wanted and the slots that were kept, as masks; offset,
     seed, the inputs, the outputs, the statistics, the outputs' gradients and the scalars. An input
     that was not kept is any tensor of its shape and dtype, and an output is None. It gives the
@@ -34,14 +36,24 @@ class Launchers:
         results = [slot.name for slot in definition.outputs + definition.statistics]
         results += [f"grad_{slot.name}" for slot in definition.outputs]
         scalars = [slot.name for slot in definition.scalars]
-        self._names = {False: inputs + scalars, True: inputs + results + scalars}
-        self.forward = _core.Launcher(host.native, functools.partial(self._plan, False))
-        self.backward = _core.Launcher(host.native, functools.partial(self._plan, True))
+        outputs = [slot.name for slot in definition.outputs]
+        self.forward = self._launcher(inputs + scalars, False)
+        self.into = self._launcher(inputs + scalars + outputs, False, len(outputs))
+        self.backward = self._launcher(inputs + results + scalars, True)
+
+    def _launcher(self, names: list[str], backward: bool, destinations: int = 0) -> _core.Launcher:
+        planner = functools.partial(self._plan, names, backward)
+        return _core.Launcher(self.host.native, planner, destinations=destinations)
 
     def _plan(
-        self, backward: bool, given: tuple[Any, ...], raw: Sequence[Any], threads: int
+        self,
+        names: list[str],
+        backward: bool,
+        given: tuple[Any, ...],
+        raw: Sequence[Any],
+        threads: int,
     ) -> Launch:
-        views = views_of(self._names[backward], raw)
+        views = views_of(names, raw)
         try:
             call = Call(self.definition, views, given[0], given[1], backward)
             results = call.gradients(given[2]) if backward else call.outputs(given[2])

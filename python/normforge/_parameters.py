@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
@@ -37,14 +37,18 @@ class Parameters:
         self.expected = tuple(s.name for s in definition.inputs if s.optional and not s.of_norm)
         self.scalars = tuple((slot.name, slot.value) for slot in definition.scalars)
         self.probabilities = tuple(definition.probabilities)
-        self.channel_dim, self.output_count = definition.channel_dim, len(definition.outputs)
+        self.channel_dim = definition.channel_dim
+        self.outputs = tuple(slot.name for slot in definition.outputs)
+        self.keys = definition.evaluation, definition.key  # by whether the call is training
+        self.states = (), definition.states  # the same
         self.names = frozenset(self.tensors).union(name for name, _ in self.scalars)
+        self.takes_out = "out" not in self.names  # as an option; a spec's own `out` comes first
         for name in self.names & {"channel_dim", "training"}:
             raise ValueError(f"'{name}' is an option of every call; give the argument another name")
 
     def sort(self, given: Mapping[str, Any], training: bool) -> tuple[list[Any], list[float]]:
         for name in given:
-            if name not in self.names:
+            if name not in self.names and name != "out":
                 raise TypeError(self._no_such(name))
         for name in self.expected:
             if name not in given:
@@ -58,17 +62,34 @@ class Parameters:
                 scalars[index] = 0.0
         return [given.get(name) for name in self.tensors], scalars
 
-    def keywords(self, launcher: _core.Launcher) -> _core.Keywords:
-        """What `sort` does, in C, for arguments that need no converting."""
+    def destinations(self, given: Mapping[str, Any]) -> list[Any] | None:
+        """From `out`: a tensor or None for each output. None if the call has no such option."""
+        out = given.get("out") if self.takes_out else None
+        if out is None:
+            return None
+        named = out if isinstance(out, Mapping) else {"y": out}
+        for name in named:
+            if name not in self.outputs:
+                raise TypeError(
+                    f"'out' names {name!r}, but the kernel gives {', '.join(self.outputs)}"
+                )
+        return [named.get(name) for name in self.outputs]
+
+    def keywords(self, launcher_of: Callable[[str, bool], _core.Launcher]) -> _core.Keywords:
+        """What `sort` and `destinations` do, in C, for arguments that need no converting.
+
+        `launcher_of` takes a kernel's key, and whether the arguments end with destinations.
+        """
         before = (self.channel_dim, None, False, None)
         named: dict[str, object] = dict.fromkeys(self.tensors)
         named |= dict.fromkeys(self.expected, ...) | dict(self.scalars)
         places = {sys.intern(name): place for place, name in enumerate(named, len(before))}
         return _core.Keywords(
-            launcher,
-            places | {"channel_dim": 0, "training": -1},
+            tuple(tuple(launcher_of(key, into) for key in self.keys) for into in (False, True)),
+            {"channel_dim": 0, "training": -1, "out": -2} | places,
             (*before, *named.values()),
             tuple(places[self.scalars[index][0]] for index in self.probabilities),
+            self.outputs,
         )
 
     def channels_in(self, given: int | None) -> int:

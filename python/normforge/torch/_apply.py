@@ -7,22 +7,27 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 from torch.compiler import is_dynamo_compiling
 
-from .._definition import definition_of
+from .._definition import Definition, definition_of
 from .._errors import UnavailableError
-from .._frame import lies_channels_last
 from .._stats import count_fallback
 from ._availability import is_exporting, missing_kernel
 from ._checks import portable_trace, uncovered
 from ._eager import launch_or_fall_back, try_launch
-from ._host import is_onnx_export, is_transformed, needs_operator
+from ._host import is_onnx_export, is_transformed, needs_operator, wanting_gradients
 from ._onnx import translate
 from ._operators import library, spread, squeeze
 from ._reference import fall_back
 from ._seeds import draw_seed
+from ._writing import check_states, update_states
 
 
-def _reason_to_fall_back(tensors: Sequence[Tensor | None]) -> str | None:
-    return "torch.func and forward-mode gradients" if is_transformed() else uncovered(tensors)
+def _reason_to_fall_back(definition: Definition, tensors: Sequence[Tensor | None]) -> str | None:
+    if is_transformed():
+        return "torch.func and forward-mode gradients"
+    lacking = definition.without_gradient
+    if lacking and torch.is_grad_enabled() and wanting_gradients(tensors) & lacking:
+        return "gradients of rope's cos and sin"
+    return uncovered(tensors)
 
 
 def _composite(
@@ -33,22 +38,26 @@ def _composite(
     tensors: list[Tensor],
     given: int,
 ) -> list[Tensor]:
+    """The outputs, and then new values for the running statistics that were given."""
     definition, x = definition_of(key), tensors[0]
     inputs = spread(tensors, given, len(definition.inputs))
     if is_onnx_export():
         return translate(definition, inputs, scalars, (channel_dim, channels_last))
-    seed, reason = draw_seed(definition, scalars, x), _reason_to_fall_back(inputs)
+    seed, reason = draw_seed(definition, scalars, x), _reason_to_fall_back(definition, inputs)
     if not reason and is_fake(x):  # a graph that has been compiled can no longer fall back
         reason = missing_kernel(key, inputs, scalars, channel_dim, channels_last)
     if not reason:
         if channels_last is None:
             has_dim = -x.ndim <= channel_dim < x.ndim  # or else the planner says so
-            channels_last = has_dim and lies_channels_last(x.shape, x.stride(), channel_dim)
+            channels_last = has_dim and definition.channels_last_for(
+                x.shape, x.stride(), channel_dim
+            )
         try:
             results: list[Tensor] = torch.ops.normforge.forward(
                 key, scalars, channel_dim, channels_last, seed, tensors, given
             )
-            return results[: len(definition.outputs)]
+            count = len(definition.outputs)
+            return results[:count] + results[count + len(definition.statistics) :]
         except UnavailableError as error:
             reason = f"{definition.steps}: {error}"
     return fall_back(reason, definition, inputs, scalars, seed, (channel_dim, channels_last))
@@ -88,20 +97,26 @@ def dispatch(
     scalars: Sequence[float],
     channel_dim: int,
     channels_last: bool | None,
+    states: Sequence[int] = (),
 ) -> Sequence[Tensor]:
-    """As `apply`, for a call that `try_launch` has turned down."""
+    """As `apply`, for a call that `try_launch` has turned down.
+
+    `states` must be the definition's, which Dynamo could not look up here.
+    """
+    check_states(tensors, states)
     if is_onnx_export():
         return translate(definition_of(key), tensors, scalars, (channel_dim, channels_last))
     if is_dynamo_compiling() or (needs_operator(tensors) and not is_transformed()):
         results: list[Tensor] = torch.ops.normforge.apply(
             key, scalars, channel_dim, channels_last, *squeeze(tensors)
         )
-        return results
+        return update_states(tensors, states, results)
     definition, layout = definition_of(key), (channel_dim, channels_last)
-    if reason := _reason_to_fall_back(tensors):
+    if reason := _reason_to_fall_back(definition, tensors):
         assert tensors[0] is not None
         seed = draw_seed(definition, scalars, tensors[0])
-        return fall_back(reason, definition, tensors, scalars, seed, layout)
+        results = fall_back(reason, definition, tensors, scalars, seed, layout)
+        return update_states(tensors, states, results)
     return launch_or_fall_back(definition, tensors, scalars, layout)
 
 
@@ -120,14 +135,15 @@ def apply(
     return dispatch(key, tensors, scalars, channel_dim, channels_last)
 
 
-def try_apply(
+def try_outputs(
     key: str,
     tensors: Sequence[Tensor | None],
     scalars: Sequence[float],
     channel_dim: int,
     channels_last: bool | None = None,
-) -> Tensor | None:
-    """The y of `apply`, for a caller that can do the same with PyTorch's own functions.
+    states: Sequence[int] = (),
+) -> Sequence[Tensor] | None:
+    """As `apply`, for a caller that can do the same with PyTorch's own functions.
 
     Those are quicker than the kernel's graph in PyTorch's operations. So where no kernel can run,
     this counts a fallback and gives None, having drawn no random number.
@@ -142,12 +158,24 @@ def try_apply(
             if answer.numel() == 0:
                 return None
     elif results := try_launch(key, tensors, scalars, channel_dim, channels_last):
-        return results[0]
+        return results
     elif reason := (
         portable_trace()
-        or _reason_to_fall_back(tensors)
+        or _reason_to_fall_back(definition_of(key), tensors)
         or missing_kernel(key, tensors, scalars, channel_dim, channels_last)
     ):
         count_fallback(reason)
         return None
-    return dispatch(key, tensors, scalars, channel_dim, channels_last)[0]
+    return dispatch(key, tensors, scalars, channel_dim, channels_last, states)
+
+
+def try_apply(
+    key: str,
+    tensors: Sequence[Tensor | None],
+    scalars: Sequence[float],
+    channel_dim: int,
+    channels_last: bool | None = None,
+) -> Tensor | None:
+    """The y of `try_outputs`."""
+    outputs = try_outputs(key, tensors, scalars, channel_dim, channels_last)
+    return None if outputs is None else outputs[0]

@@ -5,12 +5,11 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from .._definition import Definition, remembered
+from .._definition import STATE, Definition, remembered
 from .._errors import UnavailableError
-from .._frame import ALL_AXES
 from .._stats import count_fallback
 from . import _reference
-from ._host import STORED, is_transformed
+from ._host import INPUT_DTYPES, is_transformed
 
 
 class Backward:
@@ -34,25 +33,34 @@ class Backward:
         # By input, the earlier one whose gradient is the very same tensor, where there is one.
         self.kept, self.twins = self._survey() if wanted and definition.differentiable else (0, {})
         keeps = [self.kept >> slot.number & 1 for slot in definition.inputs + definition.outputs]
-        self.dropped = [(1 + i, dtype) for i, dtype in enumerate(dtypes) if dtype and not keeps[i]]
+        self.dropped = [
+            (1 + i, dtype)
+            for i, dtype in enumerate(dtypes)
+            if dtype and not keeps[i] and i not in definition.states
+        ]
+        # Whether the shape of y must be noted, since the gradients that come may all lack it.
+        self.notes_shape = bool(self.dropped) and not all(s.is_whole for s in definition.outputs)
         self.saves = [1, *keeps, *[1] * len(definition.statistics)]
 
     def _survey(self) -> tuple[int, dict[int, int]]:
-        """The slots to keep, which are the small ones and those that backward reads; the twins."""
+        """The slots to keep, and the twins.
+
+        Only a whole input is ever dropped. A running statistic is neither kept nor needed.
+        """
         definition, inputs = self.definition, self.definition.inputs
-        dtypes = [None if dtype is None else STORED[dtype] for dtype in self.dtypes]
+        dtypes = [None if dtype is None else INPUT_DTYPES[dtype] for dtype in self.dtypes]
         variant = definition.variant(dtypes, self.layout[1], True)
         names = [slot.name for slot, dtype in zip(inputs, dtypes, strict=True) if dtype]
         names += [slot.name for slot in definition.keepable]
         names += [f"grad_{slot.name}" for slot in definition.outputs]
         names += [f"grad_{slot.name}" for i, slot in enumerate(inputs) if self.wanted >> i & 1]
-        small = sum(1 << slot.number for slot in inputs if slot.axes != ALL_AXES)
+        small = sum(1 << slot.number for slot in inputs if not slot.is_whole and slot.role != STATE)
         reads, stores = variant.describe_backward(names)
         nodes = dict(stores)
         firsts: dict[object, int] = {}
         twins = {}
         for index, slot in enumerate(inputs):
-            if self.wanted >> index & 1 and slot.axes == ALL_AXES:  # so their layouts are the same
+            if self.wanted >> index & 1 and slot.is_whole:  # so their layouts are the same
                 gradient = variant.slots[f"grad_{slot.name}"]
                 first = firsts.setdefault((nodes[gradient.number], gradient.dtype), index)
                 if first != index:
@@ -65,11 +73,12 @@ class Backward:
         saved: Sequence[Tensor | None],
         grads: Sequence[Tensor | None],
         launch: Callable[["Backward", Sequence[float], list[Tensor | None]], Sequence[Tensor]],
+        shape: Sequence[int] | None,
     ) -> Sequence[Tensor | None]:
         """One for each input that wants one.
 
         `launch` runs the kernel on what was saved and then `grads`. An input that was not kept is
-        zeros there, which take no memory.
+        zeros there, which take no memory. `shape` is that of y, if `notes_shape`.
         """
         definition = self.definition
         if not definition.differentiable:
@@ -80,8 +89,9 @@ class Backward:
         if not given:
             return [None] * self.wanted.bit_count()
         tensors, like = list(saved), given[0]
+        shape = like.shape if shape is None else shape
         for place, dtype in self.dropped:
-            tensors[place] = torch.zeros((), dtype=dtype, device=like.device).expand(like.shape)
+            tensors[place] = torch.zeros((), dtype=dtype, device=like.device).expand(shape)
         if torch.is_grad_enabled():
             reason = "gradients that are differentiated again"
         elif is_transformed() or any(map(torch._C._functorch.is_legacy_batchedtensor, given)):

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch._guards import CompileContext
 from torch._subclasses.fake_tensor import is_fake
 
-from .._call import Call, View, seed_view
+from .._call import Call, View, frame_for, seed_view
 from .._definition import definition_of
 from .._errors import UnavailableError
-from .._frame import Frame, lies_channels_last
+from .._placement import placement_of
 from ._host import example_view, host
 
 
@@ -36,13 +36,13 @@ def why_unavailable(
     It plans an empty batch, which takes the module that a real one will and is never tuned.
     """
     definition = definition_of(key)
-    frame = Frame((0, channels, 2), 1, definition.groups, channels_last)
     views: dict[str, View | None] = {"seed": seed_view(device) if seeded else None}
-    for slot, dtype in zip(definition.inputs, dtypes, strict=True):
-        shape, name = frame.shape_of(slot.axes), str(dtype).removeprefix("torch.")
-        view = View(name, device, shape, frame.dense_strides(slot.axes, shape))
-        views[slot.name] = view if dtype else None
     try:
+        frame = frame_for(definition, View("", device, (0, channels, 2), ()), 1, channels_last)
+        for slot, dtype in zip(definition.inputs, dtypes, strict=True):
+            placement, name = placement_of(frame, slot), str(dtype).removeprefix("torch.")
+            view = View(name, device, *placement.dense(placement.shape))
+            views[slot.name] = view if dtype else None
         call = Call(definition, views, 1, channels_last)
         call.plan(host, call.outputs(True), 0, 1)
     except UnavailableError as error:
@@ -70,9 +70,9 @@ def missing_kernel(
     x = tensors[0]
     if x is None or not -x.ndim <= channel_dim < x.ndim or not _runs_here(x):
         return None
-    _, device, shape, strides = example_view(x)
+    definition, (_, device, shape, strides, _) = definition_of(key), example_view(x)
     if channels_last is None:
-        channels_last = lies_channels_last(shape, strides, channel_dim)
+        channels_last = definition.channels_last_for(shape, strides, channel_dim)
     dtypes = tuple([None if tensor is None else tensor.dtype for tensor in tensors])
-    seeded = any([scalars[index] > 0 for index in definition_of(key).probabilities])
+    seeded = any([scalars[index] > 0 for index in definition.probabilities])
     return why_unavailable(key, dtypes, device, shape[channel_dim], channels_last, seeded)

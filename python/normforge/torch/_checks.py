@@ -51,8 +51,12 @@ def portable_trace() -> str | None:
     )
 
 
+# Of the functions' tensors, in the order that the checks here take them.
+_NAMES = ("input", "weight", "bias", "running_mean", "running_var")
+
+
 def _check_floats(tensors: Sequence[Any], stored: Collection[torch.dtype]) -> None:
-    for name, tensor in zip(("input", "weight", "bias")[: len(tensors)], tensors, strict=True):
+    for name, tensor in zip(_NAMES[: len(tensors)], tensors, strict=True):
         check_tensor(name, tensor, optional=name != "input")
         allowed = _FLOATS if tensors[0].dtype is torch.float64 else _FLOATS[:-1]
         if tensor is None or (name != "input" and tensor.dtype in stored):
@@ -67,7 +71,7 @@ def _check_floats(tensors: Sequence[Any], stored: Collection[torch.dtype]) -> No
 def check_parameters(
     x: Tensor, parameters: Sequence[Tensor | None], shape: tuple[int, ...]
 ) -> None:
-    for name, tensor in zip(("weight", "bias")[: len(parameters)], parameters, strict=True):
+    for name, tensor in zip(_NAMES[1 : 1 + len(parameters)], parameters, strict=True):
         if tensor is not None and tuple(tensor.shape) != shape:
             raise ValueError(f"'{name}' must have shape {shape}, not {tuple(tensor.shape)}")
         if tensor is not None and tensor.device != x.device:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from .. import _core
 from .._call import Call, Launch, as_function, plain_views, seed_view
@@ -15,10 +16,19 @@ from .._errors import UnavailableError
 from .._launchers import launchers_of
 from .._parameters import Parameters
 from ._autograd import Backward, backward_of
-from ._host import DTYPES, all_resolved, host, input_views, needs_operator, wanting_gradients
+from ._host import (
+    DTYPES,
+    all_resolved,
+    host,
+    input_views,
+    needs_operator,
+    note_written,
+    wanting_gradients,
+)
 from ._operators import backward_by_operator
 from ._reference import fall_back
 from ._seeds import draw_eager_seed, draw_seed, seed_as_tensor, usually_on_host
+from ._writing import update_states
 
 
 def _picker(places: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
@@ -94,14 +104,16 @@ class _Function(torch.autograd.Function):
     def forward(ctx: Any, done: tuple[Recorder, tuple[Any, ...]], *_: Tensor) -> tuple[Tensor, ...]:
         """Its other arguments are the inputs that want a gradient."""
         recorder, call = done
-        ctx.call = recorder, call[recorder.scalars]
+        shape = call[recorder.outputs.start].shape if recorder.backward.notes_shape else None
+        ctx.call = recorder, call[recorder.scalars], shape
         ctx.save_for_backward(*recorder.saved((*call, None)))
         ctx.set_materialize_grads(False)
         return call[recorder.outputs]
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
-        (recorder, scalars), saved = ctx.call, ctx.saved_tensors  # a checkpoint unpacks only once
+        recorder, scalars, shape = ctx.call
+        saved = ctx.saved_tensors  # a checkpoint unpacks only once
         if recorder.has_host_seed:
             scalars, saved = scalars[:-1], (scalars[-1], *saved[1:])
         found = recorder.try_backward(scalars, saved, grads)
@@ -111,7 +123,7 @@ class _Function(torch.autograd.Function):
                 saved = (seed_as_tensor(saved[0], devices[0]) if devices else None, *saved[1:])
             is_seen = needs_operator([*saved, *grads])
             launch = backward_by_operator if is_seen else recorder.launch_backward
-            found = recorder.backward.gradients(scalars, saved, grads, launch)
+            found = recorder.backward.gradients(scalars, saved, grads, launch, shape)
         return None, *found
 
 
@@ -160,6 +172,28 @@ def _with_seed(
     return draw_and_run
 
 
+def _note_destinations(count: int, call: tuple[Any, ...]) -> tuple[Tensor, ...]:
+    """`call` ends with so many destinations, and then as many results."""
+    for destination in call[-2 * count : -count]:
+        if destination is not None:
+            increment_version(destination)
+    return call[-count:]
+
+
+def _into_with_seed(call: Call, first: int) -> Callable[..., tuple[Tensor, ...]]:
+    """Runs a call that has destinations, and drops something."""
+    definition, frame = call.definition, call.frame
+    launcher, end = launchers_of(host, definition).into, first + len(definition.inputs)
+
+    def draw_and_run(*arguments: Any) -> tuple[Tensor, ...]:
+        seed = draw_eager_seed(definition, arguments[end:], arguments[first], False)
+        return launcher.run(
+            frame.channel_dim, frame.channels_last, False, None, seed, *arguments[first:]
+        )
+
+    return draw_and_run
+
+
 def plan_call(
     definition: Definition,
     layout: tuple[int, bool | None],
@@ -167,47 +201,57 @@ def plan_call(
     raw: Sequence[Any],
     threads: int,
     random: bool = False,
+    into: bool = False,
 ) -> "_core.Outcome":
-    """A launcher's planner, for arguments that end with the inputs and the scalars.
+    """A launcher's planner, for arguments that end as `plain_views` has them.
 
     It gives None for a call that is wrong, or that no kernel covers: `dispatch` tells which.
     """
-    views = plain_views(definition, given, raw)
+    views = plain_views(definition, given, raw, into)
     if views is None:
         return None
     first = len(given) - len(views)
     wanted = sum([1 << i for i, each in enumerate(raw[first:]) if each and each[3]])
+    if wanted & (-1 if into else definition.without_gradient):
+        return None
     if random and views["x"]:
         device = views["x"].device
         views["seed"] = None if usually_on_host(device) else seed_view(device)
+    finish: Callable[[tuple[Any, ...]], tuple[Tensor, ...]]
     try:
         call = Call(definition, views, *layout)
         launch = call.plan(host, call.outputs(bool(wanted)), first, threads)
-        if random:
+        if into:
+            launch = _into_with_seed(call, first) if random else launch
+            finish = functools.partial(_note_destinations, len(definition.outputs))
+        elif random:
             return _with_seed(call, launch, wanted, first)
-        record = _recorder_for(call, wanted, first, None).record if wanted else None
+        elif wanted:
+            finish = _recorder_for(call, wanted, first, None).record
+        else:
+            return launch
     except (TypeError, ValueError, UnavailableError):
         return None
-    if record is None:
-        return launch
     if isinstance(launch, _core.Plan):
-        return launch, record
-    return lambda *arguments: record(arguments + launch(*arguments))
+        return launch, finish
+    return lambda *arguments: finish(arguments + launch(*arguments))
 
 
 @remembered
-def _launcher_of(key: str) -> tuple[_core.Launcher, Sequence[int]]:
+def _launcher_of(key: str, into: bool) -> tuple[_core.Launcher, Sequence[int]]:
     definition = definition_of(key)
 
     def plan(given: tuple[Any, ...], raw: Sequence[Any], threads: int) -> Any:
-        return plan_call(definition, given[:2], given, raw, threads, random=given[2])
+        return plan_call(definition, given[:2], given, raw, threads, given[2], into)
 
-    return _core.Launcher(host.native, plan, ignores_casting=True), definition.probabilities
+    count = into * len(definition.outputs)
+    launcher = _core.Launcher(host.native, plan, ignores_casting=True, destinations=count)
+    return launcher, definition.probabilities
 
 
 @remembered
 def keywords_of(key: str) -> _core.Keywords:
-    return Parameters(definition_of(key)).keywords(_launcher_of(key)[0])
+    return Parameters(definition_of(key)).keywords(lambda *which: _launcher_of(*which)[0])
 
 
 def try_launch(
@@ -216,13 +260,14 @@ def try_launch(
     scalars: Sequence[float],
     channel_dim: int,
     channels_last: bool | None,
+    destinations: Sequence[Any] = (),
 ) -> tuple[Tensor, ...] | None:
     """A kernel's outputs, or None if the call is anything but plain and right."""
-    launcher, probabilities = _launcher_of(key)
+    launcher, probabilities = _launcher_of(key, bool(destinations))
     random = False
     for index in probabilities:
         random = random or scalars[index] != 0
-    return launcher.offer(channel_dim, channels_last, random, *tensors, *scalars)
+    return launcher.offer(channel_dim, channels_last, random, *tensors, *scalars, *destinations)
 
 
 def launch_or_fall_back(
@@ -238,14 +283,19 @@ def launch_or_fall_back(
     call = Call(definition, input_views(definition, tensors), *layout)
     wanted = wanting_gradients(tensors) if torch.is_grad_enabled() else 0
     recorder = _recorder_for(call, wanted, 0, Tensor) if wanted else None
-    tensors, layout = all_resolved(tensors), (layout[0], call.frame.channels_last)
-    assert tensors[0] is not None
-    seed = draw_seed(definition, scalars, tensors[0])
+    used, layout = all_resolved(tensors), (layout[0], call.frame.channels_last)
+    assert used[0] is not None
+    seed = draw_seed(definition, scalars, used[0])
     launcher = launchers_of(host, definition).forward
     try:
-        results = launcher.run(*layout, bool(wanted), None, seed, *tensors, *scalars)
+        results = launcher.run(*layout, bool(wanted), None, seed, *used, *scalars)
     except UnavailableError as error:
         reason = f"{definition.steps}: {error}"
     else:
-        return recorder.record((*tensors, *scalars, seed, *results)) if recorder else results
-    return fall_back(reason, definition, tensors, scalars, seed, layout)
+        for index in definition.states:
+            state, copy = tensors[index], used[index]
+            if state is not None and copy is not None and copy is not state:
+                note_written(state, copy)
+        return recorder.record((*used, *scalars, seed, *results)) if recorder else results
+    found = fall_back(reason, definition, used, scalars, seed, layout)
+    return update_states(tensors, definition.states, found)

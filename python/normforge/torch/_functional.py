@@ -32,7 +32,8 @@ def _eps_follows_input() -> bool:
 _EPS_FOLLOWS_INPUT = _eps_follows_input()
 
 
-def _key(name: str, options: str = "", widened: bool = False) -> str:
+def key_of(name: str, options: str = "", widened: bool = False) -> str:
+    """Of the kernel that is one step."""
     settings = 'backward = true, out_dtype = "f32"' if widened else "backward = true"
     return key_of_steps(f"{settings}, {name} {{{options}}}", name)
 
@@ -54,7 +55,7 @@ def _plan(name: str, given: tuple[Any, ...], raw: Sequence[Any], threads: int) -
         return None
     if name == "rms_norm" and keeps_channels_last(given[1]):
         return None
-    key = _key(name, f"groups = {size}" if grouped else "", is_widened(name, given[1]))
+    key = key_of(name, f"groups = {size}" if grouped else "", is_widened(name, given[1]))
     return plan_call(definition_of(key), (1, None) if grouped else (-1, True), given, raw, threads)
 
 
@@ -85,7 +86,7 @@ def _row_norm(
     if by_torch((x, *parameters)):
         return None
     rank = len(checked_shape(x, size, parameters))
-    return over_last(_key(name, widened=is_widened(name, x)), rank, x, parameters, eps)
+    return over_last(key_of(name, widened=is_widened(name, x)), rank, x, parameters, eps)
 
 
 def default_eps(x: Tensor) -> float:
@@ -138,7 +139,7 @@ def _group_norm(
     if by_torch((x, weight, bias)):
         return None
     groups, widened = checked_groups(x, num_groups, (weight, bias)), is_widened("group_norm", x)
-    key = _key("group_norm", f"groups = {groups}", widened)
+    key = key_of("group_norm", f"groups = {groups}", widened)
     if not widened and must_regroup(key, x, weight, bias):
         return regrouped(x, groups, weight, bias, number("eps", eps))
     return try_apply(key, [x, weight, bias], [number("eps", eps)], 1)

@@ -15,7 +15,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from .. import _core
-from .._call import Host, View
+from .._call import BYTE_FLOATS, NAMES, Host, View
 from .._definition import Definition
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -23,7 +23,16 @@ PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 # The dtypes that a kernel computes from, and those that it can also read a parameter in.
 SPEC_DTYPES = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16"}
 STORED = SPEC_DTYPES | {torch.float8_e4m3fn: "f8e4m3", torch.float8_e5m2: "f8e5m2"}
-DTYPES = {name: dtype for dtype, name in STORED.items()}
+# Every dtype of a kernel's inputs.
+INPUT_DTYPES = STORED | {torch.int32: "i32", torch.int64: "i64"}
+
+
+def dtype_named(name: str) -> torch.dtype:
+    """Older releases lack some formats of one byte."""
+    return getattr(torch, name, torch.uint8) if name in BYTE_FLOATS else getattr(torch, name)
+
+
+DTYPES = {short: dtype_named(name) for short, name in NAMES.items()}
 
 
 def view_of(tensor: Tensor) -> View:
@@ -69,7 +78,7 @@ def _example(size: Any) -> int:
 def example_view(tensor: Tensor) -> View:
     """With the extents of the example that is being traced. Unlike `int`, it fixes none of them."""
     with untraced():
-        dtype, device, shape, strides = view_of(tensor)
+        dtype, device, shape, strides, _ = view_of(tensor)
     return View(dtype, device, tuple(map(_example, shape)), tuple(map(_example, strides)))
 
 
@@ -118,10 +127,10 @@ _CONDITIONS = (
     *(functools.partial(vars(forward_ad).get, "_current_level"), -1),
 )
 
-# The norms that autocast runs in float32, which depends on the device and on PyTorch's release.
+# The functions that autocast runs in float32, which depends on the device and on PyTorch's release.
 _WIDENED = frozenset(
-    (name, device)
-    for name in ("layer_norm", "rms_norm", "group_norm")
+    (name.partition(".")[0], device)
+    for name in ("layer_norm", "rms_norm", "group_norm", "softmax.int", "log_softmax.int")
     for device in ("cpu", "cuda")
     if torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", f"Autocast{device.upper()}")
 )
@@ -134,7 +143,7 @@ _AUTOCAST_STATES: dict[str, Callable[[], bool]] = {
 
 
 def is_widened(name: str, x: Tensor) -> bool:
-    """Whether autocast makes the result of this norm float32."""
+    """Whether autocast makes the result of this function float32."""
     if x.dtype is torch.float32:
         return False
     return (name, x.device.type) in _WIDENED and torch.is_autocast_enabled(x.device.type)
@@ -158,8 +167,23 @@ def readable(name: str, tensor: Tensor) -> Tensor:
     return resolved(tensor.detach())
 
 
+def write(target: Tensor, source: Tensor) -> None:
+    """`copy_`, for formats of one byte too, of which either side may be uint8."""
+    if source.dtype.itemsize == 1:
+        target, source = target.view(torch.uint8), source.view(torch.uint8)
+    target.copy_(source)
+
+
+def note_written(tensor: Tensor, used: Tensor) -> None:
+    """After a kernel has written to `used`, which is the tensor's memory or its resolved copy."""
+    if tensor.is_neg() or tensor._is_zerotensor():
+        tensor.detach().copy_(used)
+    else:
+        torch.autograd.graph.increment_version(tensor)
+
+
 def allocator(view: View) -> Callable[[], Tensor]:
-    dtype, device = getattr(torch, view.dtype), torch.device(view.device)
+    dtype, device = dtype_named(view.dtype), torch.device(view.device)
     return functools.partial(
         torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device
     )
@@ -176,7 +200,7 @@ _CODE_OFFSET = 20  # in a DLTensor, after its data, device and rank
 
 
 def _exporter() -> Callable[[Tensor], Any]:
-    """to_dlpack. Older releases refuse float8, which then goes as bytes and is relabelled."""
+    """to_dlpack. Older releases refuse small floats, which go as bytes. Inputs are relabelled."""
     to_dlpack: Callable[[Tensor], Any] = torch.utils.dlpack.to_dlpack  # type: ignore[attr-defined]
     with contextlib.suppress(RuntimeError, BufferError):
         to_dlpack(torch.empty(1, dtype=torch.float8_e4m3fn, device="cpu"))
@@ -186,11 +210,11 @@ def _exporter() -> Callable[[Tensor], Any]:
     )
 
     def export(tensor: Tensor) -> Any:
-        if tensor.dtype not in _FLOAT8_CODES:
+        if tensor.dtype.itemsize > 1 or not tensor.dtype.is_floating_point:
             return to_dlpack(tensor)
         capsule = to_dlpack(tensor.detach().view(torch.uint8))
         code = ctypes.c_uint8.from_address(address_of(capsule, b"dltensor") + _CODE_OFFSET)
-        code.value = _FLOAT8_CODES[tensor.dtype]
+        code.value = _FLOAT8_CODES.get(tensor.dtype, code.value)
         return capsule
 
     return export
@@ -219,7 +243,7 @@ class TorchHost(Host):
         )
 
     def allocator(self, view: View) -> Callable[[], Tensor]:
-        layout, anywhere = (view.shape, view.strides, getattr(torch, view.dtype)), allocator(view)
+        layout, anywhere = (view.shape, view.strides, dtype_named(view.dtype)), allocator(view)
         if view.device == "cpu" and _empty_on_cpu:
             return functools.partial(_empty_on_cpu, *layout)
         kind, _, index = view.device.partition(":")
@@ -230,6 +254,9 @@ class TorchHost(Host):
 
     def copy(self, tensor: Any, view: View) -> Tensor:
         return self.allocator(view)().copy_(tensor.detach())
+
+    def write(self, target: Any, source: Any) -> None:
+        write(target.detach(), source)
 
 
 host = TorchHost()

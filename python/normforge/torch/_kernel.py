@@ -15,13 +15,15 @@ from .._parameters import Parameters
 from ._apply import dispatch
 from ._checks import check_tensor
 from ._eager import keywords_of, try_launch
+from ._writing import check_destinations, deliver
 
 
 class Kernel(Module):
     """A fused kernel. Its repr says what a call takes, and `forward` describes the call.
 
     `spec` is its steps and any settings, or a whole spec that defines one kernel. It is a module so
-    that `eval()`, on it or on a model that holds it, turns its dropout off.
+    that `eval()`, on it or on a model that holds it, turns its dropout off and has its batch_norm
+    read the running statistics.
     """
 
     __module__ = "normforge.torch"
@@ -62,22 +64,28 @@ class Kernel(Module):
     ) -> Any:
         """Gives y, or a tuple of y and the other outputs.
 
-        `arguments` are the kernel's tensors and scalars. `training` overrides the module's mode.
+        `arguments` are the kernel's tensors and scalars, and `out`: a tensor to write y to, or a
+        dict of tensors by output. `training` overrides the module's mode.
         """
-        tensors, scalars = self._arguments.sort(
-            arguments, self.training if training is None else training
+        parameters, is_training = (
+            self._arguments,
+            bool(self.training if training is None else training),
         )
-        dim = self._arguments.channels_in(channel_dim)
-        tensors = [x, *tensors]
+        tensors, scalars = parameters.sort(arguments, is_training)
+        key, dim = parameters.keys[is_training], parameters.channels_in(channel_dim)
+        tensors, into = [x, *tensors], parameters.destinations(arguments) or []
         results = (
-            None if is_dynamo_compiling() else try_launch(self._key, tensors, scalars, dim, None)
+            None if is_dynamo_compiling() else try_launch(key, tensors, scalars, dim, None, into)
         )
         if results is None:
-            for name, tensor in zip(("x", *self._arguments.tensors), tensors, strict=True):
+            for name, tensor in zip(("x", *parameters.tensors), tensors, strict=True):
                 check_tensor(name, tensor, optional=name != "x")
-            outputs = dispatch(self._key, tensors, scalars, dim, None)
+            if into:
+                check_destinations(key, tensors, dim, into)
+            outputs = dispatch(key, tensors, scalars, dim, None, parameters.states[is_training])
             # What torch.fx gives has no length.
-            results = tuple([outputs[index] for index in range(self._arguments.output_count)])
+            results = tuple([outputs[index] for index in range(len(parameters.outputs))])
+            results = deliver(parameters.outputs, results, into) if into else results
         return results[0] if len(results) == 1 else results
 
 

@@ -7,6 +7,7 @@ strides may be symbolic, so they are only ever compared.
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ._host import example_view, is_jit_tracing
@@ -75,13 +76,28 @@ def arranged(tensor: Tensor, order: Sequence[int]) -> Tensor:
     return tensor.permute(forth).contiguous().permute(back)
 
 
+def with_strides(tensor: Tensor, strides: Sequence[int]) -> Tensor:
+    """A copy. The strides must be those of some order, with gaps along the outermost alone."""
+    order = order_of(tensor.shape, strides)
+    forth, back = permutations(order, tensor.ndim)
+    moved = tensor.permute(forth)
+    if order and tensor.numel() != 0:
+        lines = tensor.shape[order[0]]
+        length = tensor.numel() // lines
+        if strides[order[0]] != length:
+            gap = (0, strides[order[0]] - length)
+            padded = torch.nn.functional.pad(moved.reshape(lines, length), gap).contiguous()
+            return padded[:, :length].view(moved.shape).permute(back)
+    return moved.clone(memory_format=torch.contiguous_format).permute(back)
+
+
 def _is_strided(x: Any) -> bool:
     return isinstance(x, Tensor) and not x.is_contiguous() and not x.is_nested
 
 
 def _is_image(x: Tensor) -> bool:
     if is_jit_tracing():  # whose extents are tensors, which warn when they are compared
-        return is_channels_last_image(*example_view(x)[2:])
+        return is_channels_last_image(*example_view(x)[2:4])
     return is_channels_last_image(x.shape, x.stride())
 
 
@@ -98,6 +114,11 @@ def group_norm_result(x: Tensor, y: Tensor) -> Tensor:
         last = y.ndim - 1  # the ONNX exporter that uses TorchScript mistranslates -1
         return y.movedim(1, last).contiguous().movedim(last, 1)
     return y
+
+
+def is_batch_norm_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether PyTorch's batch_norm gives a result whose channels are innermost."""
+    return all([extent == 1 for extent in shape[2:]]) or is_channels_last_image(shape, strides)
 
 
 def keeps_channels_last(x: Tensor) -> bool:

@@ -1,6 +1,7 @@
 """The kernels as registered operators, for tracers, modes and tensor subclasses.
 
 Tensors that may be absent travel as a list of the others, and a mask that says which those are.
+No operator changes its arguments, so running statistics come back as new tensors.
 """
 
 from collections.abc import Sequence
@@ -34,7 +35,7 @@ def spread(tensors: Sequence[Tensor | None], given: int, count: int) -> list[Ten
     return [next(rest) if given >> i & 1 else None for i in range(count)]
 
 
-# ---- Forward: the outputs, and then the statistics
+# ---- Forward: the outputs, the statistics, and the running statistics that were given
 
 
 class _Forward(NamedTuple):
@@ -52,16 +53,28 @@ def _read_forward(arguments: Sequence[Any]) -> _Forward:
     return _Forward(definition, scalars, (channel_dim, channels_last), seed, inputs)
 
 
+def _states_of(definition: Definition, inputs: Sequence[Tensor | None]) -> dict[int, Tensor]:
+    """Copies of the running statistics that are given, by input."""
+    return {
+        index: state.clone(memory_format=torch.contiguous_format)
+        for index in definition.states
+        if (state := inputs[index]) is not None
+    }
+
+
 def _forward(*arguments: Any) -> list[Tensor]:
     definition, scalars, layout, seed, inputs = _read_forward(arguments)
     launcher = launchers_of(host, definition).forward
-    return list(launcher.run(*layout, True, None, seed, *inputs, *scalars))
+    states = _states_of(definition, inputs)
+    inputs = [states.get(index, tensor) for index, tensor in enumerate(inputs)]
+    return [*launcher.run(*layout, True, None, seed, *inputs, *scalars), *states.values()]
 
 
 def _fake_forward(*arguments: Any) -> list[Tensor]:
     definition, _, layout, _, inputs = _read_forward(arguments)
     call = Call(definition, input_views(definition, inputs), *layout)
-    return [allocator(view)() for view in call.outputs(True).values()]
+    results = [allocator(view)() for view in call.outputs(True).values()]
+    return [*results, *_states_of(definition, inputs).values()]
 
 
 def _functionalize(mode: Any, operator: Any, types: Any, arguments: Any, keywords: Any) -> Any:
@@ -78,8 +91,11 @@ def _functionalize(mode: Any, operator: Any, types: Any, arguments: Any, keyword
 def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
     definition, ctx.scalars, layout, seed, tensors = _read_forward(inputs)
     dtypes = tuple([None if tensor is None else tensor.dtype for tensor in tensors])
-    ctx.prepared = backward = backward_of(definition, *layout, dtypes, wanting_gradients(tensors))
-    pairs = zip([seed, *tensors, *output], backward.saves, strict=True)
+    wanted = wanting_gradients(tensors) & ~definition.without_gradient
+    ctx.prepared = backward = backward_of(definition, *layout, dtypes, wanted)
+    ctx.shape = output[0].shape if backward.notes_shape else None
+    results = output[: backward.output_count + len(definition.statistics)]
+    pairs = zip([seed, *tensors, *results], backward.saves, strict=True)
     ctx.save_for_backward(*[tensor if saves else None for tensor, saves in pairs])
     ctx.set_materialize_grads(False)
     ctx.mark_non_differentiable(*output[backward.output_count :])
@@ -88,7 +104,9 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
 def _differentiate(ctx: Any, grads: Sequence[Tensor | None]) -> tuple[Any, ...]:
     backward = ctx.prepared
     grads = grads[: backward.output_count]
-    found = backward.gradients(ctx.scalars, ctx.saved_tensors, grads, backward_by_operator)
+    found = backward.gradients(
+        ctx.scalars, ctx.saved_tensors, grads, backward_by_operator, ctx.shape
+    )
     inputs = spread(found, backward.wanted, len(backward.dtypes))
     given = [grad for grad, dtype in zip(inputs, backward.dtypes, strict=True) if dtype]
     return None, None if ctx.scalars else [], None, None, None, given, None

@@ -1,4 +1,4 @@
-"""PyTorch's own norms, made to take every call that ours take. They stand in for the kernels."""
+"""PyTorch's own functions, made to take every call that ours take. They stand in for kernels."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -47,6 +47,22 @@ def rms_norm(x: Tensor, shape: Sequence[int], weight: Tensor | None, eps: float 
     if is_jit_tracing() and eps is not None:
         return _rms_norm_in_parts(x, shape, weight, eps)
     return _in_one_dtype(F.rms_norm, "rms_norm", x, shape, (weight,), eps)
+
+
+def with_running_statistics(
+    function: Callable[..., Tensor], x: Tensor, tensors: Sequence[Any], *options: Any
+) -> Tensor:
+    """F.batch_norm or F.instance_norm. `tensors` are the mean, the variance, weight and bias."""
+    is_real = isinstance(x, Tensor) and x.is_floating_point()
+    if not is_real or not any([isinstance(t, Tensor) and t.dtype != x.dtype for t in tensors]):
+        return function(x, *tensors, *options)
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    wide = [t if t is None else t.to(dtype) for t in tensors]
+    y = function(x.to(dtype), *wide, *options)
+    for state, updated in zip(tensors[:2], wide[:2], strict=True):
+        if options[0] and state is not None and state.dtype != dtype:
+            state.copy_(updated)
+    return y.to(x.dtype)
 
 
 def group_norm(

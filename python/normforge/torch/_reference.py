@@ -8,17 +8,22 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from .._call import NAMES, Call, View
-from .._definition import Definition, Node, Slot
-from .._frame import ALL_AXES, GROUP, MEMBER, POSITION, SAMPLE
+from .._call import Call, View
+from .._definition import DOUBLED, PER_BLOCK, PER_PAIR, SWIZZLED, Definition, Node, Slot
+from .._frame import GROUP, MEMBER, POSITION, SAMPLE
+from .._placement import placement_of
 from .._stats import count_fallback
-from ._host import input_views, view_of
+from ._formats import binade, rounded, stored, swizzled
+from ._host import view_of
+from ._layout import with_strides
+from ._pairs import by_member, partners
 from ._philox import draw
 
 _AXES = (SAMPLE, POSITION, GROUP, MEMBER)  # the dimensions of every value here
 
 # The others have PyTorch's names.
 _RENAMED: dict[str, Callable[..., Tensor]] = {
+    "binade": binade,
     "min": torch.minimum,
     "max": torch.maximum,
     "mod": torch.remainder,
@@ -38,15 +43,17 @@ def check_loosely(
     channel_dim: int,
     channels_last: bool | None,
     view: Callable[[Tensor], View] = view_of,
+    destinations: Sequence[Tensor | None] = (),
 ) -> Call:
     """As `Call`, with float64 passing for float32."""
-    for slot, tensor in zip(definition.inputs, tensors, strict=True):
+    slots = definition.inputs + definition.outputs
+    views: dict[str, View | None] = {}
+    for slot, tensor in zip(slots, [*tensors, *destinations], strict=False):
         if tensor is not None and (tensor.is_nested or tensor.layout is not torch.strided):
             raise TypeError(f"'{slot.name}' must be a strided tensor, not a nested or sparse one")
-    views = input_views(definition, tensors, view)
-    for name, each in views.items():
-        if each and each.dtype == "float64":
-            views[name] = each._replace(dtype="float32")
+        each = None if tensor is None else view(tensor)
+        is_double = each is not None and each.dtype == "float64"
+        views[slot.name] = each._replace(dtype="float32") if each and is_double else each
     return Call(definition, views, channel_dim, channels_last)
 
 
@@ -64,13 +71,48 @@ def effective_scalars(definition: Definition, scalars: Sequence[float]) -> list[
     return values
 
 
-def _normalize(node: Node, value: Tensor, eps: Tensor) -> Tensor:
-    dims = [dim for dim, axis in enumerate(_AXES) if node.over & axis]
-    count = math.prod(value.shape[dim] for dim in dims)
+def _dims(axes: int) -> list[int]:
+    return [dim for dim, axis in enumerate(_AXES) if axes & axis]
+
+
+def _total(node: Node, terms: Tensor) -> Tensor:
+    dims = _dims(node.over)
+    count = math.prod(terms.shape[dim] for dim in dims)
+    return terms.sum(dims, keepdim=True) / (1, count, count - 1)[node.divisor]
+
+
+def _maximum(node: Node, terms: Tensor) -> Tensor:
+    if terms.numel() == 0:  # which amax refuses
+        return terms.sum(_dims(node.over), keepdim=True) - (0 if node.op == "peak" else math.inf)
+    return (terms.abs() if node.op == "peak" else terms).amax(_dims(node.over), keepdim=True)
+
+
+def _of_moments(node: Node, value: Tensor, eps: Tensor) -> Tensor:
+    """A norm's result, or one of its statistics."""
     wide = value if value.device.type == "mps" else value.double()  # whose squares cannot overflow
-    centred = wide - wide.mean(dims, keepdim=True) if node.about_mean else wide
-    spread = centred.square().sum(dims, keepdim=True) / (1, count, count - 1)[node.divisor]
-    return ((centred if node.centred else wide) * torch.rsqrt(spread + eps)).to(value.dtype)
+    mean = wide.mean(_dims(node.over), keepdim=True)
+    centred = wide - mean if node.about_mean else wide
+    variance = _total(node, centred.square())
+    if node.op == "normalize":
+        found = (centred if node.centred else wide) * torch.rsqrt(variance + eps)
+    elif node.statistic == "deviation":
+        found = torch.sqrt(variance + eps)
+    else:
+        found = {"mean": mean, "variance": variance}[node.statistic]
+    return found.to(value.dtype)
+
+
+def _block_absmax(value: Tensor, span: int) -> Tensor:
+    blocks = value.abs().unflatten(-1, (value.shape[-1] // span, span))
+    return blocks.amax(-1, keepdim=True).expand(blocks.shape).flatten(-2)
+
+
+def _mask_for(node: Node, used: Tensor) -> Tensor:
+    """Where a node's arguments count, given where its value does."""
+    mixed = node.over or MEMBER * node.gathers
+    for dim in _dims(~node.axes | mixed):
+        used = used.any(dim, keepdim=True)
+    return used
 
 
 def _round(value: Tensor, dtype: str) -> Tensor:
@@ -78,8 +120,7 @@ def _round(value: Tensor, dtype: str) -> Tensor:
     if dtype == "f32":
         return value
     fixed = value.detach()
-    rounded = fixed.to(getattr(torch, NAMES[dtype])).to(value.dtype)
-    return torch.where(fixed.isfinite(), value + (rounded - fixed), value)
+    return torch.where(fixed.isfinite(), value + (rounded(fixed, dtype) - fixed), value)
 
 
 def pointwise(node: Node, args: Sequence[Tensor]) -> Tensor:
@@ -88,13 +129,6 @@ def pointwise(node: Node, args: Sequence[Tensor]) -> Tensor:
     if node.op == "where" and args[0].dtype is not torch.bool:
         return torch.where(args[0].bool(), args[1], args[2])
     return (_RENAMED.get(node.op) or getattr(torch, node.op))(*args)
-
-
-def stored(value: Tensor, dtype: str) -> Tensor:
-    """As an output of this dtype holds it. Where x is float64, so is an output of f32."""
-    if dtype in ("i8", "f8e4m3"):
-        value = value.round().clamp(-128, 127) if dtype == "i8" else value.clamp(-448, 448)
-    return value if dtype == "f32" else value.to(getattr(torch, NAMES[dtype]))
 
 
 class _Evaluation:
@@ -112,10 +146,24 @@ class _Evaluation:
         self.dtype = torch.float64 if self.is_double else torch.float32
         samples, positions, channels = call.frame.extents
         self.extents = (samples, positions, call.frame.groups, channels // call.frame.groups)
-        self.loads = {
-            slot.number: self._constant(slot.value) if tensor is None else self.enter(slot, tensor)
-            for slot, tensor in zip(call.definition.inputs, tensors, strict=True)
-        }
+        self.loads: dict[int, Tensor] = {}
+        self.second_halves: dict[int, Tensor] = {}
+        given = list(zip(call.definition.inputs, tensors, strict=True))
+        ids = next((tensor for slot, tensor in given if slot.holds_ids), None)
+        tables = [t for slot, t in given if slot.packing & PER_PAIR and t is not None]
+        for slot, tensor in given:
+            if tensor is None or slot.holds_ids:
+                self.loads[slot.number] = self._constant(slot.value)
+            elif slot.packing & PER_PAIR:
+                value = by_member(slot, tensor.to(self.dtype), self.extents[3], ids, tables)
+                value = value.expand(*call.frame.rows, self.extents[3])
+                self.loads[slot.number] = value.reshape(self._shape(slot.axes))
+            elif slot.packing & DOUBLED:
+                halves = tensor.tensor_split(2, call.frame.channel_dim)
+                self.loads[slot.number] = self.enter(slot, halves[0])
+                self.second_halves[slot.number] = self.enter(slot, halves[1])
+            else:
+                self.loads[slot.number] = self.enter(slot, tensor)
         values = effective_scalars(call.definition, scalars)
         for slot, value in zip(call.definition.scalars, values, strict=True):
             self.loads[slot.number] = self._constant(value)
@@ -137,26 +185,51 @@ class _Evaluation:
         return tensor.movedim(frame.channel_dim, -1).reshape(self._shape(slot.axes))
 
     def leave(self, slot: Slot, value: Tensor) -> Tensor:
+        """With the dtype, shape and strides that the kernel gives it."""
         frame, dtype = self.call.frame, self.call.variant.slots[slot.name].dtype
-        value = stored(value.to(self.dtype), dtype).expand(self._shape(slot.axes))
-        if slot.axes != ALL_AXES:
-            return value.reshape(frame.shape_of(slot.axes))
-        dims = list(range(len(frame.shape)))
-        moved = [frame.shape[dim] for dim in dims if dim != frame.channel_dim]
-        value = value.reshape([*moved, frame.extents[2]]).movedim(-1, frame.channel_dim)
-        value = value.permute(frame.order).clone(memory_format=torch.contiguous_format)
-        return value.permute([frame.order.index(dim) for dim in dims])
+        value = value.to(self.dtype).expand(self._shape(slot.axes)).flatten(2)
+        if slot.packing & PER_BLOCK and dtype != "f4e2m1":
+            value = value[..., :: slot.span]
+        value, placement = stored(value, dtype), placement_of(frame, slot)
+        kind = value.dtype
+        value = value.view(torch.uint8) if kind.itemsize == 1 else value
+        if slot.packing & SWIZZLED:
+            return swizzled(value.flatten(0, 1)).view(kind)
+        covered = frame.covered(slot.axes)
+        rows = [covered.get(dim, 1) for dim in range(len(frame.shape)) if dim != frame.channel_dim]
+        value = value.reshape([*rows, value.shape[2]]).movedim(-1, frame.channel_dim)
+        value = with_strides(value.reshape(placement.shape), placement.dense(placement.shape)[1])
+        return value.view(kind) if kind.itemsize == 1 else value
+
+    def _gathered(self, node: Node, terms: Tensor, others: Sequence[Tensor]) -> Tensor:
+        """A node that needs its first argument at other elements than its own."""
+        terms = terms.to(self.dtype).expand(self._shape(node.axes | node.over))
+        match node.op:
+            case "sum":
+                return _total(node, terms)
+            case "maximum" | "peak":
+                return _maximum(node, terms)
+            case "block_absmax":
+                return _block_absmax(terms, node.span)
+            case "swap":
+                return terms.index_select(3, partners(node, self.extents[3], self.device))
+        return _of_moments(node, terms, others[0])
 
     def _compute(self, node: Node, args: Sequence[Tensor]) -> Tensor:
+        if node.gathers:
+            return self._gathered(node, args[0], args[1:])
         match node.op:
             case "constant":
                 return self._constant(node.constant)
             case "load":
                 return self.loads[node.slot]
-            case "normalize":
-                return _normalize(node, args[0].expand(self.extents), args[1])
-            case "peak":
-                return args[0].expand(self.extents).abs().amax((2, 3), keepdim=True)
+            case "second_half":
+                return self.second_halves[node.slot]
+            case "extent":
+                return self._constant(math.prod(self._shape(node.counted)))
+            case "index":
+                shape = self._shape(node.axes)
+                return torch.arange(math.prod(shape), device=self.device).to(self.dtype).view(shape)
             case "draw" if self.seed is not None:
                 shape = self._shape(node.axes)
                 return draw(self.seed, node.slot, shape, node.axes, self.call.frame.channels_last)
@@ -165,16 +238,21 @@ class _Evaluation:
         return pointwise(node, args)
 
     def _where_used(self) -> dict[int, Tensor | None]:
-        """For each node, where its value reaches an output. None is everywhere."""
+        """For each node, where its arguments reach an output. None is everywhere."""
         nodes = self.call.variant.nodes
         values: list[Tensor] = []
         with torch.no_grad():
             for node in nodes:
                 values.append(self._compute(node, [values[i] for i in node.args]))
-        used: dict[int, Tensor | None] = dict.fromkeys(self.call.variant.stores.values())
+        stores = self.call.variant.stores
+        used: dict[int, Tensor | None] = {
+            stores[s.number]: None for s in self.call.definition.outputs
+        }
         for index, node in reversed(list(enumerate(nodes))):
+            if (mask := used.get(index)) is not None:
+                used[index] = _mask_for(node, mask)
             for position, arg in enumerate(node.args if index in used else ()):
-                here = None if node.over else used[index]
+                here = used[index]
                 if node.op == "where" and position:
                     taken = values[node.args[0]].bool() == (position == 1)
                     here = taken if here is None else here & taken
@@ -194,7 +272,7 @@ class _Evaluation:
         for index, node in enumerate(nodes):
             args: list[Tensor] = [values[i] for i in node.args]
             # PyTorch gives an untaken branch a zero gradient, which an infinity there makes NaN.
-            if (mask := used.get(index)) is not None and not node.over:
+            if (mask := used.get(index)) is not None:
                 args = [torch.where(mask, a, a.detach()) if a.requires_grad else a for a in args]
             value = self._compute(node, args)
             if index in cuts:
@@ -211,15 +289,19 @@ def fall_back(
     seed: Tensor | None,
     layout: tuple[int, bool | None],
 ) -> list[Tensor]:
-    """The kernel's outputs, counted as a fallback."""
+    """The outputs, and then new values for the running statistics that were given."""
     call = check_loosely(definition, tensors, *layout)
     count_fallback(reason)
-    evaluation = _Evaluation(call, tensors, scalars, seed)
+    evaluation, stores = _Evaluation(call, tensors, scalars, seed), call.variant.stores
     values, _ = evaluation.run({})
-    return [
-        evaluation.leave(slot, values[call.variant.stores[slot.number]])
-        for slot in call.definition.outputs
-    ]
+    results = [evaluation.leave(slot, values[stores[slot.number]]) for slot in definition.outputs]
+    for index in definition.states:
+        slot, state = definition.inputs[index], tensors[index]
+        if state is not None:
+            results.append(
+                values[stores[slot.number]].detach().reshape(state.shape).to(state.dtype)
+            )
+    return results
 
 
 def _pull_back(
