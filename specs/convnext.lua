@@ -11,6 +11,6 @@ kernel "convnext_block_end" {
 
 -- The middle of ConvNeXt V2's MLP.
 kernel "convnext_grn" {
-  backward = true, shapes = { { 16, 28, 28, 768 } },
+  layout = "channels_last", backward = true, shapes = { { 16, 28, 28, 768 } },
   gelu(), global_response_norm(),
 }

@@ -128,7 +128,11 @@ nf_status nf_arg_from_dlpack(const nf_plan *plan, nf_arg *args, int slot, const 
                      planned->module->device == NF_CPU ? "the CPU" : "a GPU", given.device_type);
   nf_status status = check_elements(planned, slot, &given, error);
   if (status) return status;
+  bool is_table = nf_packing_of(&kernel->slots[slot]) & NF_INDEXED;
+  if (is_table && !rows_of(&given))
+    return NF_REPORT(error, NF_ERROR_ARGUMENT, "the table '%s' has no rows",
+                     kernel->slots[slot].name);
   args[slot].out = nf_dl_data(&given);
-  if (nf_packing_of(&kernel->slots[slot]) & NF_INDEXED) limit_length(kernel, args, rows_of(&given));
+  if (is_table) limit_length(kernel, args, rows_of(&given));
   return NF_OK;
 }
