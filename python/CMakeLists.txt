@@ -20,6 +20,12 @@ if(NOT NF_WHEEL)
     COMMAND "${CMAKE_COMMAND}" -E rm -f "${in_place}"
     COMMAND "${CMAKE_COMMAND}" -E copy "$<TARGET_FILE:normforge_extension>" "${in_place}"
     VERBATIM)
+  # So that torch.compile finds the backend there too.
+  file(STRINGS "${PROJECT_SOURCE_DIR}/pyproject.toml" backend REGEX "_backend:")
+  string(REPLACE "\"" "" backend "${backend}")
+  set(metadata "${CMAKE_CURRENT_SOURCE_DIR}/normforge.egg-info")
+  file(WRITE "${metadata}/PKG-INFO" "Name: normforge\nVersion: ${PROJECT_VERSION}\n")
+  file(WRITE "${metadata}/entry_points.txt" "[torch_dynamo_backends]\n${backend}\n")
   return()
 endif()
 

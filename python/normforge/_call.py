@@ -324,17 +324,27 @@ class Call:
 
     # ---- The plan
 
+    def places(self, first: int) -> dict[str, int]:
+        """For a launcher whose arguments from `first` on are those of `views`, in order."""
+        return {name: place for place, name in enumerate(self.views, first)}
+
     def plan(
-        self, host: Host, results: Mapping[str, View], first: int, threads: int, kept: int = -1
+        self,
+        host: Host,
+        results: Mapping[str, View],
+        places: Mapping[str, int],
+        threads: int,
+        kept: int = -1,
     ) -> Launch:
         """Finds or compiles the kernel, or raises UnavailableError.
 
-        The launcher's arguments from `first` on are those of `views`, in order. `kept` is the mask
-        of the slots whose values are real; any tensor may stand in for another input.
+        `places` says which of the launcher's arguments each slot is. A result that has a place but
+        no view is written densely over that argument. `kept` is the mask of the slots whose values
+        are real; any tensor may stand in for another input.
         """
         slots, native = self._slots, self.variant.native
-        places = {name: place for place, name in enumerate(self.views, first) if name in slots}
-        tensors = {n: v for n in places if (v := self.views[n]) and slots[n].role != SCALAR}
+        places = {name: place for name, place in places.items() if name in slots}
+        tensors = {n: v for n in places if (v := self.views.get(n)) and slots[n].role != SCALAR}
         for name in self._unsafe_destinations(tensors, results):
             del tensors[name]
         frame, strides = self._choose_strides(tensors)
@@ -347,6 +357,7 @@ class Call:
         if self._misses([*tensors, *results], reads, kept):
             raise UnavailableError("the gradient kernel at hand reads a tensor that was not kept")
         direct = [name for name in results if strides.get(name) is not None]
+        direct += [name for name in results if name in places and name not in self.views]
         made: list[tuple[int, Callable[[], Any] | int]] = [
             (slots[name].number, places[name] if name in direct else host.allocator(view))
             for name, view in results.items()

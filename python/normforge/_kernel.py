@@ -81,7 +81,9 @@ def _plan_shortcut(
         return None
     try:
         call = Call(definition, views, channel_dim, channels_last)
-        return call.plan(host_of(sys.modules["numpy"]), call.outputs(False), 3, threads)
+        return call.plan(
+            host_of(sys.modules["numpy"]), call.outputs(False), call.places(3), threads
+        )
     except (TypeError, ValueError, UnavailableError):
         return None
 

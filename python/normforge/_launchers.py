@@ -58,7 +58,9 @@ class Launchers:
             call = Call(self.definition, views, given[0], given[1], backward)
             results = call.gradients(given[2]) if backward else call.outputs(given[2])
             kept = given[3] if backward else -1
-            return call.plan(self.host, results, len(given) - len(views), threads, kept)
+            return call.plan(
+                self.host, results, call.places(len(given) - len(views)), threads, kept
+            )
         except UnavailableError as error:
             # Remembered, since a compile may be slow to fail.
             return functools.partial(_refuse, str(error))

@@ -56,7 +56,7 @@ def _plan_column_sums(host: Host, given: Sequence[Any], raw: Sequence[Any], thre
     views = {"x": rows, "bias": bias, "grad_y": rows, "grad_bias": into}
     definition = definition_of(key_of_steps("bias()", "column_sums"))
     call = Call(definition, views, -1, True, backward=True)
-    return call.plan(host, {} if into else {"grad_bias": bias}, 0, threads)
+    return call.plan(host, {} if into else {"grad_bias": bias}, call.places(0), threads)
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """normforge for PyTorch: functions, fused kernels and modules, with autograd and torch.compile."""
 
 from ._batch_norm import batch_norm, instance_norm
+from ._explain import explain
 from ._functional import group_norm, layer_norm, rms_norm
 from ._kernel import Kernel, kernel, load
 from ._linear import FusedLinearWithGradAdd
@@ -33,6 +34,7 @@ __all__ = [
     "PatchReport",
     "RMSNorm",
     "batch_norm",
+    "explain",
     "group_norm",
     "instance_norm",
     "kernel",

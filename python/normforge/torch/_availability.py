@@ -44,7 +44,7 @@ def why_unavailable(
             view = View(name, device, *placement.dense(placement.shape))
             views[slot.name] = view if dtype else None
         call = Call(definition, views, 1, channels_last)
-        call.plan(host, call.outputs(True), 0, 1)
+        call.plan(host, call.outputs(True), call.places(0), 1)
     except UnavailableError as error:
         return f"{definition.steps}: {error}"
     except (TypeError, ValueError, RuntimeError):

@@ -62,14 +62,10 @@ class Recorder:
         self.saved = _picker([place if saves else -1 for place, saves in places])  # a None is last
         self.tracked = _picker([place for i, place in enumerate(inputs) if wanted >> i & 1])
         self._launcher = launchers_of(host, definition).backward
-        made = wanted & ~sum(1 << index for index in backward.twins)
         self._offer = functools.partial(
-            self._launcher.offer, *backward.layout, made, backward.kept, None
+            self._launcher.offer, *backward.layout, backward.made, backward.kept, None
         )
-        # From the gradients that are made to those that are wanted. Autograd copies a tensor that
-        # it is given twice before it changes it, or makes it a leaf's own.
-        sources = [backward.twins.get(i, i) for i in range(len(inputs)) if wanted >> i & 1]
-        self._share = _picker([(made & (1 << source) - 1).bit_count() for source in sources])
+        self._share = _picker(backward.sources)
 
     def record(self, call: tuple[Any, ...]) -> tuple[Tensor, ...]:
         return _apply_function((self, call), *self.tracked(call))
@@ -220,7 +216,7 @@ def plan_call(
     finish: Callable[[tuple[Any, ...]], tuple[Tensor, ...]]
     try:
         call = Call(definition, views, *layout)
-        launch = call.plan(host, call.outputs(bool(wanted)), first, threads)
+        launch = call.plan(host, call.outputs(bool(wanted)), call.places(first), threads)
         if into:
             launch = _into_with_seed(call, first) if random else launch
             finish = functools.partial(_note_destinations, len(definition.outputs))

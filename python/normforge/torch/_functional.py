@@ -89,10 +89,14 @@ def _row_norm(
     return over_last(key_of(name, widened=is_widened(name, x)), rank, x, parameters, eps)
 
 
+def default_eps_of(dtype: torch.dtype) -> float:
+    """What rms_norm's eps=None means, once autocast has done its work."""
+    return torch.finfo(dtype).eps if dtype is torch.float64 or _EPS_FOLLOWS_INPUT else _FLOAT32_EPS
+
+
 def default_eps(x: Tensor) -> float:
-    """What rms_norm's eps=None means."""
-    follows = x.dtype is torch.float64 or (_EPS_FOLLOWS_INPUT and not is_widened("rms_norm", x))
-    return torch.finfo(x.dtype).eps if follows else _FLOAT32_EPS
+    is_cast = x.dtype is not torch.float64 and is_widened("rms_norm", x)
+    return default_eps_of(torch.float32 if is_cast else x.dtype)
 
 
 def layer_norm(

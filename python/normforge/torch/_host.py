@@ -69,7 +69,7 @@ def untraced() -> Iterator[None]:
         native._set_tracing_state(state)
 
 
-def _example(size: Any) -> int:
+def example_of(size: Any) -> int:
     """An extent that depends on data has no example, and passes for 2."""
     value = size if isinstance(size, int) else size.node.hint
     return 2 if value is None else int(value)
@@ -79,7 +79,7 @@ def example_view(tensor: Tensor) -> View:
     """With the extents of the example that is being traced. Unlike `int`, it fixes none of them."""
     with untraced():
         dtype, device, shape, strides, _ = view_of(tensor)
-    return View(dtype, device, tuple(map(_example, shape)), tuple(map(_example, strides)))
+    return View(dtype, device, tuple(map(example_of, shape)), tuple(map(example_of, strides)))
 
 
 def is_jit_tracing() -> bool:

@@ -120,8 +120,8 @@ def backward_by_operator(
 ) -> Sequence[Tensor]:
     """The first tensor is the seed."""
     call = backward.definition.key, scalars, *backward.layout, tensors[0], *squeeze(tensors[1:])
-    found: list[Tensor] = torch.ops.normforge.backward(*call, backward.kept, backward.wanted)
-    return found
+    found = torch.ops.normforge.backward(*call, backward.kept, backward.made)
+    return [found[place] for place in backward.sources]
 
 
 def _backward(*arguments: Any) -> list[Tensor]:
