@@ -1,7 +1,7 @@
-"""Counts the SASS of the workloads' kernels, and of plain row norms beside their peers.
+"""Counts the SASS of the workloads' kernels, of row norms beside their peers, and of fused rows.
 
 Usage: python -m bench.machine_code PROGRAM [NUMBER]...   PROGRAM is normforge's command line.
-Numbers choose workloads, and leave the row norms out.
+Numbers choose workloads, and leave the other tables out.
 """
 
 import itertools
@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from ..suite.workloads import read_workloads
-from . import ours, peers
+from . import fused, ours, peers
 
 WIDTHS = 128, 256, 768, 1024, 2048, 4096, 5120, 8192
 
@@ -51,11 +51,20 @@ def show_workloads(program: Path, numbers: list[str]) -> None:
                 )
 
 
-def forward_of(program: Path, norm: peers.RowNorm) -> ours.Launch:
+def _only_launch(program: Path, source: str, width: int) -> ours.Launch:
     with tempfile.TemporaryDirectory() as folder:
         spec = Path(folder, "norm.lua")
-        spec.write_text(norm.spec())
-        return ours.launches_of(program, spec, "norm", (4096, norm.width))[0]
+        spec.write_text(source)
+        (launch,) = ours.launches_of(program, spec, "norm", (4096, width))
+        return launch
+
+
+def forward_of(program: Path, norm: peers.RowNorm) -> ours.Launch:
+    return _only_launch(program, norm.spec(), norm.width)
+
+
+def fused_forward_of(program: Path, kernel: fused.Fused, width: int) -> ours.Launch:
+    return _only_launch(program, kernel.spec(width), width * (1 + kernel.doubled))
 
 
 def show_row_norms(program: Path) -> None:
@@ -88,9 +97,28 @@ def show_row_norms(program: Path) -> None:
         )
 
 
+def show_fused(program: Path) -> None:
+    titles = "Before a load", "Rows' loads in flight", "Barriers", "f64", "Registers"
+    say_heading(1, "Forward", "Width", "Threads a row", *titles, "Local accesses")
+    for kernel, width in itertools.product(fused.KERNELS.values(), WIDTHS):
+        _, counts, threads, _, _ = fused_forward_of(program, kernel, width)
+        say_row(
+            kernel.title,
+            width,
+            threads[0],
+            counts.before_load,
+            f"{counts.in_flight} of {counts.loads}",
+            counts.barriers,
+            counts.f64,
+            counts.registers,
+            counts.local,
+        )
+
+
 if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     show_workloads(Path(sys.argv[1]), sys.argv[2:])
     if len(sys.argv) == 2:
         show_row_norms(Path(sys.argv[1]))
+        show_fused(Path(sys.argv[1]))

@@ -30,13 +30,14 @@ class Instruction(NamedTuple):
 
 
 class Counts(NamedTuple):
-    before_load: int  # instructions before the first load of a vector
+    before_load: int  # instructions before the first of the widest loads, which an id's is not
     instructions: int
     loads: int  # of vectors of the full-size tensors
     in_flight: int  # the most of those that are issued before any is used
     barriers: int
     f64: int
     registers: int
+    local: int  # loads and stores of local memory, such as spills, on any path
 
 
 def _usual_path(code: list[Instruction], labels: dict[str, int]) -> list[Instruction]:
@@ -98,13 +99,14 @@ def _count(text: str, registers: int) -> Counts:
     path = _usual_path(code, labels)
     loads = [each for each in path if each.moves_vector("LDG")]
     return Counts(
-        before_load=path.index(loads[0]) if loads else 0,
+        before_load=path.index(max(loads, key=lambda each: each.words)) if loads else 0,
         instructions=len(path),
         loads=_of_data(loads),
         in_flight=max(map(_of_data, _waves(path))),
         barriers=sum(each.name == "BAR" for each in path),
         f64=sum(bool(_F64.match(each.operation)) for each in path),
         registers=registers,
+        local=sum(each.name in ("LDL", "STL") for each in code),
     )
 
 

@@ -11,8 +11,9 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = ROOT / "build-gcc/bin/normforge"
 sys.path.append(str(ROOT))
-ours, peers, tables = (
-    importlib.import_module(f"bench.machine_code.{name}") for name in ("ours", "peers", "__main__")
+fused, ours, peers, tables = (
+    importlib.import_module(f"bench.machine_code.{name}")
+    for name in ("fused", "ours", "peers", "__main__")
 )
 
 pytestmark = pytest.mark.skipif(not PROGRAM.exists(), reason="./dev test builds the program")
@@ -36,6 +37,28 @@ def test_a_row_norm_is_close_to_one_with_no_guards(form):
     assert counts.barriers == (launch.threads[0] > 32)
     assert counts.f64 == 0
     assert 1 <= counts.instructions / peers.plain(norm, launch.threads).instructions <= 1.25
+
+
+EVERY_FUSED = itertools.product(fused.KERNELS, tables.WIDTHS)
+SOME_FUSED = [
+    ("sandwich", 8192),
+    ("rope", 4096),
+    ("fp8", 1024),
+    ("nvfp4", 4096),
+    ("softmax", 128),
+    ("polynorm", 2048),
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "width"), list(EVERY_FUSED) if os.getenv("NORMFORGE_TEST_FULL") else SOME_FUSED
+)
+def test_a_fused_row_has_the_counts_of_a_norm(name, width):
+    kernel = fused.KERNELS[name]
+    _, counts, threads, _, _ = tables.fused_forward_of(PROGRAM, kernel, width)
+    assert counts.in_flight == counts.loads > 0
+    assert counts.barriers <= kernel.reductions * (threads[0] > 32)
+    assert counts.f64 == counts.local == 0
 
 
 def test_group_norm_keeps_loads_in_flight():
