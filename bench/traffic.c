@@ -30,9 +30,9 @@ enum { WARP = 32, REGISTER_QUANTUM = 8, RESERVED_BYTES = 1024 };
 
 // In the form of workloads.txt: the widest rows that should move only once.
 static const char *const extra_workloads[] = {
-    "21 specs/norms.lua layer_norm_f32  2048x16384 FB",
-    "22 specs/norms.lua layer_norm_bf16 2048x16384 FB",
-    "23 specs/norms.lua layer_norm_bf16 2048x18432 FB",
+    "101 specs/norms.lua layer_norm_f32  2048x16384 FB",
+    "102 specs/norms.lua layer_norm_bf16 2048x16384 FB",
+    "103 specs/norms.lua layer_norm_bf16 2048x18432 FB",
 };
 
 static const char legend[] =
@@ -120,7 +120,7 @@ static void print_row(int number, nf_trial *trial, const nf_trial_options *whole
   char shape[64];
   snprintf(shape, sizeof shape, "%" PRId64 "x%" PRId64 "x%" PRId64, run->samples, run->positions,
            run->channels);
-  printf("%2d %-19s %c %-11s %7.2f %5.0f%% %4.0f%% %4.0f%% %4.0f%% %6.1f %5.2f %5.2f", number,
+  printf("%3d %-21s %c %-11s %7.2f %5.0f%% %4.0f%% %4.0f%% %4.0f%% %6.1f %5.2f %5.2f", number,
          nf_kernel_signature(trial->kernel)->name, "FB"[direction], shape,
          counted.full / counted.minimum, counted.small * percent, counted.workspace * percent,
          (double)nf_plan_workspace_bytes(&plan) * reduction * percent,
@@ -164,7 +164,7 @@ int main(int count, char **words) {
   if (!list) return perror(NF_SOURCE_DIR "/" WORKLOADS), 1;
   start_nvrtc();
   if (count == 1) puts(legend);
-  printf("%-24s shape       traffic params  work  size  16 B  instr   f64 issue spill warps "
+  printf("%-27s shape       traffic params  work  size  16 B  instr   f64 issue spill warps "
          "compile\n",
          "");
   for (char line[512]; fgets(line, sizeof line, list);) measure(line, words + 1);

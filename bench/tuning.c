@@ -56,7 +56,7 @@ static void judge(tally *t, const workload *w, nf_trial *usual, nf_trial *tuned,
   nf_contender race[] = {{run, &runners[0]}, {run, &runners[1]}, {run, &runners[0]}};
   nf_race(race, 3, RACE_SECONDS);
   double before = (race[0].seconds + race[2].seconds) / 2, gain = before / race[1].seconds;
-  printf("%2d %-20s %-8s %10.2f %10.2f %6.2f %5.0f%% %-6s %s\n", w->number, w->kernel,
+  printf("%2d %-21s %-8s %10.2f %10.2f %6.2f %5.0f%% %-6s %s\n", w->number, w->kernel,
          direction == NF_FORWARD ? "forward" : "backward", before * 1e6, race[1].seconds * 1e6,
          gain, 100 * fabs(race[0].seconds - race[2].seconds) / before, same ? "same" : "DIFFER",
          schedule);
@@ -99,7 +99,7 @@ int main(int count, char **words) {
   FILE *list = fopen(WORKLOADS, "re");
   if (!list) return perror(WORKLOADS), 1;
   setvbuf(stdout, NULL, _IOLBF, 0);
-  printf("%-32s %10s %10s %6s %6s %-6s %s\n", "", "default us", "tuned us", "gain", "noise", "bits",
+  printf("%-33s %10s %10s %6s %6s %-6s %s\n", "", "default us", "tuned us", "gain", "noise", "bits",
          "changes");
   tally t = {0};
   workload w;
