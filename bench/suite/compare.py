@@ -29,8 +29,12 @@ def has_onnx_runtime() -> bool:
 
 def kernel_of(problem: Problem) -> Callable[..., Any]:
     kernel = nft.load(problem.workload.spec)[problem.workload.kernel]
-    rows = problem.statement.layout == "rows"
-    return kernel if rows else functools.partial(kernel, channel_dim=1)
+    if problem.statement.in_place:
+        return lambda x, **others: kernel(x, out=x, **others)
+    if problem.statement.layout != "rows":
+        return functools.partial(kernel, channel_dim=1)
+    is_image = len(problem.shape) > 3  # which a kernel may take for [N, C, ...]
+    return functools.partial(kernel, channel_dim=-1) if is_image else kernel
 
 
 def _compiled(problem: Problem, training: bool) -> Contender:
@@ -70,10 +74,11 @@ def _makers(name: str, problem: Problem, libraries: Libraries) -> dict[str, Make
 def checked(problem: Problem, make: Maker) -> Contender:
     fallbacks = normforge.stats()["fallbacks"]
     contender = make(False)
-    fault = problem.fault_of(contender.results())
+    problem.restore()
+    fault = problem.fault_of(problem.named(contender.results()))
     if problem.has_dropout and not fault:
         contender = make(True)
-        fault = problem.dropout_fault_of(contender.results())
+        fault = problem.dropout_fault_of(problem.named(contender.results()))
     if normforge.stats()["fallbacks"] != fallbacks:
         fault = "it fell back on PyTorch's operations"
     if fault:
@@ -106,7 +111,8 @@ def _copies(problem: Problem, libraries: Libraries) -> tuple[int, dict[str, Cont
     """The least bytes that a call moves, and the ways to move them."""
     if libraries.native:
         traffic = native.Call(libraries.native, problem).traffic()
-        return sum(map(sum, traffic)), native.copies(libraries.native, traffic)
+        copies = native.copies(libraries.native, traffic, problem.statement.in_place)
+        return sum(map(sum, traffic)), copies
     tensors = problem.tensors | problem.grads | problem.empty_results()
     size = sum(tensor.nbytes for tensor in tensors.values())
     source, target = torch.ones(2, size // 32 * 4, device=problem.device)  # whole 16-byte vectors

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .compare import FaultError, Record, checked, identity, kernel_of
-from .problems import PARAMETERS, Problem, shape_for
+from .problems import PARAMETERS, STATES, Problem, shape_for
 from .race import Rules, race
 from .workloads import Workload
 
@@ -110,13 +110,14 @@ def scale(problem: Problem, rules: Rules) -> Record | None:
     tensors = problem.tensors | problem.grads | problem.empty_results()
     if sum(tensor.nbytes for tensor in tensors.values()) < 2 * last_cache_bytes():
         return None
-    kernel, larger = kernel_of(problem), problem.repeated(TIMES_THE_ROWS)
+    kernel = kernel_of(problem)
     contenders = {"usual": checked(problem, lambda training: problem.in_python(kernel, training))}
-    names, summed = list(problem.empty_results()), [f"grad_{name}" for name in PARAMETERS]
-    last = [
-        result / TIMES_THE_ROWS if name in summed else result[-problem.shape[0] :]
-        for name, result in zip(names, larger.in_python(kernel, False).results(), strict=True)
-    ]
+    larger, summed = problem.repeated(TIMES_THE_ROWS), [f"grad_{name}" for name in PARAMETERS]
+    last = {
+        name: result / TIMES_THE_ROWS if name in summed else result[-problem.shape[0] :]
+        for name, result in larger.named(larger.in_python(kernel, False).results()).items()
+        if name not in STATES  # the unbiased variance depends on the count
+    }
     if fault := problem.fault_of(last):
         raise FaultError(f"workload {problem.workload.number} at ten times the rows: {fault}")
     del last

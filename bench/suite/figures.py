@@ -1,5 +1,6 @@
 """The suite's arithmetic: from a row's times to its lead, and from the rows to a summary."""
 
+import bisect
 import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -24,6 +25,9 @@ RIVALS = {
     "onednn": "normforge_c",
 }
 
+# The first workload of each set that has a mean of its own.
+SETS = (1, 21)
+
 
 class Lead(NamedTuple):
     ratio: float  # the peer's time over ours
@@ -31,8 +35,9 @@ class Lead(NamedTuple):
 
 
 class Summary(NamedTuple):
-    rows: int
+    numbers: list[int]
     mean_lead: float  # geometric
+    least_lead: float
     behind: list[int]
 
 
@@ -63,7 +68,19 @@ def summary_of(rows: Sequence[Record]) -> Summary | None:
         if not row["forward_alone"] and (lead := lead_of(row))
     }
     behind = [number for number, ratio in leads.items() if ratio < 1]
-    return Summary(len(leads), statistics.geometric_mean(leads.values()), behind) if leads else None
+    if not leads:
+        return None
+    return Summary(
+        list(leads), statistics.geometric_mean(leads.values()), min(leads.values()), behind
+    )
+
+
+def by_set(rows: Sequence[Record]) -> list[list[Record]]:
+    """The sets that have any of the rows."""
+    sets: dict[int, list[Record]] = {}
+    for row in rows:
+        sets.setdefault(bisect.bisect(SETS, row["workload"]), []).append(row)
+    return list(sets.values())
 
 
 def by_threads(rows: Sequence[Record]) -> dict[int, list[Record]]:

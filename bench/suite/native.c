@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
   const char *spec, *kernel;
-  int64_t samples, positions, channels;
+  int64_t samples, positions, channels, table_length;
   int threads, backward, training;
   int tensor_count;
   const tensor *tensors;
@@ -49,11 +49,14 @@ static nf_status bind(call *c, const request *r, nf_error *error) {
   }
   int probability = nf_kernel_slot(c->kernel, "p");
   if (probability >= 0 && !r->training) c->args[probability].f32 = 0;
+  int length = nf_kernel_slot(c->kernel, "table_length");
+  if (length >= 0) c->args[length].u64 = (uint64_t)r->table_length;
   for (int slot = 0; slot < signature->slot_count; slot++) {
     const nf_slot *s = &signature->slots[slot];
-    int64_t bytes = nf_product(extent, s->axes) * nf_dtype_bytes(s->dtype);
+    int64_t bytes = nf_elements_of(s, extent) * nf_dtype_bytes(s->dtype);
+    if (nf_packing_of(s) & NF_INDEXED) bytes *= r->samples * r->positions; // a row for each id
     if (s->role == NF_STATISTIC && r->backward) {
-      c->args[slot].out = c->statistics[slot] = malloc((size_t)bytes);
+      c->args[slot].out = c->statistics[slot] = malloc((size_t)bytes + 1);
       if (!c->statistics[slot]) return NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
     }
     if (s->role != NF_SCALAR && c->args[slot].out) c->bytes[slot] = bytes;

@@ -12,7 +12,7 @@ from torch import Tensor
 from normforge._definition import definition_of, keys_of_file
 from normforge.torch._autograd import backward_of
 
-from .problems import Contender, Problem
+from .problems import TABLE_LENGTH, Contender, Problem
 
 LINE = 64
 METHODS = ("memcpy", "streaming copy", "merge", "streaming merge")  # as in copies.c
@@ -26,7 +26,7 @@ class _Tensor(ctypes.Structure):
 class _Request(ctypes.Structure):
     _fields_ = (
         *[(name, c_char_p) for name in ("spec", "kernel")],
-        *[(name, c_int64) for name in ("samples", "positions", "channels")],
+        *[(name, c_int64) for name in ("samples", "positions", "channels", "table_length")],
         *[(name, c_int) for name in ("threads", "backward", "training", "tensor_count")],
         ("tensors", POINTER(_Tensor)),
     )
@@ -47,7 +47,7 @@ def _twins(problem: Problem) -> dict[str, str]:
     kernel = definition_of(keys_of_file(problem.workload.spec)[problem.workload.kernel])
     tensors = [problem.tensors.get(slot.name) for slot in kernel.inputs]
     dtypes = tuple(None if tensor is None else tensor.dtype for tensor in tensors)
-    wanted = sum(1 << index for index, dtype in enumerate(dtypes) if dtype)
+    wanted = sum(1 << index for index, t in enumerate(tensors) if t is not None and t.requires_grad)
     backward = backward_of(kernel, -1, problem.statement.layout != "NCHW", dtypes, wanted)
     names = [f"grad_{slot.name}" for slot in kernel.inputs]
     return {names[twin]: names[first] for twin, first in backward.twins.items()}
@@ -62,18 +62,21 @@ class Call:
         self._error = ctypes.create_string_buffer(1024)  # an nf_error
         self._results, twins = problem.empty_results(), _twins(problem)
         self._results |= {twin: self._results[first] for twin, first in twins.items()}
+        if problem.statement.in_place:
+            self._results["y"] = problem.tensors["x"]
         tensors = [
             _Tensor(
                 name.encode(),
                 None if name in twins else tensor.data_ptr(),
-                (name == "x" and problem.statement.row_width) or 0,
+                tensor.stride(0) if tensor.ndim == 2 and not tensor.is_contiguous() else 0,
             )
             for name, tensor in (problem.tensors | problem.grads | self._results).items()
         ]
-        samples, channels = problem.shape[0], problem.channels
+        samples, positions = problem.shape[0], math.prod(problem.shape[1:])
+        positions //= problem.channels * (1 + problem.statement.doubled)
         request = _Request(
             *(bytes(problem.workload.spec), problem.workload.kernel.encode()),
-            *(samples, math.prod(problem.shape) // samples // channels, channels),
+            *(samples, positions, problem.channels, TABLE_LENGTH),
             *(torch.get_num_threads(), problem.backward, training),
             *(len(tensors), (_Tensor * len(tensors))(*tensors)),
         )
@@ -100,17 +103,19 @@ class Call:
         return [(count(self._call, each, 0), count(self._call, each, 1)) for each in directions]
 
 
-def copies(library: ctypes.CDLL, traffic: Sequence[tuple[int, int]]) -> dict[str, Contender]:
+def copies(
+    library: ctypes.CDLL, traffic: Sequence[tuple[int, int]], in_place: bool
+) -> dict[str, Contender]:
     """The ways to move those bytes. Backward reads again what forward read, as a kernel does."""
     lines = [(-(-read // LINE), -(-written // LINE)) for read, written in traffic]
     source = torch.ones(max(map(max, lines)) * LINE, dtype=torch.uint8)
     targets = [torch.ones(max(each) * LINE, dtype=torch.uint8) for each in lines]
 
-    def contender(method: int, threads: int) -> Contender:
+    def contender(method: int, threads: int, overwrites: bool = False) -> Contender:
         transfers = (_Transfer * len(lines))()
         for index, (read, written) in enumerate(lines):
             possible = method if read >= written else method % 2
-            addresses = targets[index].data_ptr(), source.data_ptr()
+            addresses = (source if overwrites else targets[index]).data_ptr(), source.data_ptr()
             transfers[index] = _Transfer(*addresses, read, written, possible, threads)
         return Contender(
             lambda count: library.bench_copy_repeat(transfers, len(lines), c_int64(count)),
@@ -119,6 +124,8 @@ def copies(library: ctypes.CDLL, traffic: Sequence[tuple[int, int]]) -> dict[str
 
     threads = torch.get_num_threads()
     found = {name: contender(method, threads) for method, name in enumerate(METHODS)}
+    if in_place:
+        found["merge in place"] = contender(METHODS.index("merge"), threads, overwrites=True)
     if threads > 1 and sum(map(sum, traffic)) <= MOST_FOR_ONE_THREAD:
         found["memcpy on one thread"] = contender(0, 1)
     return found

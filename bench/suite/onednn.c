@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_ARGUMENTS = 12, MAX_STEPS = 16 };
+enum { MAX_ARGUMENTS = 12, MAX_STEPS = 24 };
 
 // A tensor, whose role is one of `roles` or the algorithm of a binary post-op; or, with no data, an
 // eltwise post-op.
@@ -50,16 +50,20 @@ static const named dtypes[] = {{"float32", dnnl_f32},
                                {"int32", dnnl_s32},
                                {"int8", dnnl_s8},
                                {"uint8", dnnl_u8},
+                               {"float8_e4m3fn", dnnl_f8_e4m3},
+                               {"float4_e2m1fn_x2", dnnl_f4_e2m1},
                                {NULL}};
 
-static const named algorithms[] = {{"add", dnnl_binary_add},        {"mul", dnnl_binary_mul},
-                                   {"div", dnnl_binary_div},        {"abs", dnnl_eltwise_abs},
-                                   {"gelu", dnnl_eltwise_gelu_erf}, {"linear", dnnl_eltwise_linear},
-                                   {"swish", dnnl_eltwise_swish},   {"max", dnnl_reduction_max},
-                                   {"sum", dnnl_reduction_sum},     {NULL}};
+static const named algorithms[] = {
+    {"add", dnnl_binary_add},      {"mul", dnnl_binary_mul},        {"div", dnnl_binary_div},
+    {"abs", dnnl_eltwise_abs},     {"gelu", dnnl_eltwise_gelu_erf}, {"linear", dnnl_eltwise_linear},
+    {"swish", dnnl_eltwise_swish}, {"max", dnnl_reduction_max},     {"sum", dnnl_reduction_sum},
+    {"mean", dnnl_reduction_mean}, {"sub", dnnl_binary_sub},        {"relu", dnnl_eltwise_relu},
+    {"sqrt", dnnl_eltwise_sqrt},   {"clip", dnnl_eltwise_clip},     {NULL}};
 
 static const named roles[] = {{"src", DNNL_ARG_SRC},
                               {"src_1", DNNL_ARG_SRC_1},
+                              {"weights", DNNL_ARG_WEIGHTS},
                               {"dst", DNNL_ARG_DST},
                               {"scale", DNNL_ARG_SCALE},
                               {"shift", DNNL_ARG_SHIFT},
@@ -149,6 +153,15 @@ static dnnl_status_t describe_forward(dnnl_primitive_desc_t *d, dnnl_engine_t en
   if (strcmp(r->kind, "eltwise") == 0)
     return dnnl_eltwise_forward_primitive_desc_create(d, engine, mode, algorithm, src, dst,
                                                       r->alpha, r->beta, attributes);
+  if (strcmp(r->kind, "matmul") == 0)
+    return dnnl_matmul_primitive_desc_create(d, engine, src, layout_of(s, DNNL_ARG_WEIGHTS), NULL,
+                                             dst, attributes);
+  if (strcmp(r->kind, "softmax") == 0)
+    return dnnl_softmax_forward_primitive_desc_create(d, engine, mode, dnnl_softmax_accurate, src,
+                                                      dst, 1, attributes);
+  if (strcmp(r->kind, "batch_norm") == 0)
+    return dnnl_batch_normalization_forward_primitive_desc_create(
+        d, engine, mode, src, dst, r->epsilon, norm_flags(s, r), attributes);
   if (strcmp(r->kind, "group_norm") == 0)
     return dnnl_group_normalization_forward_primitive_desc_create(
         d, engine, mode, src, dst, r->groups, r->epsilon, norm_flags(s, r), attributes);
@@ -167,6 +180,10 @@ static dnnl_status_t describe_backward(dnnl_engine_t engine, step *s, const requ
     status = dnnl_eltwise_backward_primitive_desc_create(
         &s->description, engine, value_of(algorithms, r->algorithm), diff_src, diff_dst, src,
         r->alpha, r->beta, hint, NULL);
+  else if (strcmp(r->kind, "batch_norm") == 0)
+    status = dnnl_batch_normalization_backward_primitive_desc_create(
+        &s->description, engine, dnnl_backward, diff_src, diff_dst, src, r->epsilon,
+        norm_flags(s, r), hint, NULL);
   else if (strcmp(r->kind, "group_norm") == 0)
     status = dnnl_group_normalization_backward_primitive_desc_create(
         &s->description, engine, dnnl_backward, diff_src, diff_dst, src, r->groups, r->epsilon,

@@ -15,8 +15,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .formats import FP8, NVFP4, in_tiles, padded
 from .problems import AbsentError, Contender, Maker, Problem
-from .statements import DROPOUT, HEAD
+from .statements import DROPOUT, HEAD, MOMENTUM
 
 UNIMPLEMENTED = 3  # dnnl_unimplemented
 Extents = c_int64 * 12  # dnnl_dims_t
@@ -25,6 +26,7 @@ Extents = c_int64 * 12  # dnnl_dims_t
 PostOp = tuple[str, Tensor | float]
 SILU: PostOp = ("swish", 1.0)
 GELU: PostOp = ("gelu", 0.0)
+RELU: PostOp = ("relu", 0.0)
 
 
 class _Operand(ctypes.Structure):
@@ -122,10 +124,18 @@ class Program:
         self.step("reduction", {"src": x, "dst": result}, post, algorithm)
         return result
 
-    def contiguous(self, x: Tensor) -> Tensor:
-        result = torch.empty(x.shape, dtype=x.dtype)
-        self.step("reorder", {"src": x, "dst": result})
+    def sum_rows(self, x: Tensor, *post: PostOp) -> Tensor:
+        """Of [N, rows, C], as a product with ones: such a reduction has only reference code."""
+        result, ones = torch.empty(len(x), 1, x.shape[2]), torch.ones(len(x), 1, x.shape[1])
+        self.step("matmul", {"src": ones, "weights": x, "dst": result}, post)
         return result
+
+    def copy(self, x: Tensor, into: Tensor) -> Tensor:
+        self.step("reorder", {"src": x, "dst": into})
+        return into
+
+    def contiguous(self, x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        return self.copy(x, torch.empty(x.shape, dtype=dtype or x.dtype))
 
     def dropout(self, x: Tensor) -> Callable[[Tensor], Tensor]:
         """In place. Gives its backward."""
@@ -138,24 +148,53 @@ class Program:
         return lambda grad: self.binary("mul", grad, mask, ("linear", 1 / (1 - DROPOUT)))
 
     def norm(
-        self, kind: str, x: Tensor, epsilon: float, *post: PostOp, groups: int = 0
+        self,
+        kind: str,
+        x: Tensor,
+        epsilon: float,
+        *post: PostOp,
+        groups: int = 0,
+        scale: Tensor | None = None,
+        dtype: torch.dtype | None = None,
+        mended: bool = False,
     ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
         """Gives y, and a backward that gives the gradients of x and the parameters."""
         names = {"scale": "gamma", "shift": "beta"}
         parameters = {r: self.tensors[n].float() for r, n in names.items() if n in self.tensors}
-        kept, y = {"src": x}, torch.empty_like(x)
-        if self.backward:
+        parameters |= {} if scale is None else {"scale": scale}
+        kept, y = {"src": x}, torch.empty_like(x, dtype=dtype)
+        if kind == "batch_norm":
+            kept |= {name: torch.empty(x.shape[1]) for name in ("mean", "variance")}
+        elif self.backward:
             for name in ("variance",) if kind == "rms_norm" else ("mean", "variance"):
                 kept[name] = torch.empty((len(x), groups) if groups else x.shape[:-1])
         self.step(kind, kept | parameters | {"dst": y}, post, epsilon=epsilon, groups=groups)
+        if kind == "batch_norm":
+            count = x.numel() // x.shape[1]
+            self._update("running_mean", kept["mean"], MOMENTUM)
+            self._update("running_var", kept["variance"], MOMENTUM * count / (count - 1))
 
         def backward(grad: Tensor) -> list[Tensor]:
             grads = {f"diff_{r}": torch.empty_like(t) for r, t in ({"src": x} | parameters).items()}
             given = {"scale": parameters["scale"], "diff_dst": grad}
             self.step(kind, kept | given | grads, epsilon=epsilon, groups=groups)
+            if mended:
+                deviation = self.eltwise(("linear", 1), kept["variance"][:, None], beta=epsilon)
+                self.eltwise(("sqrt", 0), deviation, deviation)
+                self._mend(grads["diff_src"], grad, given["scale"], deviation)
             return list(grads.values())
 
         return y, backward
+
+    def _mend(self, grad_x: Tensor, grad: Tensor, scale: Tensor, deviation: Tensor) -> None:
+        """Adds back the mean that oneDNN 3.13 takes off RMSNorm's gradient, as off LayerNorm's."""
+        mean, weights = torch.empty_like(deviation), (scale / len(scale)).to(grad.dtype)[:, None]
+        self.step("matmul", {"src": grad, "weights": weights, "dst": mean}, [("div", deviation)])
+        self.binary("add", grad_x, mean, into=grad_x)
+
+    def _update(self, name: str, value: Tensor, weight: float) -> None:
+        state, weights = self.tensors[name], torch.full_like(value, weight / (1 - MOMENTUM))
+        self.binary("mul", value, weights, ("add", state), ("linear", 1 - MOMENTUM), into=state)
 
 
 # ---- Recipes
@@ -285,6 +324,104 @@ def llama_add_norm_int8(p: Program) -> list[Tensor]:
     return [p.binary("div", normed, scale, into=torch.empty_like(normed, dtype=torch.int8)), scale]
 
 
+def qwen3_q_rope(p: Program, gather: bool) -> list[Tensor]:
+    """oneDNN cannot index a table, and is given each row's cos and sin at no cost."""
+    cos, sin = (p.tensors[name][p.tensors["position_ids"], None] for name in ("cos", "sin"))
+    (normed,) = qwen3_q_norm(p, gather)
+    swapped = torch.empty_like(normed)
+    for source, target in zip(normed.chunk(2, -1), reversed(swapped.chunk(2, -1)), strict=True):
+        p.copy(source, target)
+    p.binary("mul", swapped, torch.cat([-sin, sin], -1), into=swapped)
+    return [p.binary("mul", normed, torch.cat([cos, cos], -1), ("add", swapped), into=normed)]
+
+
+def gemma3_sandwich(p: Program, mended: bool) -> list[Tensor]:
+    first, second = (1 + p.tensors[name].float() for name in ("post_gamma", "gamma"))
+    stream, first_backward = p.norm("rms_norm", p.tensors["x"], 1e-6, scale=first, mended=mended)
+    p.binary("add", stream, p.tensors["residual"], into=stream)
+    y, second_backward = p.norm("rms_norm", stream, 1e-6, scale=second, mended=mended)
+    if not p.backward:
+        return [y, stream]
+    grad, grad_gamma = second_backward(p.tensors["grad_y"])
+    p.binary("add", grad, p.tensors["grad_stream"], into=grad)
+    return [y, stream, *first_backward(grad), grad, grad_gamma]
+
+
+def _block_scales(p: Program, x: Tensor, block: int, largest: float) -> tuple[Tensor, Tensor]:
+    """Gives x with a block in each row, and a scale for each."""
+    blocks = x.view(-1, block)
+    return blocks, p.reduce(
+        "max", p.eltwise(("abs", 0), blocks), (len(blocks), 1), ("linear", 1 / largest)
+    )
+
+
+def deepseek_add_norm_fp8(p: Program, dtype: torch.dtype) -> list[Tensor]:
+    stream = p.binary("add", p.tensors["x"], p.tensors["residual"])
+    blocks, scale = _block_scales(p, p.norm("rms_norm", stream, 1e-6, dtype=dtype)[0], 128, 448)
+    return [p.contiguous(p.binary("div", blocks, scale, into=blocks), FP8.dtype), stream, scale]
+
+
+def swiglu_nvfp4(p: Program) -> list[Tensor]:
+    gate, up = (p.contiguous(half, torch.float32) for half in p.tensors["x"].chunk(2, -1))
+    blocks, scale = _block_scales(
+        p, p.binary("mul", p.eltwise(SILU, gate, gate), up, into=gate), 16, 6
+    )
+    scale = p.eltwise(("clip", 2**-6), scale, scale, beta=448).view(len(gate), -1)
+    rounded = torch.zeros(padded(*scale.shape), dtype=NVFP4.scale_dtype)
+    p.copy(p.copy(scale, rounded[: len(scale), : scale.shape[1]]), scale)
+    p.binary("div", blocks, scale.view(-1, 1), into=blocks)
+    # oneDNN counts values where PyTorch counts bytes, so it fills half of this.
+    y = p.contiguous(gate, torch.float4_e2m1fn_x2).view(torch.uint8).view(2, len(gate), -1)[0]
+    return [y, p.contiguous(in_tiles(rounded))]
+
+
+def efficientnet_norm(p: Program) -> list[Tensor]:
+    normed, backward = p.norm("batch_norm", p.tensors["x"], 1e-5)
+    y = p.eltwise(SILU, normed, into=None if p.backward else normed)
+    return (
+        [y, *backward(p.eltwise_backward(SILU, normed, p.tensors["grad_y"]))] if p.backward else [y]
+    )
+
+
+def resnet_block_end(p: Program) -> list[Tensor]:
+    """oneDNN's BatchNorm with an add and a ReLU fused has no code for a CPU."""
+    y, backward = p.norm("batch_norm", p.tensors["x"], 1e-5)
+    p.binary("add", y, p.tensors["residual"], RELU, into=y)
+    if not p.backward:
+        return [y]
+    grad = p.eltwise_backward(RELU, y, p.tensors["grad_y"])
+    return [y, *backward(grad), grad]
+
+
+def convnext_grn(p: Program) -> list[Tensor]:
+    x, gamma, beta = p.tensors["x"].flatten(1, 2), p.tensors["gamma"], p.tensors["beta"]
+    each_sample, shared = (len(x), 1, 1), (1, 1, len(gamma))
+    active, y = p.eltwise(GELU, x), torch.empty_like(x)
+    length = p.sum_rows(p.binary("mul", active, active, into=y), ("sqrt", 0))
+    mean = p.reduce("mean", length, each_sample, ("add", torch.full(each_sample, 1e-6)))
+    response = p.binary("div", length, mean)
+    factor = p.binary("mul", response, gamma, ("add", torch.ones(shared)))
+    p.binary("mul", active, factor, ("add", beta.view(shared)), into=y)
+    if not p.backward:
+        return [y]
+    grad_y = p.tensors["grad_y"].flatten(1, 2)
+    grad = p.binary("mul", grad_y, active)
+    grad_factor = p.sum_rows(grad)
+    grad_response = p.binary("mul", grad_factor, gamma)
+    common = p.reduce("mean", p.binary("mul", grad_response, response), each_sample)
+    slope = p.binary("sub", grad_response, common, ("div", mean), ("div", length))
+    p.binary("mul", grad_y, factor, ("add", p.binary("mul", active, slope, into=active)), into=grad)
+    grad_gamma = p.sum_rows(p.binary("mul", grad_factor, response).view(1, -1, len(gamma)))
+    grad_beta = p.sum_rows(grad_y.view(1, -1, len(gamma)))
+    return [y, p.eltwise_backward(GELU, x, grad), grad_gamma, grad_beta]
+
+
+def probabilities(p: Program) -> list[Tensor]:
+    y = p.binary("mul", p.tensors["x"], p.tensors["inverse_temperature"][:, None])
+    p.step("softmax", {"src": y, "dst": y})
+    return [y]
+
+
 def _ways(*arguments: Any) -> dict[str, tuple[Any, ...]]:
     return {
         way: (group_norm, *arguments, way) for way in ("separate", "post-op", "as a layer norm")
@@ -312,6 +449,17 @@ RECIPES: dict[str, dict[str, tuple[Any, ...]]] = {
     "vae_block": _ways(32, 1e-6, SILU),
     "wav2vec2_features": _ways(512, 1e-5, GELU),
     "llama_add_norm_int8": {"": (llama_add_norm_int8,)},
+    "qwen3_q_rope": {"strided": (qwen3_q_rope, False), "gathered": (qwen3_q_rope, True)},
+    "gemma3_sandwich": {"": (gemma3_sandwich, False), "mended": (gemma3_sandwich, True)},
+    "deepseek_add_norm_fp8": {
+        f"in {_name_of(dtype)}": (deepseek_add_norm_fp8, dtype)
+        for dtype in (torch.bfloat16, torch.float32)
+    },
+    "swiglu_nvfp4": {"": (swiglu_nvfp4,)},
+    "efficientnet_norm": {"": (efficientnet_norm,)},
+    "resnet_block_end": {"": (resnet_block_end,)},
+    "convnext_grn": {"": (convnext_grn,)},
+    "probabilities": {"": (probabilities,)},
 }
 
 

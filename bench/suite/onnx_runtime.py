@@ -1,7 +1,7 @@
 """The workloads' forward passes as ONNX graphs, run from Python on bound inputs and outputs.
 
 The CPU provider has its norms in 16 bits, but little else, so other operators go between casts.
-A recipe gives the outputs, in whichever layout suits it.
+A recipe gives the outputs, in whichever layout suits it, and then any running statistics.
 """
 
 import functools
@@ -17,13 +17,15 @@ import torch
 from onnx import TensorProto, helper
 from torch import Tensor
 
-from .problems import AbsentError, Contender, Maker, Problem, repeater
-from .statements import DROPOUT, HEAD
+from .formats import FP8
+from .problems import STATES, AbsentError, Contender, Maker, Problem, repeater
+from .statements import DROPOUT, HEAD, MOMENTUM
 
 OPSET = 21
 CONTRIBUTED = {
     "BiasGelu",
     "QuickGelu",
+    "RotaryEmbedding",
     "SkipLayerNormalization",
     "SkipSimplifiedLayerNormalization",
 }
@@ -31,6 +33,7 @@ TYPES = {
     torch.float32: TensorProto.FLOAT,
     torch.float16: TensorProto.FLOAT16,
     torch.bfloat16: TensorProto.BFLOAT16,
+    torch.float8_e4m3fn: TensorProto.FLOAT8E4M3FN,
     torch.int8: TensorProto.INT8,
     torch.int64: TensorProto.INT64,
     torch.bool: TensorProto.BOOL,
@@ -113,10 +116,10 @@ def rms_norm(g: Graph, cast: bool) -> list[str]:
     return [g.rms_norm(g.input("x"), 1e-5, g.dtype)]
 
 
-def _add_norm(g: Graph, cast: bool, more: Sequence[str] = ()) -> str:
+def _add_norm(g: Graph, cast: bool, more: Sequence[str] = (), epsilon: float = 1e-5) -> str:
     inputs = [(g.wide_input if cast else g.input)(name) for name in ("x", "residual")]
     gamma = g.parameters(torch.float32 if cast else g.dtype)
-    return g.node("SkipSimplifiedLayerNormalization", *inputs, *gamma, more=more, epsilon=1e-5)
+    return g.node("SkipSimplifiedLayerNormalization", *inputs, *gamma, more=more, epsilon=epsilon)
 
 
 def llama_add_norm(g: Graph, cast: bool) -> list[str]:
@@ -134,12 +137,16 @@ def bert_mlp(g: Graph) -> list[str]:
     return [g.dropout(g.node("BiasGelu", g.input("x"), g.constant(g.problem.tensors["bias"])))]
 
 
-def qwen3_q_norm(g: Graph, cast: bool) -> list[str]:
+def _normed_heads(g: Graph, cast: bool) -> str:
     bounds = [g.constant([each]) for each in (0, g.problem.channels, 1)]
     heads = g.reshape(g.node("Slice", g.input("x"), *bounds), -1, HEAD)
     if cast:
-        return [g.narrow(g.rms_norm(g.widen(heads), 1e-6, torch.float32))]
-    return [g.rms_norm(heads, 1e-6, g.dtype)]
+        return g.rms_norm(g.widen(heads), 1e-6, torch.float32)
+    return g.rms_norm(heads, 1e-6, g.dtype)
+
+
+def qwen3_q_norm(g: Graph, cast: bool) -> list[str]:
+    return [g.narrow(_normed_heads(g, cast)) if cast else _normed_heads(g, cast)]
 
 
 def _gated(g: Graph) -> str:
@@ -202,12 +209,104 @@ def group_norm(g: Graph, groups: int, epsilon: float, activation: str, operator:
     return [g.narrow(g.silu(normed) if activation == "SiLU" else g.node(activation, normed))]
 
 
+def _quantize(g: Graph, x: str, rows: int, largest: float, dtype: torch.dtype) -> list[str]:
+    """With a scale for each row."""
+    peak = g.node("ReduceMax", g.node("Abs", x), g.constant([1]), keepdims=0)
+    scale = g.node("Div", peak, g.constant(largest))
+    zeros = g.constant(torch.zeros(rows, dtype=dtype))
+    return [g.node("QuantizeLinear", x, scale, zeros, axis=0), scale]
+
+
 def llama_add_norm_int8(g: Graph, cast: bool) -> list[str]:
     normed = _add_norm(g, cast) if cast else g.widen(_add_norm(g, cast))
-    peak = g.node("ReduceMax", g.node("Abs", normed), g.constant([1]), keepdims=0)
-    scale = g.node("Div", peak, g.constant(127.0))
-    zeros = g.constant(torch.zeros(g.problem.shape[0], dtype=torch.int8))
-    return [g.node("QuantizeLinear", normed, scale, zeros, axis=0), scale]
+    return _quantize(g, normed, g.problem.shape[0], 127.0, torch.int8)
+
+
+def qwen3_q_rope(g: Graph, cast: bool) -> list[str]:
+    """RotaryEmbedding has no bf16."""
+    normed = _normed_heads(g, cast) if cast else g.widen(_normed_heads(g, cast))
+    tokens, ids = (
+        g.reshape(normed, -1, 1, g.problem.channels),
+        g.reshape(g.input("position_ids"), -1, 1),
+    )
+    tables = [g.constant(g.problem.tensors[name].float()) for name in ("cos", "sin")]
+    return [
+        g.narrow(
+            g.node("RotaryEmbedding", tokens, ids, *tables, num_heads=g.problem.channels // HEAD)
+        )
+    ]
+
+
+def gemma3_sandwich(g: Graph, cast: bool) -> list[str]:
+    given, dtype = (g.wide_input, torch.float32) if cast else (g.input, g.dtype)
+    first, second = (
+        g.constant((1 + g.problem.tensors[name].float()).to(dtype))
+        for name in ("post_gamma", "gamma")
+    )
+    normed = g.node("SimplifiedLayerNormalization", given("x"), first, epsilon=1e-6)
+    inputs, more = (normed, given("residual"), second), ("", "", "sum")
+    outputs = [g.node("SkipSimplifiedLayerNormalization", *inputs, more=more, epsilon=1e-6), "sum"]
+    return [g.narrow(each) for each in outputs] if cast else outputs
+
+
+def deepseek_add_norm_fp8(g: Graph, cast: bool) -> list[str]:
+    normed = _add_norm(g, cast, ("", "", "sum"), 1e-6)
+    normed, stream = (normed, g.narrow("sum")) if cast else (g.widen(normed), "sum")
+    blocks = math.prod(g.problem.shape) // 128
+    y, scale = _quantize(g, g.reshape(normed, blocks, 128), blocks, 448.0, FP8.dtype)
+    return [y, stream, scale]
+
+
+def swiglu_nvfp4(_: Graph) -> list[str]:
+    raise AbsentError("it has no fp4 on a CPU")
+
+
+def _batch_statistics(g: Graph, x: str, operator: str) -> tuple[str, str, str]:
+    """Gives x normalized, and its mean and biased variance."""
+    if operator == "BatchNormalization":
+        if g.channels_last:
+            x, g.channels_last = g.node("Transpose", x, perm=(0, 3, 1, 2)), False
+        unused = [g.constant(torch.zeros(g.problem.channels)) for _ in STATES]
+        inputs, more = (x, *g.parameters(g.dtype), *unused), ("mean", "variance")
+        return g.node(operator, *inputs, more=more, momentum=0.0, training_mode=1), *more
+    axes = g.constant([0, 1, 2] if g.channels_last else [0, 2, 3])
+    gamma, beta = g.parameters(g.dtype, *([-1] if g.channels_last else [-1, 1, 1]))
+    mean = g.node(operator, x, axes)
+    centred = g.node("Sub", x, mean)
+    variance = g.node(operator, g.node("Mul", centred, centred), axes)
+    scale = g.node("Div", gamma, g.node("Sqrt", g.node("Add", variance, g.constant(1e-5))))
+    normed = g.node("Add", g.node("Mul", centred, scale), beta)
+    return normed, g.reshape(mean, -1), g.reshape(variance, -1)
+
+
+def batch_norm(g: Graph, operator: str) -> list[str]:
+    """ONNX's own update of the running variance is biased, so this one is written out."""
+    normed, *statistics = _batch_statistics(g, g.input("x"), operator)
+    count = math.prod(g.problem.shape) // g.problem.channels
+    weights, states = (MOMENTUM, MOMENTUM * count / (count - 1)), []
+    for name, value, weight in zip(STATES, statistics, weights, strict=True):
+        kept = g.node("Mul", g.input(name), g.constant(1 - MOMENTUM))
+        states.append(g.node("Add", kept, g.node("Mul", value, g.constant(weight))))
+    if "residual" in g.problem.tensors:
+        return [g.node("Relu", g.node("Add", normed, g.input("residual"))), *states]
+    return [g.silu(normed), *states]
+
+
+def convnext_grn(g: Graph, operator: str) -> list[str]:
+    x = g.reshape(g.node("Gelu", g.input("x")), 0, -1, g.problem.channels)
+    gamma, beta = g.parameters(g.dtype)
+    if operator == "ReduceL2":
+        length = g.node(operator, x, g.constant([1]))
+    else:
+        length = g.node("Sqrt", g.node(operator, g.node("Mul", x, x), g.constant([1])))
+    mean = g.node("Add", g.node("ReduceMean", length, g.constant([2])), g.constant(1e-6))
+    factor = g.node("Add", g.node("Mul", g.node("Div", length, mean), gamma), g.constant(1.0))
+    return [g.node("Add", g.node("Mul", x, factor), beta)]
+
+
+def probabilities(g: Graph) -> list[str]:
+    scaled = g.node("Mul", g.input("x"), g.reshape(g.input("inverse_temperature"), -1, 1))
+    return [g.node("Softmax", scaled)]
 
 
 def _casts(recipe: Any) -> dict[str, tuple[Any, ...]]:
@@ -240,6 +339,16 @@ RECIPES: dict[str, dict[str, tuple[Any, ...]]] = {
     "vae_block": _operators(32, 1e-6, "SiLU"),
     "wav2vec2_features": _operators(512, 1e-5, "Gelu"),
     "llama_add_norm_int8": _casts(llama_add_norm_int8),
+    "qwen3_q_rope": _casts(qwen3_q_rope),
+    "gemma3_sandwich": _casts(gemma3_sandwich),
+    "deepseek_add_norm_fp8": _casts(deepseek_add_norm_fp8),
+    "swiglu_nvfp4": {"": (swiglu_nvfp4,)},
+    "efficientnet_norm": {
+        name: (batch_norm, name) for name in ("BatchNormalization", "ReduceMean")
+    },
+    "resnet_block_end": {name: (batch_norm, name) for name in ("BatchNormalization", "ReduceMean")},
+    "convnext_grn": {name: (convnext_grn, name) for name in ("ReduceL2", "ReduceSum")},
+    "probabilities": {"": (probabilities,)},
 }
 
 
@@ -296,7 +405,8 @@ def _make(problem: Problem, recipe: tuple[Any, ...], training: bool) -> Contende
     names = recipe[0](g, *recipe[1:])
     layout = torch.channels_last if g.channels_last else torch.contiguous_format
     tensors = [torch.empty_like(t, memory_format=layout) for t in problem.empty_results().values()]
-    outputs = dict(zip(names, tensors, strict=True))
+    states = [problem.tensors[name] for name in STATES if name in problem.tensors]
+    outputs = dict(zip(names, tensors + states, strict=True))
     session, operators = _session(g, outputs)
     call = functools.partial(session.run_with_iobinding, _bind(session, g.inputs, outputs))
 

@@ -27,7 +27,7 @@ def plot(results: Record, path: Path) -> None:
     labels = {r["workload"]: f"{r['description']} ({r['pass']}) {r['workload']:2}" for r in rows}
     groups = figures.by_threads(rows)
     with mpl.rc_context(STYLE):
-        figure = Figure(figsize=(10, 1.2 + 0.3 * len(labels)), layout="constrained")
+        figure = Figure(figsize=(11.5, 1.2 + 0.3 * len(labels)), layout="constrained")
         leads, shares = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
         height = 0.8 / len(groups)
         for index, (threads, group) in enumerate(groups.items()):
@@ -42,6 +42,9 @@ def plot(results: Record, path: Path) -> None:
                 shares.plot([], "s", color=style["color"], label=figures.threads_in_words(threads))
                 figure.legends.clear()
                 figure.legend(loc="outside upper right", ncols=len(groups), frameon=False)
+        for later in figures.by_set(rows)[1:]:
+            for axes in (leads, shares):
+                axes.axhline(list(labels).index(later[0]["workload"]) - 0.5, color=INK, lw=0.5)
         _label(leads, shares, list(labels.values()))
         figure.savefig(path, transparent=True, metadata={"Date": None, "Creator": None})
 

@@ -10,13 +10,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .statements import STATEMENTS
+from .statements import HEAD, STATEMENTS
 from .workloads import Workload
 
 # Of the relative L2 error. PyTorch rounds after each operation, so these allow a few roundings.
 TOLERANCE = {torch.float32: 2e-5, torch.float16: 2.5e-3, torch.bfloat16: 2e-2}
 MOST_CHECKED = 1 << 17  # elements of a result
-PARAMETERS = ("gamma", "beta", "bias")  # the inputs that all samples share
+TABLE_LENGTH = 8192  # positions
+
+# The inputs that all samples share.
+PARAMETERS = ("gamma", "post_gamma", "beta", "bias")
+STATES = ("running_mean", "running_var")  # a call updates them, and they have no gradient
+TABLES = ("cos", "sin")
 
 
 class AbsentError(Exception):
@@ -77,17 +82,28 @@ class Problem:
         self.workload, self.statement = workload, STATEMENTS[workload.kernel]
         self.shape, self.device, self.backward = shape, device, workload.passes == "FB"
         self.channels = shape[1 if self.statement.layout == "NCHW" else -1]
+        self.channels //= 1 + self.statement.doubled
         names = inspect.signature(self.statement.function).parameters
         self.has_dropout = "training" in names
         torch.manual_seed(workload.number)
-        self.tensors = {
-            name: self._make(name).requires_grad_(self.backward)
-            for name in names
-            if name != "training"
-        }
+        self.tensors = {name: self._make(name) for name in names if name != "training"}
+        if self.statement.adjust:
+            self.statement.adjust(self.tensors)
+        for tensor in self.differentiable().values():
+            tensor.requires_grad_()
         outputs = self.statement.outputs if self.backward else ()
         self.grads = {f"grad_{name}": self.logical(self._random(*shape)) for name in outputs}
-        self._references: dict[bool, list[Tensor]] = {}
+        self._references: dict[bool, dict[str, Tensor]] = {}
+        changed = [name for name in names if name in STATES] + ["x"] * self.statement.in_place
+        self._originals = {name: self.tensors[name].clone() for name in changed}
+
+    def differentiable(self) -> dict[str, Tensor]:
+        return {n: t for n, t in self.tensors.items() if self.backward and n not in STATES}
+
+    def restore(self) -> None:
+        """Undoes what calls have done to the inputs."""
+        for name, original in self._originals.items():
+            self.tensors[name].copy_(original)
 
     def logical(self, tensor: Tensor) -> Tensor:
         """From memory order to PyTorch's, where an image is [N, C, ...]."""
@@ -105,7 +121,19 @@ class Problem:
         if name in PARAMETERS:
             width = statement.parameter_width or self.channels
             return self._random(width, dtype=statement.parameter_dtype)
+        if name in STATES:
+            return self._random(self.channels).abs()
+        if name in TABLES:
+            return self._table.chunk(2, -1)[TABLES.index(name)]
+        if name == "position_ids":
+            return torch.randint(TABLE_LENGTH, self.shape[:1], device=self.device)
+        if name == "inverse_temperature":
+            return 0.5 + torch.rand(self.shape[0], device=self.device)
         return self._random(self.shape[0], self.channels)
+
+    @functools.cached_property
+    def _table(self) -> Tensor:
+        return self._random(TABLE_LENGTH, HEAD)
 
     def forward_alone(self) -> "Problem":
         """On the same data, with nothing kept for backward."""
@@ -118,14 +146,16 @@ class Problem:
         """The same samples over and over, which are quicker to make than new ones."""
 
         def grown(name: str, tensor: Tensor) -> Tensor:
-            if name in PARAMETERS:
+            if name in PARAMETERS + STATES + TABLES:
                 return tensor
             shape = (times * len(tensor), *tensor.shape[1:])
             larger = torch.empty_strided(shape, tensor.stride(), dtype=tensor.dtype)
             torch.unflatten(larger, 0, (times, -1)).copy_(tensor.detach())
             return larger.requires_grad_(tensor.requires_grad)
 
+        self.restore()
         other = copy.copy(self)
+        other._originals = {}
         other.shape, other._references = (times * self.shape[0], *self.shape[1:]), {}
         other.tensors = {name: grown(name, tensor) for name, tensor in self.tensors.items()}
         other.grads = {name: grown(name, tensor) for name, tensor in self.grads.items()}
@@ -133,14 +163,16 @@ class Problem:
 
     def empty_results(self) -> dict[str, Tensor]:
         """Room for the outputs and any gradients."""
-        dtype, outputs = self.statement.dtype, self.statement.outputs
-        empty = functools.partial(torch.empty, device=self.device)
-        if "y_scale" in outputs:
-            return {"y": empty(self.shape, dtype=torch.int8), "y_scale": empty(self.shape[:-1])}
-        results = {name: self.logical(empty(self.shape, dtype=dtype)) for name in outputs}
-        for name, tensor in self.tensors.items() if self.backward else ():
-            results[f"grad_{name}"] = torch.empty_like(tensor)
-        return results
+        statement = self.statement
+        empty = functools.partial(
+            torch.empty, self.shape, dtype=statement.dtype, device=self.device
+        )
+        results = {name: self.logical(empty()) for name in statement.outputs}
+        if statement.quantized:
+            results |= statement.quantized.empty(self.shape[0], self.channels, self.device)
+        return results | {
+            f"grad_{n}": torch.empty_like(t) for n, t in self.differentiable().items()
+        }
 
     def forward_call(self, function: Callable[..., Any], training: bool) -> Callable[[], Any]:
         others: dict[str, Any] = {name: t for name, t in self.tensors.items() if name != "x"}
@@ -151,7 +183,7 @@ class Problem:
     def in_python(self, function: Callable[..., Any], training: bool = True) -> Contender:
         """`function` takes what the statement takes."""
         forward = self.forward_call(function, training)
-        inputs, grads = list(self.tensors.values()), list(self.grads.values())
+        inputs, grads = list(self.differentiable().values()), list(self.grads.values())
 
         def results() -> tuple[Tensor, ...]:
             found = forward()
@@ -160,35 +192,45 @@ class Problem:
 
         return Contender(repeater(results if grads else forward), results)
 
-    def reference(self, training: bool) -> list[Tensor]:
+    def named(self, results: Sequence[Tensor]) -> dict[str, Tensor]:
+        """A call's results as plain numbers, and the states that it has left."""
+        names = [*self.statement.outputs, *[f"grad_{name}" for name in self.differentiable()]]
+        found = dict(zip(names, results, strict=True))
+        if self.statement.quantized:
+            found |= self.statement.quantized.values(found["y"], found["y_scale"])
+        return found | {name: tensor for name, tensor in self.tensors.items() if name in STATES}
+
+    def reference(self, training: bool) -> dict[str, Tensor]:
         """Samples of the results in float64. Forward alone shares those of the whole problem."""
+
+        def widened(name: str, tensor: Tensor) -> Tensor:
+            wide = self._originals.get(name, tensor).detach()
+            wide = wide.to(torch.float64, copy=True) if wide.is_floating_point() else wide
+            return wide.requires_grad_(tensor.requires_grad)
+
         if training not in self._references:
             exact = copy.copy(self)
             exact.grads = {name: grad.double() for name, grad in self.grads.items()}
-            exact.tensors = {
-                name: tensor.detach().double().requires_grad_(self.backward)
-                for name, tensor in self.tensors.items()
-            }
-            results = exact.in_python(self.statement.function, training).results()
-            self._references[training] = [sample(result) for result in results]
-        count = len(self.statement.outputs) + len(self.tensors) * self.backward
-        return self._references[training][:count]
+            exact.tensors = {name: widened(name, tensor) for name, tensor in self.tensors.items()}
+            results = exact.named(exact.in_python(self.statement.function, training).results())
+            self._references[training] = {name: sample(each) for name, each in results.items()}
+        return self._references[training]
 
-    def fault_of(self, results: Sequence[Tensor]) -> str | None:
-        """Why results without dropout are wrong, if they are."""
-        for index, (found, wanted) in enumerate(zip(results, self.reference(False), strict=True)):
-            error = relative_error(sample(found), wanted)
+    def fault_of(self, results: dict[str, Tensor]) -> str | None:
+        """Why the results of a first call without dropout are wrong, if they are."""
+        for name, found in results.items():
+            error = relative_error(sample(found), self.reference(False)[name])
             if not error <= TOLERANCE[self.statement.dtype]:
-                return f"result {index} has a relative error of {error:.1e}"
+                return f"{name} has a relative error of {error:.1e}"
         return None
 
-    def dropout_fault_of(self, results: Sequence[Tensor]) -> str | None:
+    def dropout_fault_of(self, results: dict[str, Tensor]) -> str | None:
         """Each contender draws its own mask, but must move its full-size results about as far."""
-        for index, found in enumerate(results):
+        for name, found in results.items():
             if found.numel() == math.prod(self.shape):
-                still = self.reference(False)[index]
-                usual = relative_error(self.reference(True)[index], still)
+                still = self.reference(False)[name]
+                usual = relative_error(self.reference(True)[name], still)
                 moved = relative_error(sample(found), still)
                 if not 0.8 < moved / usual < 1.25:
-                    return f"dropout moves result {index} by {moved:.2f}, not {usual:.2f}"
+                    return f"dropout moves {name} by {moved:.2f}, not {usual:.2f}"
         return None

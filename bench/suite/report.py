@@ -64,10 +64,13 @@ def times_table(rows: Sequence[Record]) -> list[str]:
         for row in rows
     ]
     text = table([*head, "Lead", "Over", "Share of the copy limit"], lines, 4)
-    if summary := figures.summary_of(rows):
-        mean = f"Geometric mean lead over {summary.rows} of the workloads"
-        behind = ", ".join(map(str, summary.behind)) or "none"
-        text += [f"{mean}: {summary.mean_lead:.2f}. Behind: {behind}.", ""]
+    for summary in filter(None, map(figures.summary_of, figures.by_set(rows))):
+        numbers, behind = summary.numbers, ", ".join(map(str, summary.behind)) or "none"
+        mean = (
+            f"Geometric mean lead over {len(numbers)} of workloads {min(numbers)} to {max(numbers)}"
+        )
+        least = f"Least: {summary.least_lead:.2f}"
+        text += [f"{mean}: {summary.mean_lead:.2f}. {least}. Behind: {behind}.", ""]
     return text
 
 

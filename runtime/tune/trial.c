@@ -169,7 +169,8 @@ int64_t nf_trial_extent(const nf_trial *trial, int slot, int axis) {
 }
 
 static void own_extents(const nf_trial *trial, int slot, int64_t extent[NF_AXIS_COUNT]) {
-  for (int axis = 0; axis < NF_AXIS_COUNT; axis++) extent[axis] = nf_trial_extent(trial, slot, axis);
+  for (int axis = 0; axis < NF_AXIS_COUNT; axis++)
+    extent[axis] = nf_trial_extent(trial, slot, axis);
 }
 
 static void set_strides(nf_trial *trial, int slot) {

@@ -208,9 +208,9 @@ static void put_steps(writer *w, int64_t count) {
 }
 
 static void put_norm(writer *w) {
-  static const char *const norms[] = {"layer_norm", "layer_norm", "rms_norm",      "l2_norm",
-                                      "simple_norm", "group_norm", "instance_norm", "batch_norm",
-                                      "batch_norm"};
+  static const char *const norms[] = {"layer_norm",    "layer_norm",  "rms_norm",
+                                      "l2_norm",       "simple_norm", "group_norm",
+                                      "instance_norm", "batch_norm",  "batch_norm"};
   static const char *const epsilons[] = {"1e-5", "1e-5", "1e-6", "1e-3", "0.25"};
   static const char *const affines[] = {"false", "'scale'", "true", "true"};
   const char *norm = PICK(w->d, norms);
