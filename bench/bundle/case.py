@@ -34,7 +34,7 @@ def _problems(name: str, device: str) -> list[Problem]:
     assert workload
     shape = shape_for(workload, device, 1 if device == "cuda" else 256)
     problem = Problem(workload, shape, device)
-    return [problem, problem.forward_alone()] if problem.backward else [problem]
+    return [problem, problem.forward_alone()] if problem.backward and not twin else [problem]
 
 
 def _prepare_suite(name: str, device: str) -> Measure:

@@ -120,6 +120,7 @@ class Stages:
         return Job(stage, name, command, limit * self.patience)
 
     def _suite(self, stage: str, limit: float) -> Iterator[Job]:
+        """There is time only for the twins with a backward pass. `workloads` times them all."""
         names = [str(workload.number) for workload in self.timed]
-        names += [f"{workload.number}-ragged" for workload in self.timed if ragged(workload)]
+        names += [f"{w.number}-ragged" for w in self.timed if w.passes == "FB" and ragged(w)]
         return (self._case(stage, name, limit) for name in names)

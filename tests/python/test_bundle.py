@@ -85,7 +85,8 @@ def test_the_jobs_of_a_whole_run(tmp_path, monkeypatch):
     assert {"sanitizer-racecheck-20", "capture-cudaMallocAsync", "python-seeds"} < set(labels)
     timed, warmed = ([n.partition("-")[2] for n in labels if s in n] for s in ("suite-", "warm-"))
     assert timed == warmed
-    assert "7-ragged" in timed
+    assert {"7-ragged", "22-ragged", "28"} < set(timed)
+    assert "23-ragged" not in timed
     assert case._problems("7-ragged", "cpu")[0].workload.shape == (4100, 4096)
 
 
