@@ -1,6 +1,7 @@
 """Sends a call to a kernel, to an operator or to PyTorch's own operations."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,13 +12,14 @@ from .._definition import Definition, definition_of
 from .._errors import UnavailableError
 from .._stats import count_fallback
 from ._availability import is_exporting, missing_kernel
-from ._checks import portable_trace, uncovered
+from ._checks import MISPLACED, is_distributed, portable_trace, uncovered
 from ._eager import launch_or_fall_back, try_launch
 from ._host import is_onnx_export, is_transformed, needs_operator, wanting_gradients
 from ._onnx import translate
 from ._operators import library, spread, squeeze
 from ._reference import fall_back
 from ._seeds import draw_seed
+from ._shards import Sharding, StrayTensorError, sharding_of
 from ._writing import check_states, update_states
 
 
@@ -27,7 +29,70 @@ def _reason_to_fall_back(definition: Definition, tensors: Sequence[Tensor | None
     lacking = definition.without_gradient
     if lacking and torch.is_grad_enabled() and wanting_gradients(tensors) & lacking:
         return "gradients of rope's cos and sin"
-    return uncovered(tensors)
+    return uncovered(tensors, shards=True)
+
+
+def _by_operator(
+    definition: Definition,
+    inputs: Sequence[Tensor | None],
+    scalars: Sequence[float],
+    layout: tuple[int, bool | None],
+    seed: Tensor | None,
+) -> list[Tensor]:
+    """The outputs, and then new values for the running statistics that were given."""
+    x, reason = inputs[0], _reason_to_fall_back(definition, inputs)
+    assert x is not None
+    if not reason and is_fake(x):  # a graph that has been compiled can no longer fall back
+        reason = missing_kernel(definition.key, inputs, scalars, *layout)
+    if not reason:
+        channel_dim, channels_last = layout
+        if channels_last is None:
+            has_dim = -x.ndim <= channel_dim < x.ndim  # or else the planner says so
+            channels_last = has_dim and definition.channels_last_for(
+                x.shape, x.stride(), channel_dim
+            )
+        try:
+            results: list[Tensor] = torch.ops.normforge.forward(
+                definition.key, scalars, channel_dim, channels_last, seed, *squeeze(inputs)
+            )
+            count = len(definition.outputs)
+            return results[:count] + results[count + len(definition.statistics) :]
+        except UnavailableError as error:
+            reason = f"{definition.steps}: {error}"
+    return fall_back(reason, definition, inputs, scalars, seed, layout)
+
+
+def _on_shards(
+    sharding: Sharding, tensors: Sequence[Tensor | None], scalars: Sequence[float]
+) -> list[Tensor]:
+    """As `_by_operator`, for DTensors. Those that a kernel cannot take as they are get gathered."""
+    definition, layout = sharding.definition, sharding.layout
+    if sharding.moves:
+        count_fallback(f"gathering {MISPLACED}")
+
+    def run(inputs: list[Tensor | None], seed: Tensor | None) -> Sequence[Tensor]:
+        is_direct = seed is None and not definition.states
+        results = try_launch(definition.key, inputs, scalars, *layout) if is_direct else None
+        return results or _by_operator(definition, inputs, scalars, layout, seed)
+
+    return sharding.run(run, tensors, scalars)
+
+
+def _look_for_kernel(
+    key: str, tensors: Sequence[Any], scalars: Sequence[float], layout: tuple[int, bool | None]
+) -> str | Sharding | None:
+    """Why no kernel can take these tensors where they are. Or else, of DTensors, their sharding."""
+    if not is_distributed(tensors):
+        return missing_kernel(key, tensors, scalars, *layout)
+    try:
+        sharding = sharding_of(definition_of(key), tensors, scalars, layout)
+    except StrayTensorError:
+        return "distributed tensors beside others"
+    if sharding.moves or tensors[0].device_mesh.get_coordinate() is None:
+        return MISPLACED
+    with torch.no_grad():
+        local = tensors[0].to_local()
+    return missing_kernel(key, [local, *tensors[1:]], scalars, *sharding.layout) or sharding
 
 
 def _composite(
@@ -38,29 +103,14 @@ def _composite(
     tensors: list[Tensor],
     given: int,
 ) -> list[Tensor]:
-    """The outputs, and then new values for the running statistics that were given."""
-    definition, x = definition_of(key), tensors[0]
+    definition, layout = definition_of(key), (channel_dim, channels_last)
     inputs = spread(tensors, given, len(definition.inputs))
     if is_onnx_export():
-        return translate(definition, inputs, scalars, (channel_dim, channels_last))
-    seed, reason = draw_seed(definition, scalars, x), _reason_to_fall_back(definition, inputs)
-    if not reason and is_fake(x):  # a graph that has been compiled can no longer fall back
-        reason = missing_kernel(key, inputs, scalars, channel_dim, channels_last)
-    if not reason:
-        if channels_last is None:
-            has_dim = -x.ndim <= channel_dim < x.ndim  # or else the planner says so
-            channels_last = has_dim and definition.channels_last_for(
-                x.shape, x.stride(), channel_dim
-            )
-        try:
-            results: list[Tensor] = torch.ops.normforge.forward(
-                key, scalars, channel_dim, channels_last, seed, tensors, given
-            )
-            count = len(definition.outputs)
-            return results[:count] + results[count + len(definition.statistics) :]
-        except UnavailableError as error:
-            reason = f"{definition.steps}: {error}"
-    return fall_back(reason, definition, inputs, scalars, seed, (channel_dim, channels_last))
+        return translate(definition, inputs, scalars, layout)
+    if is_distributed(inputs):
+        return _on_shards(sharding_of(definition, inputs, scalars, layout), inputs, scalars)
+    seed = draw_seed(definition, scalars, tensors[0])
+    return _by_operator(definition, inputs, scalars, layout, seed)
 
 
 def _has_kernel(
@@ -72,9 +122,10 @@ def _has_kernel(
     given: int,
 ) -> Tensor:
     inputs = spread(tensors, given, len(definition_of(key).inputs))
-    if reason := missing_kernel(key, inputs, scalars, channel_dim, channels_last):
-        count_fallback(reason)
-    return torch.empty(0 if reason else 1, dtype=torch.bool, device="cpu")
+    found = _look_for_kernel(key, inputs, scalars, (channel_dim, channels_last))
+    if isinstance(found, str):
+        count_fallback(found)
+    return torch.empty(0 if isinstance(found, str) else 1, dtype=torch.bool, device="cpu")
 
 
 _CALL = (
@@ -106,6 +157,9 @@ def dispatch(
     check_states(tensors, states)
     if is_onnx_export():
         return translate(definition_of(key), tensors, scalars, (channel_dim, channels_last))
+    if not is_dynamo_compiling() and is_distributed(tensors):
+        sharding = sharding_of(definition_of(key), tensors, scalars, (channel_dim, channels_last))
+        return update_states(tensors, states, _on_shards(sharding, tensors, scalars))
     if is_dynamo_compiling() or (needs_operator(tensors) and not is_transformed()):
         results: list[Tensor] = torch.ops.normforge.apply(
             key, scalars, channel_dim, channels_last, *squeeze(tensors)
@@ -149,7 +203,7 @@ def try_outputs(
     this counts a fallback and gives None, having drawn no random number.
     """
     if is_dynamo_compiling():
-        if uncovered(tensors):
+        if uncovered(tensors, shards=True):
             return None
         if not is_exporting():
             answer = torch.ops.normforge.has_kernel(
@@ -159,13 +213,16 @@ def try_outputs(
                 return None
     elif results := try_launch(key, tensors, scalars, channel_dim, channels_last):
         return results
-    elif reason := (
+    elif found := (
         portable_trace()
         or _reason_to_fall_back(definition_of(key), tensors)
-        or missing_kernel(key, tensors, scalars, channel_dim, channels_last)
+        or _look_for_kernel(key, tensors, scalars, (channel_dim, channels_last))
     ):
-        count_fallback(reason)
-        return None
+        if isinstance(found, str):
+            count_fallback(found)
+            return None
+        check_states(tensors, states)
+        return update_states(tensors, states, _on_shards(found, tensors, scalars))
     return dispatch(key, tensors, scalars, channel_dim, channels_last, states)
 
 

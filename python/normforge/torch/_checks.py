@@ -12,6 +12,10 @@ from .._stats import count_fallback
 from ._host import ONNX_EXPORT, is_jit_tracing, is_onnx_export
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+_TAKES_SHARDS = torch.__version__ >= "2.5"  # when DTensor became public
+
+# As a reason to fall back.
+MISPLACED = "distributed tensors that are not sharded as a kernel needs"
 
 
 def is_stand_in(value: object) -> bool:
@@ -24,8 +28,16 @@ def check_tensor(name: str, tensor: object, optional: bool = True) -> None:
         raise TypeError(f"'{name}' must be a torch.Tensor, not {type(tensor).__name__}")
 
 
-def uncovered(tensors: Sequence[Tensor | None]) -> str | None:
-    """What about these tensors no kernel handles, if anything."""
+def is_distributed(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether one of them is a DTensor, of a release whose shards a kernel can take."""
+    return _TAKES_SHARDS and any([type(tensor).__name__ == "DTensor" for tensor in tensors])
+
+
+def uncovered(tensors: Sequence[Tensor | None], shards: bool = False) -> str | None:
+    """What about these tensors no kernel handles, if anything.
+
+    With `shards` a DTensor passes, for a caller that hands it to `try_outputs` as it is.
+    """
     for tensor in tensors:
         if tensor is None:
             continue
@@ -35,9 +47,22 @@ def uncovered(tensors: Sequence[Tensor | None]) -> str | None:
             return f"tensors on {tensor.device.type}"
         if tensor.is_nested or tensor.layout is not torch.strided:
             return "nested, sparse and mkldnn tensors"
-        if type(tensor).__name__ == "DTensor":
+        if type(tensor).__name__ == "DTensor" and not (shards and _TAKES_SHARDS):
             return "distributed tensors"
     return None
+
+
+def are_whole(tensor: Any, dims: Sequence[int]) -> bool:
+    """Whether these dimensions can be reshaped where they are, as a DTensor's sharded ones cannot.
+
+    If not, the caller falls back, which this counts.
+    """
+    placements = tensor.placements if is_distributed([tensor]) else ()
+    sharded = [each.dim % tensor.ndim for each in placements if hasattr(each, "dim")]
+    whole = not any([dim % tensor.ndim in sharded for dim in dims]) if sharded else True
+    if not whole and not is_dynamo_compiling():
+        count_fallback(MISPLACED)
+    return whole
 
 
 def portable_trace() -> str | None:
@@ -90,7 +115,7 @@ def by_torch(tensors: Sequence[Any], stored: Collection[torch.dtype] = ()) -> bo
         reason = "complex tensors"
     else:
         _check_floats(tensors, stored)
-        reason = uncovered(tensors)
+        reason = uncovered(tensors, shards=True)
     if reason and not is_dynamo_compiling():
         count_fallback(reason)
     return reason is not None

@@ -14,7 +14,7 @@ from .._definition import definition_of, key_of_steps
 from .._parameters import number
 from . import _plain
 from ._apply import try_apply
-from ._checks import by_torch, checked_groups, checked_shape
+from ._checks import are_whole, by_torch, checked_groups, checked_shape, is_distributed
 from ._eager import plan_call
 from ._host import host, is_widened
 from ._layout import group_norm_result, keeps_channels_last, rms_norm_result
@@ -74,6 +74,8 @@ def over_last(
     """`try_apply`, where the channels are the last `rank` dimensions. The result is contiguous."""
     tensors = [x, *parameters]
     if rank > 1:
+        if not all([are_whole(tensor, range(-rank, 0)) for tensor in tensors]):
+            return None
         tensors = [None if tensor is None else tensor.flatten(-rank) for tensor in tensors]
     y = try_apply(key, tensors, [number("eps", eps)], -1, True)
     return y.view(x.shape) if y is not None and rank > 1 else y
@@ -144,7 +146,7 @@ def _group_norm(
         return None
     groups, widened = checked_groups(x, num_groups, (weight, bias)), is_widened("group_norm", x)
     key = key_of("group_norm", f"groups = {groups}", widened)
-    if not widened and must_regroup(key, x, weight, bias):
+    if not widened and not is_distributed([x, weight, bias]) and must_regroup(key, x, weight, bias):
         return regrouped(x, groups, weight, bias, number("eps", eps))
     return try_apply(key, [x, weight, bias], [number("eps", eps)], 1)
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ._checks import is_distributed
 from ._host import is_jit_tracing, is_widened
 
 
@@ -44,7 +45,8 @@ def _rms_norm_in_parts(
 
 def rms_norm(x: Tensor, shape: Sequence[int], weight: Tensor | None, eps: float | None) -> Tensor:
     # The ONNX exporter that traces with TorchScript has no translation of PyTorch's operator.
-    if is_jit_tracing() and eps is not None:
+    # Nor does that operator take a DTensor that is sharded along its channels.
+    if (is_jit_tracing() or is_distributed([x])) and eps is not None:
         return _rms_norm_in_parts(x, shape, weight, eps)
     return _in_one_dtype(F.rms_norm, "rms_norm", x, shape, (weight,), eps)
 

@@ -15,7 +15,7 @@ from .. import _core
 from .._definition import definition_of
 from .._parameters import integer
 from ._apply import try_apply
-from ._checks import by_torch
+from ._checks import are_whole, by_torch
 from ._eager import plan_call
 from ._functional import key_of
 from ._host import SPEC_DTYPES, host, is_widened
@@ -55,6 +55,8 @@ def _by_kernel(name: str, x: Tensor, dim: int, widened: bool) -> Tensor | None:
     channels_last = _kernel_layout(shape, dim)
     if x.ndim and channels_last is not None:
         return try_apply(key, [x], [], dim, channels_last)
+    if not are_whole(x, range(x.ndim)):
+        return None
     planes = x.reshape(math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :]))
     y = try_apply(key, [planes], [], 1, bool(channels_last))
     return None if y is None else y.view(x.shape)
