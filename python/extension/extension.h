@@ -13,6 +13,7 @@
 typedef struct {
   PyObject *kernel_type, *plan_type, *host_type, *launcher_type, *keywords_type, *guard_type;
   long long launches, compiles; // guarded by the interpreter's lock
+  PyObject *recordings;         // a tuple of dicts, or null while nothing records
 } nf_py_state;
 
 extern PyType_Spec nf_py_kernel_spec, nf_py_plan_spec, nf_py_host_spec, nf_py_launcher_spec,
@@ -54,6 +55,7 @@ typedef struct {
 } nf_py_kernel;
 
 PyObject *nf_py_read_spec(PyObject *module, PyObject *arguments);
+PyObject *nf_py_declarations_length(PyObject *module, PyObject *arguments);
 
 // ---- Hosts (host.c, threads.c)
 
@@ -135,6 +137,17 @@ typedef struct {
   int gpus[NF_PY_MAX_ARGUMENTS];   // the same, by nf_py_gpu_of
 } nf_py_arguments;
 
+// The arguments of Kernel.plan. It points into itself and into them, so it may not be copied.
+typedef struct {
+  nf_py_host *host;
+  nf_problem problem;
+  nf_tensor_use uses[NF_MAX_SLOTS];
+  nf_strides strides[NF_MAX_SLOTS];
+} nf_py_problem;
+
+bool nf_py_read_problem(const nf_py_state *state, PyObject *arguments, nf_py_problem *read);
+
+PyObject *nf_py_tune(PyObject *kernel, PyObject *arguments);
 PyObject *nf_py_make_plan(PyObject *kernel, PyObject *arguments);
 
 // Has tuning on first call use the threads of the host that a plan is being made for.
@@ -146,6 +159,14 @@ PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments
 // ---- Launchers (launcher.c)
 
 PyObject *nf_py_offer(PyObject *self, PyObject *const *objects, Py_ssize_t count);
+
+// ---- Recording (record.c)
+
+// Adds `use` to each of the state's recordings.
+bool nf_py_note_use(const nf_py_state *state, PyObject *use);
+
+PyObject *nf_py_set_recordings(PyObject *module, PyObject *dicts);
+PyObject *nf_py_export_pack(PyObject *module, PyObject *arguments);
 
 // ---- Streams (streams.c)
 

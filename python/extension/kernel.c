@@ -7,7 +7,9 @@
 #include "generator/graph/specialise.h"
 #include "generator/spec/derive.h"
 #include "generator/spec/saved.h"
+#include "generator/spec/syntax.h"
 #include "runtime/compile/attempt.h"
+#include "runtime/compile/identity.h"
 #include "runtime/jit/jit.h"
 #include "runtime/pack/format.h"
 
@@ -57,6 +59,29 @@ PyObject *nf_py_read_spec(PyObject *module, PyObject *arguments) {
   return kernels;
 }
 
+typedef struct {
+  const char *text;
+  Py_ssize_t length; // -1 for a whole spec
+} declarations;
+
+static void measure_declarations(nf_arena *arena, void *data) {
+  declarations *d = data;
+  nf_text text = {d->text, strlen(d->text)};
+  d->length = nf_calls_kernel(arena, text) ? -1 : (Py_ssize_t)nf_declarations_length(arena, text);
+}
+
+PyObject *nf_py_declarations_length(PyObject *module, PyObject *arguments) {
+  (void)module;
+  declarations d = {0};
+  if (!PyArg_ParseTuple(arguments, "y", &d.text)) return NULL;
+  nf_arena *arena = nf_arena_new();
+  nf_error error;
+  nf_status status = nf_attempt(arena, measure_declarations, &d, NF_ERROR_SPEC, &error);
+  nf_arena_free(arena);
+  if (!nf_py_succeeded(status, &error)) return NULL;
+  return d.length < 0 ? Py_NewRef(Py_None) : PyLong_FromSsize_t(d.length);
+}
+
 static PyObject *derive(PyObject *object, PyObject *arguments) {
   const nf_py_kernel *self = (nf_py_kernel *)object;
   PyObject *list;
@@ -82,24 +107,27 @@ static PyObject *derive(PyObject *object, PyObject *arguments) {
   return nf_py_succeeded(status, &error) ? wrap(nf_py_state_of(object), derived, self->spec) : NULL;
 }
 
+typedef const char *writer(nf_arena *arena, const nf_definition *kernel);
+
 typedef struct {
   const nf_definition *kernel;
+  writer *write;
   const char *text;
-} saving;
+} writing;
 
-static void write_saved(nf_arena *arena, void *data) {
-  saving *s = data;
-  s->text = nf_save(arena, s->kernel);
+static void write_text(nf_arena *arena, void *data) {
+  writing *w = data;
+  w->text = w->write(arena, w->kernel);
 }
 
 // Only the text of a step, which is for messages, can be other than ASCII.
-static PyObject *saved(const nf_definition *kernel) {
-  saving s = {kernel, ""};
+static PyObject *text_of(const nf_definition *kernel, writer *write) {
+  writing w = {kernel, write, ""};
   nf_arena *arena = nf_arena_new();
   nf_error error;
-  nf_status status = nf_attempt(arena, write_saved, &s, NF_ERROR_SPEC, &error);
+  nf_status status = nf_attempt(arena, write_text, &w, NF_ERROR_SPEC, &error);
   PyObject *text = nf_py_succeeded(status, &error)
-                       ? PyUnicode_DecodeUTF8(s.text, (Py_ssize_t)strlen(s.text), "replace")
+                       ? PyUnicode_DecodeUTF8(w.text, (Py_ssize_t)strlen(w.text), "replace")
                        : NULL;
   nf_arena_free(arena);
   return text;
@@ -107,13 +135,24 @@ static PyObject *saved(const nf_definition *kernel) {
 
 static PyObject *save(PyObject *self, PyObject *unused) {
   (void)unused;
-  return saved(nf_definition_of(((nf_py_kernel *)self)->kernel));
+  return text_of(nf_definition_of(((nf_py_kernel *)self)->kernel), nf_save);
 }
 
 static PyObject *save_evaluation(PyObject *self, PyObject *unused) {
   (void)unused;
   const nf_definition *traced = nf_definition_of(((nf_py_kernel *)self)->kernel)->traced;
-  return traced->evaluation ? saved(traced->evaluation) : Py_NewRef(Py_None);
+  return traced->evaluation ? text_of(traced->evaluation, nf_save) : Py_NewRef(Py_None);
+}
+
+static PyObject *meaning(PyObject *self, PyObject *unused) {
+  (void)unused;
+  return text_of(nf_definition_of(((nf_py_kernel *)self)->kernel), nf_meaning_of);
+}
+
+static PyObject *body(PyObject *self, PyObject *unused) {
+  (void)unused;
+  const char *text = nf_definition_of(((nf_py_kernel *)self)->kernel)->body;
+  return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
 }
 
 // ---- Describing
@@ -233,11 +272,19 @@ static void deallocate(PyObject *self) {
 }
 
 static PyMethodDef methods[] = {
-    {"derive", derive, METH_VARARGS},          {"save", save, METH_NOARGS},
-    {"describe", describe, METH_NOARGS},       {"stated_layout", stated_layout, METH_NOARGS},
-    {"has_c_files", has_c_files, METH_NOARGS}, {"describe_backward", describe_backward, METH_O},
-    {"plan", nf_py_make_plan, METH_VARARGS},   {"save_evaluation", save_evaluation, METH_NOARGS},
-    {"limits", limits, METH_NOARGS},           {0},
+    {"derive", derive, METH_VARARGS},
+    {"save", save, METH_NOARGS},
+    {"describe", describe, METH_NOARGS},
+    {"stated_layout", stated_layout, METH_NOARGS},
+    {"has_c_files", has_c_files, METH_NOARGS},
+    {"describe_backward", describe_backward, METH_O},
+    {"plan", nf_py_make_plan, METH_VARARGS},
+    {"save_evaluation", save_evaluation, METH_NOARGS},
+    {"limits", limits, METH_NOARGS},
+    {"meaning", meaning, METH_NOARGS},
+    {"body", body, METH_NOARGS},
+    {"tune", nf_py_tune, METH_VARARGS},
+    {0},
 };
 
 static PyType_Slot slots[] = {{Py_tp_dealloc, deallocate}, {Py_tp_methods, methods}, {0}};

@@ -61,6 +61,9 @@ static int fill(PyObject *module) {
 
 static PyMethodDef functions[] = {
     {"read_spec", nf_py_read_spec, METH_VARARGS},
+    {"declarations_length", nf_py_declarations_length, METH_VARARGS},
+    {"set_recordings", nf_py_set_recordings, METH_O},
+    {"export_pack", nf_py_export_pack, METH_VARARGS},
     {"open_selector", nf_py_open_selector, METH_NOARGS},
     {"select", nf_py_select, METH_VARARGS},
     {"current_stream", nf_py_current_stream, METH_VARARGS},

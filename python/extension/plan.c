@@ -28,6 +28,7 @@ typedef struct {
   binding bindings[NF_MAX_SLOTS];
   result allocations[NF_MAX_SLOTS + 1];
   PyObject *results;
+  PyObject *use;                  // what a recording is told when it runs
   nf_arg constants[NF_MAX_SLOTS]; // what a slot holds unless it is bound
 } plan_object;
 
@@ -82,34 +83,60 @@ static bool read_uses(PyObject *list, nf_problem *problem, nf_tensor_use *uses,
   return true;
 }
 
-PyObject *nf_py_make_plan(PyObject *kernel, PyObject *arguments) {
-  nf_problem problem = {0};
-  nf_tensor_use uses[NF_MAX_SLOTS];
-  nf_strides strides[NF_MAX_SLOTS];
+bool nf_py_read_problem(const nf_py_state *state, PyObject *arguments, nf_py_problem *read) {
+  nf_problem *problem = &read->problem;
+  *problem = (nf_problem){0};
   int direction, device;
   long long samples, positions, channels;
   PyObject *host, *list;
-  nf_py_state *state = nf_py_state_of(kernel);
   if (!PyArg_ParseTuple(arguments, "O!p(LLL)i(ii)O!", state->host_type, &host, &direction, &samples,
-                        &positions, &channels, &problem.threads, &device, &problem.device_index,
-                        &PyTuple_Type, &list) ||
-      !read_uses(list, &problem, uses, strides))
-    return NULL;
-  problem.direction = (nf_direction)direction;
-  problem.device = (nf_device)device;
-  problem.samples = samples, problem.positions = positions, problem.channels = channels;
+                        &positions, &channels, &problem->threads, &device, &problem->device_index,
+                        &PyTuple_Type, &list))
+    return false;
+  read->host = (nf_py_host *)host;
+  problem->direction = (nf_direction)direction;
+  problem->device = (nf_device)device;
+  problem->samples = samples, problem->positions = positions, problem->channels = channels;
+  return read_uses(list, problem, read->uses, read->strides);
+}
 
+PyObject *nf_py_tune(PyObject *kernel, PyObject *arguments) {
+  nf_tune_options options = {0};
+  nf_py_problem read;
+  PyObject *problem;
+  if (!PyArg_ParseTuple(arguments, "O!d", &PyTuple_Type, &problem, &options.seconds) ||
+      !nf_py_read_problem(nf_py_state_of(kernel), problem, &read))
+    return NULL;
+  nf_tune_result found;
+  nf_error error;
+  nf_py_wait wait;
+  nf_py_begin_wait(&wait);
+  nf_py_host *outer = planning_for;
+  planning_for = read.host;
+  nf_status status =
+      nf_tune(((nf_py_kernel *)kernel)->kernel, &read.problem, &options, &found, &error);
+  planning_for = outer;
+  nf_py_end_wait(&wait);
+  return nf_py_succeeded(status, &error) ? PyBool_FromLong(found.recorded) : NULL;
+}
+
+PyObject *nf_py_make_plan(PyObject *kernel, PyObject *arguments) {
+  nf_py_state *state = nf_py_state_of(kernel);
+  nf_py_problem read;
+  if (!nf_py_read_problem(state, arguments, &read)) return NULL;
+  const nf_problem problem = read.problem;
   plan_object *self = nf_py_new(state->plan_type);
   if (!self) return NULL;
   self->kernel = (nf_py_kernel *)Py_NewRef(kernel);
   self->device = problem.device;
   self->device_index = problem.device_index;
-  self->is_long = (double)samples * (double)positions * (double)channels >= LONG_RUN_ELEMENTS;
+  self->is_long = (double)problem.samples * (double)problem.positions * (double)problem.channels >=
+                  LONG_RUN_ELEMENTS;
   nf_error error;
   nf_py_wait wait;
   nf_py_begin_wait(&wait);
   nf_py_host *outer = planning_for; // a signal handler may plan in the middle of another plan
-  planning_for = (nf_py_host *)host;
+  planning_for = read.host;
   nf_status status = nf_plan_init(&self->plan, self->kernel->kernel, &problem, &error);
   int64_t compiles = nf_spec_take_compiles(PyCapsule_GetPointer(self->kernel->spec, NULL));
   planning_for = outer;
@@ -159,14 +186,15 @@ static bool read_constants(plan_object *self, PyObject *constants, int slots) {
 
 static PyObject *bind(PyObject *object, PyObject *arguments) {
   plan_object *self = (plan_object *)object;
-  PyObject *bindings, *results, *constants;
-  if (!PyArg_ParseTuple(arguments, "O!O!O!", &PyTuple_Type, &bindings, &PyTuple_Type, &results,
-                        &PyTuple_Type, &constants))
+  PyObject *bindings, *results, *constants, *use;
+  if (!PyArg_ParseTuple(arguments, "O!O!O!O", &PyTuple_Type, &bindings, &PyTuple_Type, &results,
+                        &PyTuple_Type, &constants, &use))
     return NULL;
   int slots = nf_kernel_signature(self->kernel->kernel)->slot_count;
   if (self->results || PyTuple_Size(bindings) > slots || PyTuple_Size(results) > slots + 1)
     return PyErr_Format(PyExc_ValueError, "a plan is bound once, and each slot once");
   self->results = Py_NewRef(results);
+  self->use = Py_NewRef(use);
   for (; self->binding_count < PyTuple_Size(bindings); self->binding_count++) {
     binding *each = &self->bindings[self->binding_count];
     if (!PyArg_ParseTuple(PyTuple_GetItem(bindings, self->binding_count), "ii", &each->slot,
@@ -244,8 +272,9 @@ static bool run(plan_object *self, launch *l) {
   nf_status status = nf_run(&self->plan, l->args, &l->execution, &error);
   if (thread) PyEval_RestoreThread(thread);
   if (status) return nf_py_succeeded(status, &error);
-  nf_py_state_of(self)->launches++;
-  return true;
+  nf_py_state *state = nf_py_state_of(self);
+  state->launches++;
+  return !state->recordings || !self->use || nf_py_note_use(state, self->use);
 }
 
 PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments *arguments) {
@@ -273,6 +302,7 @@ PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments
 static void deallocate(PyObject *self) {
   Py_XDECREF((PyObject *)((plan_object *)self)->kernel);
   Py_XDECREF(((plan_object *)self)->results);
+  Py_XDECREF(((plan_object *)self)->use);
   nf_py_free(self);
 }
 

@@ -7,6 +7,17 @@ torch.compile and modules.
 from ._core import VERSION as __version__  # noqa: N811
 from ._errors import SpecError, UnavailableError
 from ._kernel import Kernel, kernel, load
+from ._record import Recording, record
 from ._stats import stats
 
-__all__ = ["Kernel", "SpecError", "UnavailableError", "__version__", "kernel", "load", "stats"]
+__all__ = [
+    "Kernel",
+    "Recording",
+    "SpecError",
+    "UnavailableError",
+    "__version__",
+    "kernel",
+    "load",
+    "record",
+    "stats",
+]

@@ -87,6 +87,15 @@ class Host(ABC):
         return available
 
 
+class Use(NamedTuple):
+    """What a plan was made for. It tells any recording of this each time that it runs."""
+
+    definition: Definition
+    dtypes: tuple[str | None, ...]
+    channels_last: bool
+    problem: "_core.Problem"
+
+
 @functools.cache
 def _spell(packed: int, device_type: int, index: int) -> tuple[str, str]:
     lanes, code, bits = packed >> 16, packed >> 8 & 0xFF, packed & 0xFF
@@ -350,7 +359,8 @@ class Call:
         frame, strides = self._choose_strides(tensors)
         threads = host.threads_for(math.prod(frame.shape), threads)
         uses = self._uses(strides, results)
-        plan = native.plan(host.native, self.backward, frame.extents, threads, self._device(), uses)
+        problem = host.native, self.backward, frame.extents, threads, self._device(), uses
+        plan = native.plan(*problem)
         if self.device != "cpu":
             _ON_GPUS.add(native)
         reads, workspace = plan.needs()
@@ -367,7 +377,8 @@ class Call:
                 (_WORKSPACE, host.allocator(View("uint8", self.device, (workspace,), (1,))))
             )
         bindings = [(slots[name].number, place) for name, place in places.items()]
-        plan.bind(tuple(bindings), tuple(made), self._constants())
+        use = Use(self.definition, self.dtypes, frame.channels_last, problem)
+        plan.bind(tuple(bindings), tuple(made), self._constants(), use)
 
         copied = [n for n in tensors if strides[n] is None and reads >> slots[n].number & 1]
         detours = _Detours(

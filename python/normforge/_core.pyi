@@ -13,11 +13,29 @@ RawView: TypeAlias = tuple[tuple[int, int, int], tuple[int, ...], tuple[int, ...
 Outcome: TypeAlias = Plan | Callable[..., Any] | tuple[Plan, Callable[[Any], Any]] | None
 Planner: TypeAlias = Callable[[tuple[Any, ...], tuple[RawView | None, ...], int], Outcome]
 
+# The arguments of Kernel.plan.
+Problem: TypeAlias = tuple[Host, bool, tuple[int, int, int], int, tuple[int, int], tuple[Any, ...]]
+
 # With `kernel`, the text may be just the settings and steps of a kernel of that name. If `saved`,
 # it came from Kernel.save.
 def read_spec(
     text: bytes, path: bytes, packs: bytes, kernel: str | None, saved: bool, /
 ) -> list[Kernel]: ...
+
+# Of the local declarations before a list of steps, in bytes. None if the text is a whole spec.
+def declarations_length(text: bytes, /) -> int | None: ...
+
+# Each run of a plan adds its use to each of these, as a key.
+def set_recordings(dicts: tuple[dict[Any, None], ...], /) -> None: ...
+
+# Each kernel comes with its name in the pack, whether it is only for GPUs, and the problems to
+# specialise it on. With no kernels, this only checks the path and the targets.
+def export_pack(
+    path: bytes,
+    targets: tuple[bytes, ...],
+    kernels: tuple[tuple[Kernel, bytes, bool, tuple[Problem, ...]], ...],
+    /,
+) -> None: ...
 def counters() -> tuple[int, int]: ...
 def available_threads() -> int: ...
 def open_selector() -> object: ...
@@ -55,6 +73,8 @@ class Kernel:
     def save(self) -> str: ...
     # The kernel with training = false, if that changes it.
     def save_evaluation(self) -> str | None: ...
+    def meaning(self) -> str: ...  # the hash by which a pack knows what it computes
+    def body(self) -> str: ...  # its steps and fixed settings; a named function goes by its name
     def limits(self) -> tuple[int, int, int]: ...  # multiple, least and plural, of nf_limits
     def stated_layout(self) -> str | None: ...
     def has_c_files(self) -> bool: ...
@@ -73,18 +93,21 @@ class Kernel:
         uses: tuple[tuple[Any, ...], ...],
         /,
     ) -> Plan: ...
+    # Whether there was time to decide, and so to record a schedule in the cache.
+    def tune(self, problem: Problem, seconds: float, /) -> bool: ...
 
 @final
 class Plan:
     # The slots that it reads, and its workspace's bytes.
     def needs(self) -> tuple[int, int]: ...
     # Takes (slot, argument), (slot, allocate or argument) and (slot, integer). The result in slot
-    # -1 is the workspace.
+    # -1 is the workspace. `use` is what recordings are given.
     def bind(
         self,
         arguments: tuple[tuple[int, int], ...],
         results: tuple[tuple[int, Callable[[], Any] | int], ...],
         constants: tuple[tuple[int, int], ...],
+        use: object,
         /,
     ) -> None: ...
 

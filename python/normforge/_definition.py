@@ -71,6 +71,15 @@ class Node(NamedTuple):
         return bool(self.over) or self.op in ("swap", "block_absmax")
 
 
+class Source(NamedTuple):
+    """The text that a kernel was read from, which may define others too."""
+
+    text: str
+    name: str
+    folder: str = ""  # where its C files are
+    training: bool = True
+
+
 class Variant:
     """A kernel with all its dtypes and its layout settled."""
 
@@ -189,6 +198,12 @@ class Definition:
         """The layout for an x like this, where the caller asks for none."""
         return self.only_channels_last or lies_channels_last(shape, strides, channel_dim)
 
+    def has_variant(
+        self, dtypes: Sequence[str | None], channels_last: bool, backward: bool
+    ) -> bool:
+        """Whether this process has asked for it."""
+        return (tuple(dtypes), channels_last, backward) in self._variants
+
     def variant(self, dtypes: Sequence[str | None], channels_last: bool, backward: bool) -> Variant:
         """`dtypes` are those of the inputs, with None for one that is absent."""
         key = (tuple(dtypes), channels_last, backward)
@@ -209,7 +224,8 @@ class Definition:
 _Result = TypeVar("_Result")
 
 _definitions: dict[str, Definition] = {}
-_clears: list[Callable[[], None]] = [_definitions.clear]
+_sources: dict[str, Source] = {}  # by key
+_clears: list[Callable[[], None]] = [_definitions.clear, _sources.clear]
 
 
 def remembered(function: Callable[..., _Result]) -> Callable[..., _Result]:
@@ -222,12 +238,28 @@ def remembered(function: Callable[..., _Result]) -> Callable[..., _Result]:
     return cached
 
 
-def _remember(key: str, kernel: Variant) -> Definition:
+def _remember(key: str, kernel: Variant, source: Source | None = None) -> Definition:
     """Threads that race get the same one, or each would compile."""
     if key not in _definitions and len(_definitions) >= _MAX_DEFINITIONS:
         for clear in _clears:
             clear()
-    return _definitions.setdefault(key, Definition(key, kernel))
+    definition = _definitions.setdefault(key, Definition(key, kernel))
+    if source:
+        _sources[definition.evaluation] = source._replace(training=False)
+        _sources[key] = source
+    return definition
+
+
+def _source(text: str, path: str | Path, kernel: Variant) -> Source:
+    folder = str(Path(path).absolute().parent) if kernel.native.has_c_files() else ""
+    return Source(text, kernel.name, folder)
+
+
+def source_of(key: str) -> Source | None:
+    """None for a saved kernel that this process did not read from a spec, or has dropped since."""
+    if not key.startswith(_SAVED):
+        definition_of(key)
+    return _sources.get(key)
 
 
 def definition_of(key: str) -> Definition:
@@ -239,11 +271,12 @@ def definition_of(key: str) -> Definition:
     if found := _definitions.get(key):
         return found
     if key.startswith(_SAVED):
-        return _remember(key, *_read(key, _TEXT, saved=True))
+        return _remember(key, _read(key, _TEXT, saved=True)[0])
     name, quoted, text = key.split("\n", 2)
     path = json.loads(quoted)
     kernels = _read(text, path, name if path == _TEXT else None)
-    return _remember(key, next((each for each in kernels if each.name == name), kernels[0]))
+    kernel = next((each for each in kernels if each.name == name), kernels[0])
+    return _remember(key, kernel, _source(text, path, kernel))
 
 
 def key_of_steps(steps: str, name: str = "fused") -> str:
@@ -271,10 +304,14 @@ def key_of_text(text: str) -> str:
         names = ", ".join(each.name for each in kernels)
         raise ValueError(f"the spec must define one kernel, not {names}; see load()")
     # A C file may change, so text that names one does not say all that it computes.
-    return _remember(kernel.native.save() if kernel.native.has_c_files() else key, kernel).key
+    key = kernel.native.save() if kernel.native.has_c_files() else key
+    return _remember(key, kernel, _source(text, _TEXT, kernel)).key
 
 
 def keys_of_file(path: str | os.PathLike[str]) -> dict[str, str]:
     file = Path(path).absolute()
-    kernels = _read(file.read_bytes().decode(errors="surrogateescape"), str(file))
-    return {each.name: _Loaded(_remember(each.native.save(), each).key) for each in kernels}
+    text = file.read_bytes().decode(errors="surrogateescape")
+    return {
+        each.name: _Loaded(_remember(each.native.save(), each, _source(text, file, each)).key)
+        for each in _read(text, str(file))
+    }

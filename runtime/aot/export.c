@@ -180,13 +180,23 @@ static nf_pack_item *items_of(const exporter *e) {
   return e->items;
 }
 
+static nf_status prepare(exporter *e, nf_arena *arena, const char *path, nf_error *error) {
+  nf_status status = nf_check_pack_path(path, error);
+  if (!status) status = nf_builder_init(&e->builder, &e->manifest.options->jit, error);
+  return status ? status : nf_attempt(arena, choose_kernels, e, NF_ERROR_SPEC, error);
+}
+
+nf_status nf_check_export(const char *path, const nf_export_options *options, nf_error *error) {
+  nf_arena *arena = nf_arena_new();
+  nf_status status = prepare(&(exporter){{options}}, arena, path, error);
+  nf_arena_free(arena);
+  return status;
+}
+
 nf_status nf_export_pack(const char *path, const nf_export_options *options, nf_error *error) {
   exporter e = {{options}};
-  nf_status status = nf_check_pack_path(path, error);
-  if (!status) status = nf_builder_init(&e.builder, &options->jit, error);
-  if (status) return status;
   nf_arena *arena = nf_arena_new();
-  status = nf_attempt(arena, choose_kernels, &e, NF_ERROR_SPEC, error);
+  nf_status status = prepare(&e, arena, path, error);
   while (!status && e.listed < e.manifest.kernels.count)
     status = nf_attempt(arena, list_next_kernel, &e, NF_ERROR_SPEC, error);
   // Kernels that clash are refused before the long part.

@@ -7,4 +7,7 @@
 // Compiles on all the processors that it may use.
 nf_status nf_export_pack(const char *path, const nf_export_options *options, nf_error *error);
 
+// Whether the path can be written and the targets are known. It compiles and writes nothing.
+nf_status nf_check_export(const char *path, const nf_export_options *options, nf_error *error);
+
 #endif

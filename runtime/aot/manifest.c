@@ -115,6 +115,16 @@ static void add_record(listing *s, const nf_record *record) {
                   record->tuning.threads));
 }
 
+static void add_used(listing *s, nf_direction direction) {
+  const nf_used_kernel *used = s->kernel->used;
+  for (int i = 0; i < used->variant_count; i++) {
+    nf_variant variant = used->variants[i];
+    variant.device = s->target->device;
+    variant.device_index = 0;
+    if (variant.direction == direction && variant.channels) add_plain(s, variant);
+  }
+}
+
 static void add_target(listing *s, const nf_export_options *options, nf_records records) {
   const nf_definition *kernel = s->kernel->definition;
   for (int direction = NF_FORWARD; direction <= kernel->signature.backward; direction++) {
@@ -122,7 +132,10 @@ static void add_target(listing *s, const nf_export_options *options, nf_records 
                           .device = s->target->device};
     s->labels = (nf_names){0};
     add_general(s, variant);
-    if (variant.channels) add_plain(s, variant);
+    if (s->kernel->used)
+      add_used(s, variant.direction);
+    else if (variant.channels)
+      add_plain(s, variant);
     add_widths(s, variant, kernel->shapes, kernel->shape_count);
     add_widths(s, variant, options->shapes, options->shape_count);
     for (int i = 0; i < records.count; i++) {
@@ -138,11 +151,23 @@ static void add_target(listing *s, const nf_export_options *options, nf_records 
 void nf_choose_modules(nf_arena *arena, const nf_manifest *manifest, const nf_cache *cache,
                        nf_manifest_kernel *kernel) {
   nf_records records = nf_usable_records(arena, cache, kernel->definition);
-  for (int i = 0; i < manifest->targets.count; i++)
-    add_target(&(listing){arena, kernel, manifest->targets.items[i]}, manifest->options, records);
+  bool only_gpus = kernel->used && kernel->used->only_gpus;
+  for (int i = 0; i < manifest->targets.count; i++) {
+    const nf_target *target = manifest->targets.items[i];
+    if (!only_gpus || target->device == NF_CUDA)
+      add_target(&(listing){arena, kernel, target}, manifest->options, records);
+  }
 }
 
 // ---- Kernels
+
+static void choose_used(nf_arena *arena, nf_manifest *manifest, const nf_used_kernel *used) {
+  nf_definition *renamed = NF_NEW(arena, nf_definition, 1);
+  *renamed = *used->definition;
+  renamed->signature.name = used->name;
+  renamed->shape_count = 0;
+  NF_APPEND(arena, manifest->kernels, ((nf_manifest_kernel){"the recording", renamed, used}));
+}
 
 const char *nf_choose_kernels(nf_arena *arena, nf_manifest *manifest) {
   const nf_export_options *options = manifest->options;
@@ -161,6 +186,7 @@ const char *nf_choose_kernels(nf_arena *arena, nf_manifest *manifest) {
       nf_extend(&manifest->known, *manifest->known.message ? ", %s" : "%s", each->signature.name);
     }
   }
+  for (int i = 0; i < options->used_count; i++) choose_used(arena, manifest, &options->used[i]);
   for (int i = 0; i < options->kernel_count; i++)
     if (!found[i]) return options->kernels[i];
   return NULL;

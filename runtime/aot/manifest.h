@@ -1,7 +1,8 @@
 // A manifest lists what a library or a pack holds: its kernels, and the modules of each.
 //
 // For each target and direction there are general modules, which between them serve any problem;
-// one specialised on each known width, with the default flags; and one for each tuned schedule.
+// one specialised on each known width, with the default flags; and one for each tuned schedule. A
+// kernel that a program has used is specialised on the widths and flags that it ran with.
 #ifndef NF_AOT_MANIFEST_H
 #define NF_AOT_MANIFEST_H
 
@@ -22,6 +23,15 @@ typedef struct {
   nf_cuda_code code;         // of a library's CUDA module, once it is compiled
 } nf_manifest_module;
 
+// A kernel that is already open.
+typedef struct {
+  const nf_definition *definition;
+  const char *name;           // in place of its own
+  const nf_variant *variants; // that ran, on any device
+  int variant_count;
+  bool only_gpus; // it is left out of the other targets
+} nf_used_kernel;
+
 // What a pack or a library is to be made of.
 typedef struct {
   const char *const *specs;
@@ -29,12 +39,15 @@ typedef struct {
   const char *const *targets; // at least one, as nf_add_targets takes them
   const nf_shape *shapes;     // further widths to specialise on
   int spec_count, kernel_count, target_count, shape_count;
-  nf_jit_options jit; // the compiler, and the cache with its tuning records
+  nf_jit_options jit;         // the compiler, and the cache with its tuning records
+  const nf_used_kernel *used; // beside those of the specs
+  int used_count;
 } nf_export_options;
 
 typedef struct {
   const char *spec; // its path
   const nf_definition *definition;
+  const nf_used_kernel *used; // null if it is a spec's
   NF_LIST(nf_manifest_module) modules;
 } nf_manifest_kernel;
 
