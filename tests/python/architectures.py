@@ -26,7 +26,7 @@ def build(name, dtype=torch.float32):
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.min() == parameter.max():  # as gains and biases begin
-                parameter += torch.randn_like(parameter) / 4
+                parameter.add_(torch.randn_like(parameter) / 4)
     inputs = {key: x.to(dtype) if x.is_floating_point() else x for key, x in inputs.items()}
     return nn.Module.to(model, dtype).train(), inputs
 

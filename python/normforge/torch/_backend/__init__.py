@@ -14,13 +14,16 @@ Regions are cut before autograd, so their backward is the kernel's own.
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import default_partition
 
+from ..._stats import count_fallback
 from .cut import Cut, cut
-from .flow import Flow, example_of_node
+from .flow import Flow, has_gradients, name_of
 from .kernels import choose_kernels
 from .rewrite import rewrite
 from .sites import lower
@@ -47,18 +50,39 @@ def _graphs(module: fx.GraphModule) -> Iterator[fx.GraphModule]:
     """A graph, and the parts of it that are checkpointed."""
     yield module
     for node in module.graph.nodes:
-        if node.target is torch.ops.higher_order.tag_activation_checkpoint:
-            yield from _graphs(module.get_submodule(node.args[0].target))
+        if name_of(node) == "tag_activation_checkpoint":
+            yield from _graphs(getattr(module, node.args[0].target))
 
 
-def _cut(module: fx.GraphModule) -> Cut:
-    tidy(module.graph)
-    biases = split_biases(module.graph)
-    return cut(Flow(module.graph, biases))
+def _cut(graph: fx.Graph, is_part: bool) -> Cut | None:
+    """A part has the grad mode of the place that calls it, which only its tensors tell."""
+    biases = split_biases(graph)
+    try:
+        tidy(graph)
+        with torch.set_grad_enabled(has_gradients(graph) if is_part else torch.is_grad_enabled()):
+            return cut(Flow(graph, biases))
+    except Exception as error:  # noqa: BLE001 (the graph still computes what it did)
+        count_fallback(f"a compiled graph that it could not read: {error!r}")
+        merge_biases(graph, biases)
+        return None
 
 
-def _needs_autograd(module: fx.GraphModule) -> bool:
-    return any(getattr(example_of_node(node), "grad_fn", None) for node in module.graph.nodes)
+def _fuse(graphs: Sequence[fx.GraphModule]) -> bool:
+    """Whether any region has become a kernel."""
+    cuts = list(filter(None, [_cut(each.graph, each is not graphs[0]) for each in graphs]))
+    chosen = {}
+    if observe := observer.get():
+        for each in cuts:
+            observe(each)
+    else:
+        chosen = choose_kernels([region for each in cuts for region in each.regions])
+    for flow, regions, _ in cuts:
+        rewrite(flow, {region: chosen[region] for region in regions if region in chosen})
+        remove_unused(flow.graph)
+        merge_biases(flow.graph, flow.biases)
+    for graph in graphs:
+        graph.recompile()
+    return bool(chosen)
 
 
 def _boxed(module: fx.GraphModule, _examples: Sequence[Any]) -> Callable[[list[Any]], Any]:
@@ -94,27 +118,14 @@ def compile_graph(
     # What a call of our own functions comes to is decided as autograd traces it.
     targets = [node.target for each in graphs for node in each.graph.nodes]
     has_own_calls = any(str(target).startswith("normforge.") for target in targets)
-    cuts = [_cut(each) for each in graphs]
-    observe = observer.get()
-    for each in cuts if observe else ():
-        observe(each)
-    chosen = {} if observe else choose_kernels([region for each in cuts for region in each.regions])
-    for graph, each in zip(graphs, cuts, strict=True):
-        rewrite(each.flow, {region: chosen[region] for region in each.regions if region in chosen})
-        remove_unused(graph.graph)
-        merge_biases(graph.graph, each.flow.biases)
-        graph.recompile()
-
+    has_regions = _fuse(graphs)
     if rest == "inductor":
         from torch._inductor.compile_fx import compile_fx  # noqa: PLC0415 (slow to import)
 
-        return compile_fx(module, examples)
-    if not chosen and not has_own_calls:
+        return cast("Callable[..., Any]", compile_fx(module, examples))
+    if not has_regions and not has_own_calls:
         return module.forward
-    if has_own_calls or any(map(_needs_autograd, graphs)):
-        from functorch.compile import default_partition  # noqa: PLC0415
-        from torch._dynamo.backends.common import aot_autograd  # noqa: PLC0415
-
+    if has_own_calls or any(has_gradients(each.graph) for each in graphs):
         with_autograd = aot_autograd(
             fw_compiler=_boxed, partition_fn=default_partition, keep_inference_input_mutations=True
         )

@@ -24,24 +24,21 @@ def _emit(flow: Flow, translation: Translation) -> list[fx.Node]:
     tensors, given = squeeze([arguments.get(slot.name) for slot in definition.inputs])
     seed = None
     if definition.probabilities:
-        seed = graph.call_function(
-            torch.randint, (2**63 - 1, ()), {"device": translation.inputs[0].device}
-        )
+        device = translation.inputs[0].device
+        seed = graph.call_function(torch.randint, (2**63 - 1, ()), {"device": device})
     scalars = [slot.value for slot in definition.scalars]
     nodes: list[Any] = [tensor.node for tensor in tensors]  # type: ignore[attr-defined]
     call = graph.call_function(
         torch.ops.normforge.forward.default,
         (region.key, scalars, region.channel_dim, region.channels_last, seed, nodes, given),
     )
-    made = fx.Proxy(call, tracer)
+    made: Any = fx.Proxy(call, tracer)
     states = [definition.inputs[index].name for index in definition.states]
     first = len(definition.outputs) + len(definition.statistics)
     for place, name in enumerate([name for name in states if name in arguments], first):
         graph.call_function(torch.ops.aten.copy_.default, (arguments[name].node, made[place].node))
-    used = dict(region.outputs)
-    outputs = {
-        slot.name: made[place] for place, slot in enumerate(definition.outputs) if slot.name in used
-    }
+    places = {slot.name: place for place, slot in enumerate(definition.outputs)}
+    outputs = {name: made[places[name]] for name, _ in region.outputs}
     return [result.node for result in region.results(inputs, outputs)]
 
 
@@ -85,9 +82,9 @@ def rewrite(flow: Flow, regions: Mapping[Candidate, Translation]) -> None:
         for step in region.members:
             stands_for[step.node] = added
             step.node.meta[IS_REMOVABLE] = True
-            replacements |= {
-                node: outputs[value] for node, value in flow.carriers(step) if value in outputs
-            }
+            for node, value in flow.carriers(step):
+                if value in outputs:
+                    replacements[node] = outputs[value]
     for old, new in replacements.items():
         new.meta[EXAMPLE] = old.meta[EXAMPLE]
         old.replace_all_uses_with(new)

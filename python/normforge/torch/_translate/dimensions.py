@@ -7,8 +7,6 @@ their factors until both are the same list of atoms.
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import sympy
-
 
 class UntranslatableError(Exception):
     """Its message says why some operations are no kernel."""
@@ -28,15 +26,19 @@ class Size(NamedTuple):
             return None
         example = self.example // other.example
         if self.is_fixed and other.is_fixed:
-            return Size(example, example)
+            return fixed(example)
         exact = self.exact / other.exact
-        exact = exact if exact.is_integer else sympy.cancel(exact)
+        exact = exact if exact.is_integer else exact.cancel()
         if not exact.is_integer:
             return None
         return Size(example if exact.is_number else exact, example)
 
 
-ONE, TWO = Size(1, 1), Size(2, 2)
+def fixed(count: int) -> Size:
+    return Size(count, count)
+
+
+ONE, TWO = fixed(1), fixed(2)
 
 
 class Factor:

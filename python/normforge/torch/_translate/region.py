@@ -103,11 +103,13 @@ def _unless_in_order(order: Sequence[int]) -> tuple[int, ...] | None:
 
 
 class Translation:
-    """One way to run some operations as a kernel. `inputs` and `outputs` are in the region's order."""
+    """One way to run some operations as a kernel. Its tensors are in the order of its region's."""
 
     def __init__(self, walk: Walk, layout: Layout, axes: dict[Value, int]) -> None:
         self.walk, self.layout, self._axes = walk, layout, axes
         self._atoms = layout.order
+        if any(walk.atoms(state) != self._atoms_of(CHANNEL) for state in walk.states):
+            raise UntranslatableError("it reorders the channels of a batch norm")
         self._spec = Spec(walk, layout, axes)
         self.inputs, self.outputs = [*axes, *walk.states], list(walk.outputs)
         self._extents = tuple(map(self._extent, self._atoms))
@@ -125,26 +127,21 @@ class Translation:
     def _shape(self, dimensions: Sequence[Sequence[Factor]]) -> Shape:
         return tuple(tuple(map(self._atoms.index, dimension)) for dimension in dimensions)
 
+    def _atoms_of(self, axes: int) -> list[Factor]:
+        return [atom for axis, own in self.layout.atoms.items() if axis & axes for atom in own]
+
     def _kernel_shape(self, axes: int) -> Shape:
-        runs = (
-            (SAMPLE, POSITION, CHANNEL)
-            if self.layout.channels_last
-            else (SAMPLE, CHANNEL, POSITION)
-        )
-        atoms = self.layout.atoms.items()
-        return self._shape(
-            [[a for axis, own in atoms if axis & run & axes for a in own] for run in runs]
-        )
+        runs = (POSITION, CHANNEL) if self.layout.channels_last else (CHANNEL, POSITION)
+        return self._shape([self._atoms_of(run & axes) for run in (SAMPLE, *runs)])
 
     def _fit_input(self, value: Value, is_reached: bool) -> Fit:
         own, axes = self.walk.atoms(value), self._axes[value]
-        covered = [a for axis, atoms in self.layout.atoms.items() if axis & axes for a in atoms]
+        covered = self._atoms_of(axes)
         lacking = [atom for atom in covered if atom not in own]
         order = _unless_in_order([(own + lacking).index(atom) for atom in covered])
+        split = self._shape([[atom] for atom in own]) + ((),) * len(lacking)
         return Fit(
-            self._shape([[atom] for atom in own] + [[]] * len(lacking))
-            if order or lacking
-            else None,
+            split if order or lacking else None,
             order,
             self._shape([[atom] for atom in covered]) if lacking else None,
             self._kernel_shape(axes),
@@ -169,15 +166,19 @@ class Translation:
 
     def _reached_by_gradients(self) -> set[Value]:
         """An input that none reaches must get no gradient, and not one of zeros."""
-        reached = {array.term for value, array in self.walk.outputs.items() if value.requires_grad}
-        for term in reversed(self.walk.terms):
-            if term in reached and term.op not in ("detach", "lt", "le", "gt", "ge", "eq", "ne"):
-                reached.update(term.args)
-        return {term.data for term in reached if term.op == "input"}
+        reached, waiting = set(), list(self.outputs)
+        while waiting:
+            value = waiting.pop()
+            if value.requires_grad and value not in reached:
+                reached.add(value)
+                if value.producer and value not in self._axes:
+                    waiting += value.producer.operands
+        return reached
 
     def region(self) -> Region:
         is_tracked = any(value.requires_grad for value in self.outputs)
-        reached = self._reached_by_gradients() if is_tracked else set(self.inputs)
+        in_grad_mode = any(each.in_grad_mode for each in self.walk.members)
+        reached = self._reached_by_gradients() if in_grad_mode else set(self.inputs)
         fits = [self._fit_input(value, value in reached) for value in self._axes]
         fits += [Fit(None, None, None, None)] * len(self.walk.states)
         return Region(
@@ -203,16 +204,24 @@ def _input_axes(walk: Walk, layout: Layout) -> Iterator[dict[Value, int]]:
         if own == present and (not value.is_weight or present & ROWS):
             axes[value] = ALL_AXES
         elif value is not x:
-            axes[value] = own | (
-                0 if value.is_weight or len(value.shape) < 2 else layout.empty & SAMPLE
-            )
-    doubtful = [
-        value for value in axes if value is not x and layout.empty & SAMPLE and axes[value] & SAMPLE
-    ]
-    for lacks in itertools.product((0, SAMPLE), repeat=min(len(doubtful), _MOST_DOUBTFUL)):
-        yield axes | {
-            value: axes[value] & ~lack for value, lack in zip(doubtful, lacks, strict=False)
-        }
+            may_have_batch = not value.is_weight and len(value.shape) > 1
+            axes[value] = own | (layout.empty & SAMPLE if may_have_batch else 0)
+    doubtful = [value for value in axes if value is not x and axes[value] & layout.empty & SAMPLE]
+    doubtful = doubtful[:_MOST_DOUBTFUL]
+    for lacks in itertools.product((0, SAMPLE), repeat=len(doubtful)):
+        yield axes | {v: axes[v] & ~lack for v, lack in zip(doubtful, lacks, strict=True)}
+
+
+def _halved_again(members: Collection[Operation]) -> set[Operation]:
+    """The views that give a half of which a half is taken. A kernel has one kind of pair."""
+    found = set()
+    for value in [value for each in members for value in each.operands]:
+        view, is_halved = value.producer, False
+        while view and view.row and view.row.is_view:
+            if view.row.halves and is_halved:
+                found.add(view)
+            view, is_halved = view.operands[0].producer, is_halved or view.row.halves
+    return found
 
 
 def translations(
@@ -224,7 +233,12 @@ def translations(
     view may also be what makes the input fit.
     """
     failure, gave = UntranslatableError(), False
-    for sees_through in (may_see, lambda view: view.row.halves and may_see(view)):
+    opaque = _halved_again(members)
+
+    def sees_all(view: Operation) -> bool:
+        return view not in opaque and may_see(view)
+
+    for sees_through in (sees_all, lambda view: view.row.halves and sees_all(view)):
         try:
             walk = Walk(members, outputs, sees_through)
             for layout in layouts_of(walk):

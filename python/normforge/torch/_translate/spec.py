@@ -19,6 +19,12 @@ _UNARY, _ATOM = 4, 5
 _REDUCTIONS = ("reduce_sum", "reduce_mean", "reduce_max", "reduce_min", "log_sum_exp")
 _NEVER_PRODUCTS = ("input", "+", "-", "/", "where", "relu", "swap", *_REDUCTIONS)
 _LONGEST_INLINE = 48
+# The steps that need all of a kernel's axes, and why an argument that lacks one is refused.
+_BROADCASTS = {
+    "normalize": "it broadcasts the result of a norm",
+    "dropout": "it broadcasts the result of a dropout",
+    "swap": "it swaps the halves of a tensor that it broadcasts",
+}
 
 
 def _number(value: float) -> str:
@@ -63,14 +69,14 @@ class Spec:
         settings = [f'out_dtype = "{SPEC_DTYPES[y.dtype if y else torch.float32]}"']
         settings += [f"channels = {layout.extent(CHANNEL)}"]
         settings += [f"groups = {layout.extent(GROUP)}"] * self._grouped
-        result = "x"
-        if y:
-            self.outputs[y], last = "y", walk.outputs[y].term
-            result = self._texts[
-                last.args[0] if last.op == "round" and last.data is y.dtype else last
-            ][0]
+        result = self._result(y) if y else "x"
         body = "".join(f"  {line}\n" for line in [*self._lines, f"return {result}"])
         return f"local function region(x)\n{body}end\n{', '.join(settings)}, region"
+
+    def _result(self, y: Value) -> str:
+        """Storing it rounds it."""
+        self.outputs[y], term = "y", self._walk.outputs[y].term
+        return self._texts[term.args[0] if term.op == "round" and term.data is y.dtype else term][0]
 
     def _local(self, text: str, name: str = "") -> tuple[str, int]:
         if text not in self._locals:
@@ -83,7 +89,9 @@ class Spec:
         axes = self._layout.axes_of(self._walk.atoms(value))
         stored = self._axes[term] if term in self._reduced else ALL_AXES
         if term.op == "constant" or stored & ~self._layout.empty != axes:
-            raise UntranslatableError("it gives a small tensor that comes of no reduction")
+            raise UntranslatableError(
+                "one of its results is smaller than the rest, with no reduction"
+            )
         name = self.outputs[value] = f"out{len(self.outputs) + 1}"
         self._texts[term] = self._local(
             f'output({self._texts[term][0]}, "{name}", "{SPEC_DTYPES[value.dtype]}")', name
@@ -106,11 +114,9 @@ class Spec:
         axes = 0
         for argument in term.args:
             axes |= self._axes[argument]
-        if term.op in ("normalize", "dropout", "swap"):
+        if term.op in _BROADCASTS:
             if axes | self._layout.empty != ALL_AXES:
-                raise UntranslatableError(
-                    "a norm, a dropout or a swap lacks some of its dimensions"
-                )
+                raise UntranslatableError(_BROADCASTS[term.op])
             return ALL_AXES
         if term.op in ("input", "is_first"):
             return self._inputs[term.data] if term.data else MEMBER
@@ -121,40 +127,31 @@ class Spec:
         return axes | GROUP if axes & MEMBER and not self._grouped else axes
 
     def _operand(self, term: Term, least: int, in_sum: bool = False) -> str:
-        """Rounding to f32 only keeps a product from fusing into a sum, as it does not in PyTorch."""
+        """Rounding to f32 does one thing: it keeps a product from fusing into a sum."""
         text, precedence = self._texts[term]
-        if (
-            in_sum
-            and term.op == "round"
-            and term.data is torch.float32
-            and term.args[0].op not in _NEVER_PRODUCTS
-        ):
+        is_f32 = term.op == "round" and term.data is torch.float32
+        if in_sum and is_f32 and term.args[0].op not in _NEVER_PRODUCTS:
             return text if text in self.outputs.values() else f'round({text}, "f32")'
         return text if precedence >= least else f"({text})"
+
+    def _input(self, value: Value) -> tuple[str, int]:
+        name = self.names[value]
+        arguments = [f'"{name}"', *_axis_names(self._inputs[value], self._grouped)]
+        return (name, _ATOM) if name == "x" else self._local(f"input({', '.join(arguments)})", name)
 
     def _text_of(self, term: Term) -> tuple[str, int]:
         op, args = term.op, term.args
         if op == "constant":
-            return (text := _number(term.data)), _ATOM if text[
-                0
-            ].isdigit() and " " not in text else 0
+            text = _number(term.data)
+            return text, 0 if text.startswith("-") or math.isnan(term.data) else _ATOM
         if op == "input":
-            name, axes = self.names[term.data], _axis_names(self._inputs[term.data], self._grouped)
-            return (
-                (name, _ATOM)
-                if name == "x"
-                else self._local(
-                    f"input({', '.join([f'{name!r}', *axes])})".replace("'", '"'), name
-                )
-            )
+            return self._input(term.data)
         if op == "round" and term.data is torch.float32:
             return self._texts[args[0]]
         if op in _OPERATORS:
             level, in_sum = _OPERATORS[op], op in ("+", "-")
-            return (
-                f"{self._operand(args[0], level, in_sum)} {op} {self._operand(args[1], level + 1, in_sum)}",
-                level,
-            )
+            left, right = (self._operand(args[side], level + side, in_sum) for side in (0, 1))
+            return f"{left} {op} {right}", level
         if op in ("neg", "~"):
             return f"{'-' if op == 'neg' else op}{self._operand(args[0], _ATOM)}", _UNARY
         if op == "is_first":
@@ -180,16 +177,14 @@ class Spec:
     def _norm(self, term: Term) -> tuple[str, list[str]]:
         norm, layout = term.data, self._layout
         over = layout.axes_of(atoms_of(term.over))
-        axes, step = next(
-            pair for pair in norm_steps(norm).items() if pair[0] & ~layout.empty == over
-        )
+        steps = norm_steps(norm).items()
+        axes, step = next(pair for pair in steps if pair[0] & ~layout.empty == over)
         self._norms += 1
         name = f"norm{self._norms}"
         options = [f'name = "{name}"', "affine = false", f"eps = {_number(float(norm.eps))}"]
         options += [f"groups = {layout.extent(GROUP)}"] * (axes & CHANNEL == MEMBER)
-        options += (
-            [f"momentum = {_number(float(norm.momentum))}"] if norm.momentum is not None else []
-        )
+        if norm.momentum is not None:
+            options.append(f"momentum = {_number(float(norm.momentum))}")
         for state, role in zip(norm.states, ("running_mean", "running_var"), strict=True):
             if state:
                 self.names[state] = f"{name}_{role}"

@@ -3,8 +3,9 @@
 An operation that has no row, and that PyTorch defines by others, is read as those.
 """
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from .dimensions import (
     Factor,
     UntranslatableError,
     broadcast,
+    fixed,
     flattened,
     new_dimension,
     unify,
@@ -51,20 +53,31 @@ def _define(names: str, make: Callable[..., Array], **details: Any) -> None:
     ROWS.update(dict.fromkeys(names.split(), Row(make, **details)))
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float)
-
-
 # ---- Pointwise operations, on terms
 
 
-def _pointwise(names: str, formula: Callable[..., Term], **details: Any) -> None:
-    def make(_: Place, *arguments: Any) -> Array:
+def _operand(at: Place, index: int, given: Any, exact: Collection[int] | None) -> Any:
+    """PyTorch rounds a number, or a wider tensor of no dimensions, to a result of 16 bits.
+
+    It spares the arguments that `exact` lists, or with None all of them. A GPU spares numbers.
+    """
+    original, dtype = at.operation.arguments[index], at.result.dtype
+    is_spared = exact is None or index in exact or dtype.itemsize != 2
+    if isinstance(given, Array):
+        is_wider = original.dtype not in (dtype, torch.bool)
+        return rounded(given.term, dtype) if is_wider and not is_spared else given.term
+    if not isinstance(given, int | float):
+        return given
+    is_spared |= at.result.device.type != "cpu"
+    return constant(given) if is_spared else rounded(constant(given), dtype)
+
+
+def _pointwise(
+    names: str, formula: Callable[..., Term], exact: Collection[int] | None = None, **details: Any
+) -> None:
+    def make(at: Place, *arguments: Any) -> Array:
         shape = broadcast([each.shape for each in arguments if isinstance(each, Array)])
-        terms = [
-            each.term if isinstance(each, Array) else constant(each) if _is_number(each) else each
-            for each in arguments
-        ]
+        terms = [_operand(at, index, each, exact) for index, each in enumerate(arguments)]
         return Array(formula(*terms), shape)
 
     _define(names, make, **details)
@@ -80,9 +93,19 @@ def _where(
     return call("where", call(test, a, b), then, otherwise)
 
 
+@functools.cache
+def _bounds_pass_gradient() -> bool:
+    """Whether clamp gives one to an element that is at a bound, as only older releases do."""
+    with torch._C._DisableTorchDispatch(), torch.inference_mode(False), torch.enable_grad():
+        one = torch.ones((), device="cpu", requires_grad=True)
+        backward: Any = one.clamp(1).grad_fn
+        return bool(backward(one.detach()))
+
+
 def _clamp(x: Term, low: Term | None, high: Term | None = None) -> Term:
-    x = x if low is None else _where("lt", x, low, low, x)
-    return x if high is None else _where("gt", x, high, high, x)
+    below, above = ("lt", "gt") if _bounds_pass_gradient() else ("le", "ge")
+    x = x if low is None else _where(below, x, low, low, x)
+    return x if high is None else _where(above, x, high, high, x)
 
 
 def _divide(a: Term, b: Term, rounding: str | None = None) -> Term:
@@ -97,20 +120,41 @@ def _softplus(x: Term, beta: Term, threshold: Term) -> Term:
     return _where("gt", x * beta, threshold, x, call("log1p", call("exp", x * beta)) / beta)
 
 
-for _name in ("abs", "floor", "copysign"):
-    _pointwise(_name, _function(_name))
-for _name in "sqrt rsqrt exp expm1 log log1p tanh sigmoid erf sin cos atan silu mish".split():  # noqa: SIM905
-    _pointwise(_name, _function(_name), passes=1.2 if _name in ("silu", "mish") else 1)
+def _log_sigmoid(x: Term) -> Term:
+    return call("min", x, 0) - call("log1p", call("exp", -call("abs", x)))
 
-_pointwise("add", lambda a, b, alpha: a + (b * alpha if alpha.data != 1 else b))
-_pointwise("sub", lambda a, b, alpha: a - (b * alpha if alpha.data != 1 else b))
-_pointwise("rsub", lambda a, b, alpha: b - a * alpha)
-_pointwise("mul", lambda a, b: a * b)
-_pointwise("div", _divide, applies=lambda _a, _b, rounding=None: rounding != "trunc")
-_pointwise("remainder", _function("%"))
+
+def _lerp(start: Term, end: Term, weight: Term) -> Term:
+    """It starts from the nearer end, so that both are exact."""
+    from_start, from_end = start + (end - start) * weight, end + (end - start) * (weight - 1)
+    if weight.op == "constant":
+        return from_start if abs(weight.data) < 0.5 else from_end
+    return _where("lt", call("abs", weight), 0.5, from_start, from_end)
+
+
+def _has_no_gradient(old: Value, *_: Any) -> bool:
+    """PyTorch gives one of zeros to a tensor that is overwritten, where a kernel has no input."""
+    return not old.requires_grad
+
+
+for _name in ("abs", "floor", "copysign", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p"):
+    _pointwise(_name, _function(_name))
+for _name in ("tanh", "sigmoid", "erf", "sin", "cos", "atan"):
+    _pointwise(_name, _function(_name))
+for _name in ("silu", "mish"):
+    _pointwise(_name, _function(_name), passes=1.2)
+
+_pointwise("add", lambda a, b, alpha: a + b * alpha, exact=())
+_pointwise("sub", lambda a, b, alpha: a - b * alpha, exact=())
+_pointwise("rsub", lambda a, b, alpha: b - a * alpha, exact=())
+_pointwise("mul", lambda a, b: a * b, exact=[1])
+_pointwise("div", _divide, exact=[1], applies=lambda _a, _b, rounding=None: rounding != "trunc")
+_pointwise("remainder", _function("%"), exact=())
 _pointwise("neg", lambda x: -x)
 _pointwise("reciprocal", lambda x: constant(1) / x)
-_pointwise("pow", _function("pow"))
+_pointwise("pow", _function("pow"), exact=())
+_pointwise("exp2", lambda x: call("pow", 2, x))
+_pointwise("lerp", _lerp)
 _pointwise("addcmul", lambda x, a, b, value: x + a * value * b)
 _pointwise("addcdiv", lambda x, a, b, value: x + a * value / b)
 _pointwise("maximum", _function("max"))
@@ -119,8 +163,8 @@ _pointwise("ceil", lambda x: -call("floor", -x))
 _pointwise("sign sgn", lambda x: _where("gt", x, 0, 1, _where("lt", x, 0, -1, 0)))
 _pointwise("log2", lambda x: call("log", x) * (1 / math.log(2)))
 _pointwise("log10", lambda x: call("log", x) * (1 / math.log(10)))
-_pointwise("clamp.default clamp_min.default", _clamp)
-_pointwise("clamp_max.default", lambda x, high: _clamp(x, None, high))
+_pointwise("clamp.default clamp_min.default", _clamp, exact=())
+_pointwise("clamp_max.default", lambda x, high: _clamp(x, None, high), exact=())
 _pointwise(
     "hardtanh", lambda x, low, high: _where("le", x, low, low, _where("ge", x, high, high, x))
 )
@@ -132,13 +176,16 @@ _pointwise("gelu", lambda x, form: call("gelu_tanh" if form == "tanh" else "gelu
 _pointwise("hardsigmoid", _function("hard_sigmoid"))
 _pointwise("hardswish", _function("hard_swish"))
 _pointwise("elu", _elu)
+_pointwise("celu", lambda x, alpha: _elu(x, alpha, constant(1), constant(1 / alpha.data)))
+_pointwise("log_sigmoid", _log_sigmoid, passes=1.5)
 _pointwise("softplus", _softplus)
 _pointwise("where.self", _function("where"))
 _pointwise("masked_fill", lambda x, mask, value: call("where", mask, value, x))
 _pointwise("clone", lambda x, _format: x, logical=True)
-_pointwise("copy", lambda _old, new, _non_blocking: new)
+_pointwise("copy", lambda _old, new, _non_blocking: new, applies=_has_no_gradient)
 _pointwise("_to_copy", lambda x, *_: x)
-_pointwise("zeros_like zero", lambda *_: constant(0))
+_pointwise("zero", lambda _: constant(0), applies=_has_no_gradient)
+_pointwise("zeros_like", lambda *_: constant(0))
 _pointwise("ones_like", lambda *_: constant(1))
 _pointwise("full_like", lambda _x, value, *_: value)
 _pointwise("scalar_tensor", lambda value, *_: value)
@@ -172,13 +219,10 @@ def _of_conditions(*arguments: Any) -> bool:
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
     _define(_name, _comparison(_name), logical=True)
 for _name, _operator in (("and", "&"), ("or", "|"), ("not", "~")):
-    _pointwise(
-        f"logical_{_name} bitwise_{_name}",
-        _function(_operator),
-        logical=True,
-        applies=_of_conditions,
-    )
+    _names = f"logical_{_name} bitwise_{_name}"
+    _pointwise(_names, _function(_operator), logical=True, applies=_of_conditions)
 _pointwise("isnan", lambda x: call("ne", x, x), logical=True)
+_pointwise("isinf", lambda x: call("eq", call("abs", x), math.inf), logical=True)
 
 
 # ---- Reductions
@@ -194,19 +238,15 @@ def _reduced(
     over = flattened(x.shape[dim] for dim in chosen)
     if not over:
         raise UntranslatableError("it reduces a single element")
-    left = [
-        () if dim in chosen else each
-        for dim, each in enumerate(x.shape)
-        if keep or dim not in chosen
-    ]
-    return over, tuple(left)
+    kept = [dim for dim in range(rank) if keep or dim not in chosen]
+    return over, tuple(() if dim in chosen else x.shape[dim] for dim in kept)
 
 
 def _reduction(name: str) -> Callable[..., Array]:
     def make(at: Place, x: Array, dims: Any = None, keep: bool = False, *_: Any) -> Array:
         over, shape = _reduced(x, None if isinstance(dims, torch.dtype) else dims, keep)
-        is_narrower = at.result.dtype is not at.operation.operands[0].dtype
-        term = rounded(x.term, at.result.dtype) if is_narrower else x.term
+        is_cast = at.result.dtype is not at.operation.operands[0].dtype
+        term = rounded(x.term, at.result.dtype) if is_cast else x.term
         return Array(call(name, term, over=over), shape)
 
     return make
@@ -223,10 +263,8 @@ def _spread(finish: Callable[[Term], Term]) -> Callable[..., Array]:
         mean = call("reduce_mean", x.term, over=over)
         if at.result is not at.operation.results[0]:
             return Array(mean, shape)
-        centred, count = (
-            x.term - mean,
-            Term("size", over=over) - (1 if correction is None else correction),
-        )
+        centred = x.term - mean
+        count = Term("size", over=over) - (1 if correction is None else correction)
         return Array(finish(call("reduce_sum", centred * centred, over=over) / count), shape)
 
     return make
@@ -248,21 +286,30 @@ def _softmax(finish: Callable[[Term, Term], Term]) -> Callable[..., Array]:
     return make
 
 
-def _pool(at: Place, x: Array, _size: Any) -> Array:
-    return _reduction("reduce_mean")(at, x, (-2, -1), True)
+def _pool(at: Place, x: Array, size: Sequence[int]) -> Array:
+    return _reduction("reduce_mean")(at, x, range(-len(size), 0), True)
+
+
+def _is_global(_x: Value, size: Sequence[Any]) -> bool:
+    return all(isinstance(extent, int) and extent == 1 for extent in size)
+
+
+def _is_usual(_x: Value, _dims: Any, correction: Any, _keep: bool) -> bool:
+    """A larger correction may exceed the count."""
+    return correction is None or correction <= 1
 
 
 _define("sum", _reduction("reduce_sum"))
 _define("mean", _reduction("reduce_mean"))
-_define("amax", _reduction("reduce_max"))
-_define("amin", _reduction("reduce_min"))
+_define("amax max.default", _reduction("reduce_max"))
+_define("amin min.default", _reduction("reduce_min"))
 _define("logsumexp", _reduction("log_sum_exp"), passes=4)
-_define("var.correction var_mean.correction", _spread(lambda variance: variance), passes=3)
-_define("std.correction std_mean.correction", _spread(_root), passes=3)
+_define("var.correction var_mean.correction", _spread(lambda v: v), passes=3, applies=_is_usual)
+_define("std.correction std_mean.correction", _spread(_root), passes=3, applies=_is_usual)
 _define("linalg_vector_norm", _length, passes=2, applies=lambda _x, order, *_: order in (1, 2))
 _define("_softmax", _softmax(lambda x, total: call("exp", x) * (constant(1) / total)), passes=1.2)
 _define("_log_softmax", _softmax(lambda x, total: x - call("log", total)), passes=1.2)
-_define("adaptive_avg_pool2d", _pool, applies=lambda _x, size: list(size) == [1, 1])
+_define("adaptive_avg_pool2d adaptive_avg_pool3d", _pool, applies=_is_global)
 
 
 # ---- Norms
@@ -293,10 +340,8 @@ def _layer_norm(
 
 
 def _rms_norm(at: Place, x: Array, size: Any, weight: Any, eps: float | None) -> Array:
-    last, eps = (
-        x.shape[-len(size) :],
-        default_eps_of(at.operation.operands[0].dtype) if eps is None else eps,
-    )
+    last = x.shape[-len(size) :]
+    eps = default_eps_of(at.operation.operands[0].dtype) if eps is None else eps
     term = _normalized(x, flattened(last), Norm(False, eps))
     return Array(_affine(term, last, weight, None), x.shape)
 
@@ -304,9 +349,11 @@ def _rms_norm(at: Place, x: Array, size: Any, weight: Any, eps: float | None) ->
 def _group_norm(
     at: Place, x: Array, groups: int, weight: Any, bias: Any, eps: float, *_: Any
 ) -> Array:
-    count = TWO._make((groups, groups))
-    members = new_dimension(at.result.shape[1].over(count) or count)
-    unify(x.shape[1], new_dimension(count) + members)
+    size = at.result.shape[1].over(fixed(groups))
+    if not size:
+        raise UntranslatableError("the number of its channels varies")
+    members = new_dimension(size)
+    unify(x.shape[1], new_dimension(fixed(groups)) + members)
     term = _normalized(x, members + flattened(x.shape[2:]), Norm(True, eps))
     return Array(_affine(term, x.shape[1:2], weight, bias), x.shape)
 
@@ -320,9 +367,8 @@ def _channel_norm(over_samples: bool) -> Callable[..., Array]:
         if not training:
             term = (x.term - mean.term) * call("rsqrt", variance.term + eps)
         elif over_samples:
-            term = _normalized(
-                x, over, Norm(True, eps, momentum, tuple(at.operation.arguments[3:5]))
-            )
+            states = at.operation.arguments[3], at.operation.arguments[4]
+            term = _normalized(x, over, Norm(True, eps, momentum, states))
         else:
             term = _normalized(x, over, Norm(True, eps))
         return Array(_affine(term, [channels], weight, bias), x.shape)
@@ -382,22 +428,18 @@ _view("detach", lambda _, x: Array(call("detach", x.term), x.shape))
 def _half(at: Place, x: Array, dim: int, side: int, interleaved: bool = False) -> Array:
     shape = list(x.shape)
     size = at.operation.operands[0].shape[dim].example // 2
-    shape[dim] = new_dimension(TWO._make((size, size)))
+    shape[dim] = new_dimension(fixed(size))
     unify(x.shape[dim], (*shape[dim], at.pair) if interleaved else (at.pair, *shape[dim]))
     return _reshape(at, Array(call("half", x.term, data=side), tuple(shape)))
 
 
 def _side_of(x: Value, dim: int, start: Any, end: Any, step: Any) -> int | None:
-    if not x.shape[dim].is_fixed or not all(
-        n is None or isinstance(n, int) for n in (start, end, step)
-    ):
+    bounds_vary = any(isinstance(n, torch.SymInt) for n in (start, end, step))
+    if bounds_vary or not x.shape[dim].is_fixed:
         return None
     whole = range(x.shape[dim].example)
-    halves = (
-        [whole[: len(whole) // 2], whole[len(whole) // 2 :]]
-        if step == 1
-        else [whole[::2], whole[1::2]]
-    )
+    middle = len(whole) // 2
+    halves = [whole[:middle], whole[middle:]] if step == 1 else [whole[::2], whole[1::2]]
     taken = whole[start:end:step]
     return halves.index(taken) if len(whole) % 2 == 0 and taken in halves else None
 

@@ -1,12 +1,16 @@
 """What one element of a tensor is, as an expression of the spec language."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from operator import add, mul, neg, pos, sub
 from typing import Any, NamedTuple
 
 import torch
 
 from .dimensions import Dimension, UntranslatableError
+
+# What is worked out here if it has only constants.
+_FOLDS: dict[str, Callable[..., float]] = {"+": add, "-": sub, "*": mul, "neg": neg, "detach": pos}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +41,7 @@ class Term:
         return self if _is(other, 1) else call("/", self, other)
 
     def __neg__(self) -> "Term":
-        return constant(-self.data) if self.op == "constant" else call("neg", self)
+        return call("neg", self)
 
 
 class Norm(NamedTuple):
@@ -64,17 +68,18 @@ def constant(value: Term | float) -> Term:
 
 def call(op: str, *args: Term | float, data: Any = None, over: Dimension = ()) -> Term:
     terms = tuple(map(constant, args))
-    if all(term.op == "constant" for term in terms):
+    if any(term.op != "constant" for term in terms):
+        return Term(op, terms, data, over)
+    if op not in _FOLDS:
         raise UntranslatableError("it computes with constants alone")
-    return Term(op, terms, data, over)
+    return constant(_FOLDS[op](*[term.data for term in terms]))
 
 
 def rounded(term: Term, dtype: torch.dtype) -> Term:
     if term.op == "constant":
         with torch._C._DisableTorchDispatch():
-            return constant(
-                torch.tensor(term.data, dtype=torch.float64, device="cpu").to(dtype).item()
-            )
+            exact = torch.tensor(term.data, dtype=torch.float64, device="cpu")
+            return constant(exact.to(dtype).item())
     is_exact = term.op == "round" and dtype in (term.data, torch.float32)
     return term if is_exact or dtype is torch.bool else call("round", term, data=dtype)
 

@@ -1,6 +1,6 @@
 """A record of tensors and of the ATen operations between them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,8 @@ from torch import Tensor
 
 from .._host import example_of
 from .dimensions import Size
+
+_BATCH_NORMS = ("batch_norm", "native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm")
 
 
 def _size(extent: Any) -> Size:
@@ -23,20 +25,19 @@ class Value:
     def __init__(self, tensor: Tensor, producer: "Operation | None" = None) -> None:
         self.producer = producer
         # Whether it comes of parameters and buffers alone, and so has no batch.
-        self.is_weight = bool(producer) and all(each.is_weight for each in self._operands())
+        self.is_weight: bool = bool(producer and all(v.is_weight for v in producer.operands))
+        # Whether it exists only within some call, so that no region can take it as an input.
+        self.is_hidden = False
         self.describe(tensor)
-
-    def _operands(self) -> Sequence["Value"]:
-        return self.producer.operands if self.producer else ()
 
     def describe(self, tensor: Tensor) -> None:
         self.dtype, self.device = tensor.dtype, tensor.device
         self.requires_grad = tensor.requires_grad
-        # Subclasses, sparse tensors and extents that depend on data are left to PyTorch.
+        # Subclasses, sparse or lazily negated tensors and sizes from data are left to PyTorch.
         self.is_plain = (
             type(tensor) is torch._subclasses.FakeTensor
             and tensor.layout is torch.strided
-            and not tensor.is_nested
+            and not (tensor.is_nested or tensor.is_neg())
             and all(
                 isinstance(n, int) or n.node.has_hint() for n in (*tensor.shape, *tensor.stride())
             )
@@ -80,10 +81,25 @@ def values_in(argument: Any) -> Iterator[Value]:
 
 @dataclass(eq=False)
 class Operation:
-    target: torch._ops.OpOverload
+    target: Any  # an overload of an operator
     arguments: list[Any]  # all of its schema's, in order, with a Value for each tensor
     operands: list[Value]
     writes: list[Value]
     results: list[Value] = field(default_factory=list)
     row: Any = None  # of the table, or None if it is left to PyTorch
     refusal: str = ""  # why it has no row
+    in_grad_mode: bool = field(default_factory=torch.is_grad_enabled)
+
+    @property
+    def name(self) -> str:
+        return str(self.target.overloadpacket.__name__)
+
+    @property
+    def is_random(self) -> bool:
+        return torch.Tag.nondeterministic_seeded in self.target.tags
+
+    @property
+    def states(self) -> list[Value]:
+        """The running statistics that it updates, of which its schema may not tell."""
+        is_training = self.name in _BATCH_NORMS and self.arguments[5]
+        return list(values_in(self.arguments[3:5])) if is_training else []

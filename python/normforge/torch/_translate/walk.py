@@ -27,7 +27,7 @@ class Walk:
         outputs: Sequence[Value],
         sees_through: Callable[[Operation], bool],
     ) -> None:
-        self._members, self._sees_through = members, sees_through
+        self.members, self._sees_through = members, sees_through
         self._joins = any(each.row is JOINS for each in members)
         self._is_tracked = any(value.requires_grad for value in outputs)
         self._pair = Factor(TWO)
@@ -51,7 +51,7 @@ class Walk:
 
     def _comes_from_members(self, value: Value) -> bool:
         made = value.producer
-        if made is None or made in self._members:
+        if made is None or made in self.members:
             return made is not None
         return bool(made.row and made.row.is_view) and self._comes_from_members(made.operands[0])
 
@@ -59,20 +59,17 @@ class Walk:
         made = value.producer
         if self._comes_from_members(value):
             return True
-        if (
-            made is None
-            or not made.row
-            or not made.row.is_view
-            or (made.row.halves and not self._joins)
-        ):
+        if made is None or not made.row or not made.row.is_view:
             return False
-        return value.requires_grad == made.operands[0].requires_grad and self._sees_through(made)
+        source = made.operands[0]
+        if (made.row.halves and not self._joins) or value.requires_grad != source.requires_grad:
+            return False
+        return self._sees_through(made) and (not source.is_hidden or self._is_read_through(source))
 
     def _array(self, value: Value) -> Array:
         if value not in self.arrays:
-            self.arrays[value] = (
-                self._computed(value) if self._is_read_through(value) else self._input(value)
-            )
+            read = self._computed if self._is_read_through(value) else self._input
+            self.arrays[value] = read(value)
         return self.arrays[value]
 
     @staticmethod
@@ -91,17 +88,11 @@ class Walk:
         made = value.producer
         assert made is not None
         term, shape = made.row.make(Place(made, value, self._pair), *self._argument(made.arguments))
-        if made.row.is_view:
+        if made.row.is_view or value.dtype is torch.bool:
             return Array(term, shape)
-        if value.dtype is not torch.bool:
-            term = rounded(term, value.dtype)
+        term = rounded(term, value.dtype)
         is_cut_off = not value.requires_grad and any(each.requires_grad for each in made.operands)
-        if (
-            self._is_tracked
-            and is_cut_off
-            and value.dtype is not torch.bool
-            and term.op != "constant"
-        ):
+        if self._is_tracked and is_cut_off:
             term = call("detach", term)
         return Array(term, shape)
 
@@ -111,11 +102,23 @@ class Walk:
             raise UntranslatableError("it is too large for one kernel")
         if any(term.op == "half" for term in self.terms):
             raise UntranslatableError("it takes half of the channels")
-        if any(value.dtype is torch.bool or not value.is_dense for value in self.outputs):
-            raise UntranslatableError("it gives a condition, or a tensor with gaps")
-        for value in self.arrays:
-            if len(set(atoms := self.atoms(value))) < len(atoms):
-                raise UntranslatableError("it takes one tensor in two orders")
+        if any(value.dtype is torch.bool for value in self.outputs):
+            raise UntranslatableError("it gives a tensor of bool")
+        if not all(value.is_dense for value in self.outputs):
+            raise UntranslatableError("its result has gaps in memory")
+        atoms = {value: self.atoms(value) for value in self.arrays}
+        if any(len(set(own)) < len(own) for own in atoms.values()):
+            raise UntranslatableError("it takes one tensor in two orders")
+        count = len({atom for own in atoms.values() for atom in own})
+        for value, own in atoms.items():
+            made = value.producer
+            if made and made in self.members and made.is_random and len(own) < count:
+                raise UntranslatableError("it broadcasts the result of a dropout")
+        self._check_states()
+
+    def _check_states(self) -> None:
+        if any(state not in self.states for each in self.members for state in each.states):
+            raise UntranslatableError("the update of a running statistic would be lost")
         storages = [value.storage for value in self.inputs + self.states]
         if any(storages.count(state.storage) > 1 or state.producer for state in self.states):
             raise UntranslatableError("it also reads a running statistic that it updates")
