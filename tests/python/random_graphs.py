@@ -1,7 +1,7 @@
 """Seeded random programs of ATen operations, and their comparison with eager PyTorch.
 
-A program is Python text, grown a line at a time. A line is kept if eager PyTorch accepts it at two
-sizes, with its gradients, and float64 shows it to be well conditioned.
+A program is Python text, grown a line at a time. A line is kept if eager PyTorch accepts it,
+with its gradients, and float64 shows it to be well conditioned.
 """
 
 import itertools
@@ -18,7 +18,7 @@ from compiling import assert_as_accurate, counting, distance, strides_of
 
 C = 8
 DTYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}
-SIZES = ((3, 5), (4, 7))  # of the batch and the length
+DYNAMIC = ((3, 5), (4, 7))
 INPUTS = ("x", "y", "w", "b", "row", "mask", "mean", "var")
 
 # {a}, {b} and {c} are tensors, {d} and {e} dimensions of {a}, and {k} a number.
@@ -95,7 +95,7 @@ class Program:
     layout: str = "tokens"
     dtypes: dict[str, str] = field(default_factory=dict)  # by input, where it is not F32
     tracked: tuple[str, ...] = ()  # the inputs that require a gradient
-    dynamic: bool = False
+    sizes: tuple[tuple[int, int], ...] = ((3, 5),)  # of the batch and the length, in each call
 
     @property
     def text(self):
@@ -134,11 +134,12 @@ class Program:
         inputs = self._inputs(*size)
         if exact:
             inputs = {n: t.double() if t.is_floating_point() else t for n, t in inputs.items()}
+        inputs |= {name: torch.nn.Parameter(inputs[name], False) for name in ("w", "b")}
         leaves = {name: inputs[name].requires_grad_() for name in self.tracked}
         inputs["y"] = inputs["y"].clone()  # it may be changed in place even if it has a gradient
-        for name, tensor in inputs.items():
-            for dim in range(tensor.ndim) if self.dynamic else ():
-                if tensor.size(dim) in size and name != "w":
+        for tensor in inputs.values() if len(self.sizes) > 1 else ():
+            for dim in range(tensor.ndim):
+                if tensor.size(dim) in size:
                     torch._dynamo.maybe_mark_dynamic(tensor, dim)
         outputs = function(*inputs.values())
         ends = [t for t in (*outputs, inputs["y"]) if t.requires_grad]
@@ -157,7 +158,7 @@ class Program:
 
 def _is_sound(program):
     bound = 1e-5 if program.narrowest is torch.float32 else 0.05
-    for size in SIZES:
+    for size in program.sizes:
         try:
             eager = program.run(program.function(), size)
             exact = program.run(program.function(exact=True), size, exact=True)
@@ -176,8 +177,8 @@ def _values(run):
     return [*run.outputs, *run.inputs[:4], *run.gradients.values()]
 
 
-def _line(chance, names):
-    table = chance.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
+def _line(chance, names, weights):
+    table = chance.choices(list(WEIGHTS), weights)[0]
     template = chance.choice(re.split(r"; |\n +", table.strip()))
     recency = [1.6**place for place in range(len(names))]
     a, b, c = chance.choices(names, recency)[0], *chance.choices(names, k=2)
@@ -195,13 +196,14 @@ def random_program(seed):
         layout=chance.choice(["tokens", "tokens", "nchw", "nhwc"]),
         dtypes=dict.fromkeys(narrow, chance.choice(["BF16", "BF16", "F16"])),
         tracked=tuple(tracked) if seed % 2 else (),
-        dynamic=chance.random() < 0.3,
+        sizes=chance.choice([((3, 5),), ((8, 8),), ((1, 5),), ((2, 1),), DYNAMIC, DYNAMIC]),
     )
+    weights = [weight * chance.choice([0.3, 1, 1, 3]) for weight in WEIGHTS.values()]
     names, count = ["row", "w", "y", "x"], chance.randint(8, 18)
     while len(names) < count:
         made = [*names[4:], f"v{len(names)}"]
         longer = replace(
-            program, body=program.body + _line(chance, names), returned=", ".join(made)
+            program, body=program.body + _line(chance, names, weights), returned=", ".join(made)
         )
         if _is_sound(longer):
             program, names = longer, [*names, made[-1]]
@@ -242,7 +244,7 @@ def check(program, backend="normforge"):
     """Gives the number of kernels that it launched."""
     torch.compiler.reset()
     function = torch.compile(program.function(), backend=backend)
-    sizes = SIZES if program.dynamic else SIZES[:1] * 2
+    sizes = (program.sizes * 2)[:2]
     with counting() as counts:
         runs = [program.run(function, size) for size in sizes]  # the first must outlive the second
     for found, size in zip(runs, sizes, strict=True):

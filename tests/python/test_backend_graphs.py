@@ -7,7 +7,7 @@ import pytest
 
 from comparing import FULL
 from normforge.torch._backend.flow import Flow
-from random_graphs import Program, check, fails_without_normforge, random_program
+from random_graphs import DYNAMIC, Program, check, fails_without_normforge, random_program
 
 ALL = ("x", "y", "w", "b", "row")
 
@@ -26,9 +26,8 @@ def test_a_random_program(seed):
 
 def test_the_seeds_find_a_planted_fault(monkeypatch):
     monkeypatch.setattr(Flow, "_keep_shared_changes", lambda _: None)
-    with pytest.raises(AssertionError, match="is off by|share memory"):
-        for seed in range(0, 100, 2):
-            check(random_program(seed))
+    with pytest.raises(AssertionError, match=r"is off by|share memory"):
+        sum(check(random_program(seed)) for seed in range(0, 100, 2))
 
 
 PLAIN = {
@@ -40,7 +39,7 @@ PLAIN = {
         "v = (x * 2 + 1).copy_(y) * w + b", "v", tracked=ALL
     ),
     "a reduction over the batch alone": Program(
-        "v = (x * y).mean(0).sigmoid()", "v", tracked=ALL, dynamic=True
+        "v = (x * y).mean(0).sigmoid()", "v", tracked=ALL, sizes=DYNAMIC
     ),
     "a change under no_grad keeps the tensor's history": Program(
         """
@@ -56,6 +55,12 @@ PLAIN = {
     ),
     "an input is assigned to after a kernel has read it": Program(
         "v = (y + w).tanh() + x; y[0] = 1", "v", tracked=("w",)
+    ),
+    "a tensor changes after a kernel has read it": Program(
+        "h = y.flip(0); v = (h + w).tanh() + x; h[0] = 1", "v, h", tracked=("w",)
+    ),
+    "a kernel's other result changes": Program(
+        "h = x + y; v = (h + 1).tanh() * 2; h[..., :3].add_(1)", "v, h", tracked=ALL
     ),
     "a batch norm's channels are shuffled": Program(
         """
@@ -73,6 +78,9 @@ PLAIN = {
     ),
     "a view takes its shape from a tensor of the region": Program(
         "u = x * y + 1; v = u * torch.broadcast_tensors(w, u)[0] + row.expand_as(u)", "v, u"
+    ),
+    "only a concatenation's shape is used": Program(
+        "v = torch.ones_like(torch.cat(x.chunk(2, -1)[::-1], -1)) * x + y", "v"
     ),
     "a half is halved again": Program(
         """

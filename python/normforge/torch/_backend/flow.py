@@ -276,9 +276,14 @@ class Flow:
             read = self._storages(node.all_input_nodes)
             if step.kind is Kind.FUSABLE and read & changed - states:
                 step.leave("it reads an input that is later changed in place")
-            changed |= inputs & {value.storage for each in step.operations for value in each.writes}
-            if step.kind is Kind.BARRIER and node.op != "output" and not _runs_graph(node):
-                changed |= inputs & read  # for all that is known
+            changed |= inputs & self.changed_by(step)
+
+    def changed_by(self, step: Step) -> set[int]:
+        """The storages that it may write."""
+        node = step.node
+        if step.kind is Kind.BARRIER and node.op != "output" and not _runs_graph(node):
+            return self._storages(node.all_input_nodes)
+        return {value.storage for each in step.operations for value in each.writes}
 
     # ---- Order
 

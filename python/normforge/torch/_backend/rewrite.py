@@ -1,8 +1,8 @@
 """Puts a call of our operator, between views, in the place of each region of Dynamo's graph."""
 
 import heapq
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, cast
 
 import torch
 from torch import fx
@@ -15,11 +15,17 @@ from .flow import EXAMPLE, IS_REMOVABLE, IS_RESHAPE, Flow
 _RESHAPES = ("reshape", "permute", "expand")
 
 
-def _emit(flow: Flow, translation: Translation) -> list[fx.Node]:
-    """Gives the region's outputs."""
+def _emit(flow: Flow, translation: Translation, changed: Collection[int]) -> list[fx.Node]:
+    """Gives the region's outputs.
+
+    Backward may read any of its tensors but y, so it gets a copy of those whose storage is `changed`.
+    """
     graph, region = flow.graph, translation.region()
     definition, tracer = region.definition, fx.proxy.GraphAppendingTracer(graph)
-    inputs = [fx.Proxy(flow.holders[value], tracer) for value in translation.inputs]
+    inputs: list[Any] = [fx.Proxy(flow.holders[value], tracer) for value in translation.inputs]
+    for index, value in enumerate(translation.inputs):
+        if value.storage in changed and value not in translation.walk.states:
+            inputs[index] = inputs[index].clone()
     arguments = region.arguments(inputs)
     tensors, given = squeeze([arguments.get(slot.name) for slot in definition.inputs])
     seed = None
@@ -27,7 +33,7 @@ def _emit(flow: Flow, translation: Translation) -> list[fx.Node]:
         device = translation.inputs[0].device
         seed = graph.call_function(torch.randint, (2**63 - 1, ()), {"device": device})
     scalars = [slot.value for slot in definition.scalars]
-    nodes: list[Any] = [tensor.node for tensor in tensors]  # type: ignore[attr-defined]
+    nodes = [cast("fx.Proxy", tensor).node for tensor in tensors]
     call = graph.call_function(
         torch.ops.normforge.forward.default,
         (region.key, scalars, region.channel_dim, region.channels_last, seed, nodes, given),
@@ -39,7 +45,11 @@ def _emit(flow: Flow, translation: Translation) -> list[fx.Node]:
         graph.call_function(torch.ops.aten.copy_.default, (arguments[name].node, made[place].node))
     places = {slot.name: place for place, slot in enumerate(definition.outputs)}
     outputs = {name: made[places[name]] for name, _ in region.outputs}
-    return [result.node for result in region.results(inputs, outputs)]
+    results = region.results(inputs, outputs)
+    for index, value in enumerate(translation.outputs):
+        if value.storage in changed and region.outputs[index][0] != "y":
+            results[index] = results[index].clone()
+    return [result.node for result in results]
 
 
 def _sort(graph: fx.Graph, after: Mapping[fx.Node, set[fx.Node]]) -> None:
@@ -68,11 +78,17 @@ def rewrite(flow: Flow, regions: Mapping[Candidate, Translation]) -> None:
     graph = flow.graph
     stands_for = {node: [node] for node in flow.steps}
     replacements: dict[fx.Node, fx.Node] = {}
+    fused = {step for region in regions for step in region.members}
+    left = [step for step in flow.steps.values() if step not in fused]
+    last_changes = {storage: step.place for step in left for storage in flow.changed_by(step)}
     for region, translation in regions.items():
+        is_tracked = any(value.requires_grad for value in translation.outputs)
+        first = region.members[0].place
+        changed = {each for each, place in last_changes.items() if is_tracked and place > first}
         last = region.members[-1].node
         start = last.prev
         with graph.inserting_before(last):
-            results = _emit(flow, translation)
+            results = _emit(flow, translation, changed)
         added = []
         while (start := start.next) is not last:
             added.append(start)

@@ -42,7 +42,8 @@ class Walk:
             for state in term.data.states
             if state
         ]
-        self.pair = atoms_of([self._pair])[0] if self._joins else None
+        has_pairs = any(term.op == "is_first" for term in self.terms)
+        self.pair = atoms_of([self._pair])[0] if has_pairs else None
         self._check()
 
     def atoms(self, value: Value, dims: Sequence[int] | None = None) -> list[Factor]:
