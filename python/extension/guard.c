@@ -1,7 +1,7 @@
 // Says whether an object and its surroundings are still as a shortcut assumes them to be.
 #include "extension.h"
 
-// ---- Assumptions about one object, which normforge/torch/_assumptions.py describes
+// ---- Assumptions about one object, as normforge/torch/_reading/assumptions.py has them
 
 // A new reference to what is at the end of the path, or null, perhaps with an exception set.
 static PyObject *follow(PyObject *state, PyObject *path) {

@@ -21,6 +21,7 @@ from transformers.models.t5.modeling_t5 import T5LayerNorm
 
 import normforge
 import normforge.torch as nft
+from comparing import FULL
 
 C = 32  # one width, so that the cases share their kernels
 F32, BF16, F16 = torch.float32, torch.bfloat16, torch.float16
@@ -36,7 +37,7 @@ def pair(module, **options):
     """The module with weights that matter, and a patched copy."""
     torch.manual_seed(0)
     for parameter in module.parameters():
-        if parameter.ndim == 1:
+        if parameter.ndim == 1 or not module._modules:
             nn.init.normal_(parameter, 0.75, 0.5)
     patched = copy.deepcopy(module)
     report = nft.patch(patched, **options)
@@ -55,18 +56,19 @@ def counted(function, *arguments):
 def result_and_gradients(module, inputs):
     inputs = [x.clone().requires_grad_() for x in inputs]
     y = module(*inputs)
-    grad = torch.randn(y.shape, generator=torch.Generator().manual_seed(1))
+    grad = torch.randn(y.shape, generator=torch.Generator().manual_seed(1)).to(y.dtype)
     return y, *torch.autograd.grad(y, [*inputs, *module.parameters()], grad)
 
 
-def assert_matches(original, patched, *inputs, kernels=1):
+def assert_matches(original, patched, *inputs, kernels=1, strides=True):
     wanted = result_and_gradients(original, inputs)
     found, *counts = counted(result_and_gradients, patched, inputs)
     assert counts == [2 * kernels, 0]
-    assert_close(found[0], wanted[0], rtol=1e-5, atol=1e-5, check_stride=True)
+    close = {"rtol": 1e-5, "atol": 1e-5, "check_stride": strides}
+    assert_close(found[0], wanted[0], **close)
     assert_close(found[1:], wanted[1:], rtol=1e-4, atol=1e-4)
     with torch.no_grad():
-        assert_close(patched(*inputs), wanted[0], rtol=1e-5, atol=1e-5, check_stride=True)
+        assert_close(patched(*inputs), original(*inputs), **close)
 
 
 def assert_rounds_alike(found, wanted):
@@ -81,7 +83,7 @@ def timm_norms(source):
         for name, kind in vars(source).items()
         if name.startswith(("Group", "LayerNorm", "Rms", "Simple"))
         and kind.__module__ == source.__name__
-        and "Exp" not in name
+        and (FULL or not name.endswith("Fp32") or name in ("LayerNormAct2dFp32", "RmsNormFp32"))
     }
 
 

@@ -1,12 +1,16 @@
 """What users stored with release 0.1.0 goes on serving the calls that it served."""
 
+import copy
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from torch.testing import assert_close
 
 import normforge
+import normforge.torch as nft
 
 ROOT = Path(__file__).parents[2]
 MODELS = ROOT / "tests/frozen/models"
@@ -73,6 +77,20 @@ def test_a_pack_of_llamas_spec_serves_a_patched_llama(python, tmp_path):
     )
     stats = python(f"{PATCHED}\n    print(normforge.stats())", **without_a_compiler(pack, tmp_path))
     assert stats == "{'launches': 2, 'compiles': 0, 'fallbacks': 0}"
+
+
+def test_a_pickled_patched_model_runs_its_kernels_and_can_be_unpatched(kernels_run):
+    model = torch.load(ROOT / "tests/frozen/patched.pt", weights_only=False)
+    original = copy.deepcopy(model)
+    assert len(nft.unpatch(original)) == 8
+    x = torch.randn(2, 8, 3, 8)
+    for name, module in model.items():
+        inputs = (x, None) if name == "resnet" else (x,)
+        with torch.no_grad(), kernels_run(len(inputs)), torch.profiler.profile() as profile:
+            found = module(*inputs)
+        assert_close(found, original[name](*inputs))
+        activations = {"aten::relu_", "aten::silu"} & {event.name for event in profile.events()}
+        assert bool(activations) == (name == "apart")  # which was patched with fuse=False
 
 
 SAVED = (

@@ -92,9 +92,9 @@ def test_statistics_that_timm_takes_in_16_bits_are_no_less_accurate():
 
 
 @torch.no_grad()
-def test_calls_outside_the_form_go_to_the_original(monkeypatch):
+def test_calls_with_no_kernel_go_to_the_original():
     original, patched = pair(LlamaRMSNorm(C))
-    for x in (image().double(), image()[None, None], torch.randn(4, 1)):
+    for x in (image().double(), torch.randn(4, 1)):
         found, *counts = counted(patched, x)
         assert counts == [0, 1]
         assert torch.equal(found, original(x))
@@ -104,12 +104,17 @@ def test_calls_outside_the_form_go_to_the_original(monkeypatch):
         patched(x=image())
     assert counted(lambda: patched(hidden_states=image()))[1:] == (1, 0)
 
-    monkeypatch.setattr(fast_norm, "_USE_FAST_NORM", True)  # it then casts to autocast's dtype
+
+@torch.no_grad()
+def test_a_norm_that_casts_to_autocasts_dtype(monkeypatch):
+    monkeypatch.setattr(fast_norm, "_USE_FAST_NORM", True)
     original, patched = pair(norm.LayerNorm(C))
     x = image()
     for dtype in (BF16, F16):
         with torch.autocast("cpu", dtype):
-            assert_close(patched(x), original(x), rtol=0, atol=0)
+            found, *counts = counted(patched, x)
+            assert counts == [1, 0]
+            assert_rounds_alike(found, original(x))
 
 
 @pytest.mark.parametrize("name", ["llama", "t5", "olmo", "convnext first", "timm RmsNorm2d"])
@@ -127,6 +132,26 @@ def test_result_dtype_under_cudas_autocast(name):
             assert fallbacks == 0
     finally:
         torch.set_autocast_enabled("cuda", False)
+
+
+def test_a_plain_norm_has_one_spec_however_it_is_written():
+    """Stored packs hold these."""
+
+    def spec(name, dtype):
+        patched = pair(NORMS[name]())[1].to(dtype)
+        program = torch.export.export(patched, (image().to(dtype),))
+        (call,) = [node for node in program.graph.nodes if "normforge" in str(node.target)]
+        return call.args[0].partition('", ')[2]
+
+    rounded = 'round "bf16", scale "gamma", '
+    assert spec("olmo2", BF16) == spec("timm RmsNorm", F32) == "rms_norm {}, "
+    assert spec("gemma", BF16) == "rms_norm {zero_centered = true}, "
+    assert spec("timm RmsNorm2d", BF16) == f"rms_norm {{affine = false}}, {rounded}"
+    assert spec("deberta", BF16) == (
+        f'layer_norm {{affine = false}}, {rounded}round "bf16", bias "beta", '
+    )
+    assert spec("timm SimpleNorm", F32) == "simple_norm {}, "
+    assert spec("timm GroupNorm1Act", BF16) == 'group_norm {groups = 1, }, round "bf16", relu'
 
 
 # ---- What a patched model keeps
@@ -185,6 +210,35 @@ def test_unpatch_waits_until_a_wrapper_is_off(name):
     assert torch.equal(found, original(*inputs))
 
 
+@pytest.mark.parametrize("wrapped_first", [True, False])
+@torch.no_grad()
+def test_a_model_that_accelerate_offloads(wrapped_first):
+    from accelerate import cpu_offload
+    from accelerate.hooks import remove_hook_from_submodules
+
+    original = pair(nn.Sequential(nn.LayerNorm(C), LlamaRMSNorm(C)))[0]
+    model, x = copy.deepcopy(original), image()
+
+    def check(launches):
+        found, *counts = counted(model, x)
+        assert counts == [launches, 0]
+        assert_close(found, original(x))
+
+    if wrapped_first:
+        cpu_offload(model, torch.device("cpu"))
+    assert list(nft.patch(model).replaced) == ["0", "1"]
+    if not wrapped_first:
+        cpu_offload(model, torch.device("cpu"))
+    check(2)
+    assert model[1].weight.is_meta
+    assert nft.unpatch(model) == ["0", "1"]
+    check(0)
+    nft.patch(model)
+    remove_hook_from_submodules(model)
+    model = pickle.loads(pickle.dumps(model))
+    check(2)
+
+
 def test_on_the_meta_device_and_in_other_modes():
     original = pair(LlamaRMSNorm(C))[0]
     with torch.device("meta"), torch.inference_mode(), torch.autocast("cpu"):
@@ -214,6 +268,22 @@ def test_copies_compile_and_export(name):
         found, *counts = counted(exported, *inputs)
         assert counts == [kernels, 0]
         assert_close(found, original(*inputs), rtol=1e-5, atol=1e-5)
+
+
+@torch.no_grad()
+def test_one_compiled_function_serves_several_norms_and_weights_of_any_size():
+    torch.compiler.reset()
+
+    @torch.compile(fullgraph=True, dynamic=True, backend="eager")
+    def call(*arguments):
+        return torch.func.functional_call(*arguments)
+
+    for kind in (LlamaRMSNorm, Olmo2RMSNorm):
+        original, patched = pair(kind(C))
+        state, x = {"weight": torch.randn(C)}, image()
+        found, *counts = counted(call, patched, state, (x,))
+        assert counts == [1, 0]
+        assert_close(found, torch.func.functional_call(original, state, x))
 
 
 def test_a_pickle_loads_in_a_process_that_imports_no_model_library(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from diffusers.models import normalization as diffusers_norms
+from timm.layers import FilterResponseNormAct2d
 from torch import nn
 from torch.testing import assert_close
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
@@ -123,30 +124,40 @@ def test_a_deleted_attribute_is_missed():
         patched(image())
 
 
-def test_the_kernel_stays_through_changes_that_do_not_matter_and_returns_after_others():
-    original, patched = pair(NORMS["timm GroupNorm"](4))
+def test_the_kernel_stays_through_changes():
+    original, patched = pair(NORMS["timm GroupNorm"]())
     patched._is_hf_initialized, patched.num_channels = True, None
     patched.register_buffer("unused", torch.ones(1))
     for module in (original, patched):
         module.eval().weight, module.eps = ramp(), 0.5
     assert_matches(original, patched, image())
-    patched.num_groups = 2
-    assert counted(patched, image())[1:] == (0, 1)
-    patched.num_groups = 4
+    original.num_groups = patched.num_groups = 4
     assert_matches(original, patched, image())
 
 
-def test_a_pickle_that_holds_no_assumptions_is_tried_again():
-    """Release 0.1.0 made such pickles, even of a module that had changed since it was patched."""
-    original, patched = pair(NORMS["timm GroupNorm"]())
-    state = vars(patched._normforge)
-    for name in state.keys() - {"kind", "original", "forward", "runners", "names"}:
-        del state[name]
-    original.num_groups = patched.num_groups = 4
-    loaded, x = pickle.loads(pickle.dumps(patched)), image()
-    assert_matches(original, loaded, x)
-    original.num_groups = loaded.num_groups = 2
-    assert_close(loaded(x), original(x))
+@torch.no_grad()
+def test_a_module_that_keeps_changing_is_right_and_gets_its_kernel_back():
+    original, patched = pair(LlamaRMSNorm(C))
+    x = torch.randn(2, C)
+    for step in range(12):
+        original.variance_epsilon = patched.variance_epsilon = step / 4
+        assert_close(patched(x), original(x))
+    assert counted(patched, x)[1:] == (0, 1)
+    for _ in range(256):
+        patched(x)
+    found, *counts = counted(patched, x)
+    assert counts == [1, 0]
+    assert_close(found, original(x))
+
+
+def test_a_submodule_that_forward_calls_is_watched():
+    original, patched = pair(FilterResponseNormAct2d(C))
+    x = image()
+    assert_matches(original, patched, x)
+    with patched.act.register_forward_hook(lambda _m, _x, y: y + 1):
+        assert_close(patched(x), original(x) + 1)
+    original.act = patched.act = nn.Dropout(0.5)
+    assert (patched(x) == 0).float().mean() > 0.4
 
 
 @pytest.mark.parametrize("shape", [(1, C), (C, 1, 1), (C, 1)], ids=str)
@@ -170,7 +181,7 @@ def test_a_weight_that_its_forward_reshapes(shape, dim):
 def test_a_patched_model_that_is_gone_leaves_no_plans_behind():
     module = LlamaRMSNorm(C + 3)
     nft.patch(module)
-    runner = weakref.ref(module._normforge.runners[""])
+    reader = weakref.ref(module._normforge.runners[""]._state[1])
     del module
     gc.collect()
-    assert runner() is None
+    assert reader() is None

@@ -1,4 +1,4 @@
-"""nft.patch on norms that it has to check before it replaces them."""
+"""nft.patch on norms that no library has."""
 
 import functools
 import random
@@ -7,13 +7,15 @@ import types
 import pytest
 import torch
 import torch.nn.functional as F
-from diffusers.models import normalization as diffusers_norms
-from timm.layers import norm
+from timm.layers import LayerScale
 from torch import nn
 from torch.nn.utils import parametrize
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import normforge.torch as nft
-from patching import BF16, C, assert_matches, image, pair
+from comparing import FULL
+from patching import C, assert_matches, counted, image, pair
 
 
 class Custom(nn.Module):
@@ -48,35 +50,124 @@ def deviation(m, x):
     return (x.var(-1, correction=0, keepdim=True) + m.epsilon).sqrt()
 
 
+def through_a_view(m, x):
+    y = plain(m, x)
+    y.view(-1).mul_(2)
+    return y
+
+
+def with_a_hook(m, x):
+    y = plain(m, x)
+    if y.requires_grad:
+        y.register_hook(lambda grad: grad * 2)
+    return y
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, slope):
+        ctx.slope = slope
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * ctx.slope, None
+
+
+def with_no_grad(m, x):
+    with torch.no_grad():
+        spread = deviation(m, x)
+    return affine(m, centred(x) / spread)
+
+
 NEAR_MISSES = {
     "eps outside": lambda m, x: affine(m, centred(x) / (x.std(-1, False, True) + m.epsilon)),
     "unbiased": lambda m, x: affine(m, centred(x) / (x.var(-1, True, True) + m.epsilon).sqrt()),
     "clamped result": lambda m, x: plain(m, x).clamp(-1e3, 1e3),
     "clamped input": lambda m, x: plain(m, x.clamp(-65504, 65504)),
-    "clamped length": lambda m, x: affine(m, F.normalize(x, dim=-1) * C**0.5),  # zeros stay zeros
-    "hides NaN": lambda m, x: plain(m, x).nan_to_num(),
-    "on square inputs": lambda m, x: plain(m, x) * (2 if x.shape[1:-1][:1] == (C,) else 1),
-    "on strided inputs": lambda m, x: plain(m, x) * (1 if x.is_contiguous() else 2),
+    "clamped length": lambda m, x: affine(m, F.normalize(x, dim=-1) * C**0.5),
     "detached": lambda m, x: affine(m, centred(x) / deviation(m, x).detach()),
-    "in eval mode": lambda m, x: plain(m, x) * (1 if m.training else 2),
-    "on large batches": lambda m, x: plain(m, x) * (1 if len(x) < 16 else 2),
-    "dropout": lambda m, x: F.dropout(plain(m, x), 1e-9),
-    "python random": lambda m, x: plain(m, x) * (random.random() > 1e-9),
-    "records": lambda m, x: m.seen.append(len(x)) or plain(m, x),
-    "in place": lambda m, x: x.copy_(plain(m, x)),
-    "tuple": lambda m, x: (plain(m, x), x),
-    "raises": lambda m, x: m.missing(x),
+    "no grad": with_no_grad,
+    "gain twice": lambda m, x: plain(m, x) * m.gain,
+    "function": lambda m, x: Doubled.apply(plain(m, x), 2),
 }
 
 
 @pytest.mark.parametrize("name", NEAR_MISSES)
-def test_near_misses_are_skipped_and_undisturbed(name):
-    module, calls = CustomNorm(NEAR_MISSES[name]), []
+def test_near_misses_are_not_taken_for_plain_norms(name):
+    assert "operations as one" in nft.patch(CustomNorm(NEAR_MISSES[name])).replaced[""]
+    if FULL:
+        assert_matches(*pair(CustomNorm(NEAR_MISSES[name])), image())
+
+
+BRANCHES = {
+    "on square inputs": lambda m, x: x.shape[1:-1][:1] == (C,),
+    "on strided inputs": lambda m, x: not x.is_contiguous(),
+    "in eval mode": lambda m, x: not m.training,
+    "on large batches": lambda m, x: len(x) >= 16,
+}
+
+
+@pytest.mark.parametrize("name", BRANCHES)
+@torch.no_grad()
+def test_each_call_takes_its_own_branch(name):
+    def formula(m, x):
+        return F.rms_norm(x, (C,), m.gain, m.epsilon) if BRANCHES[name](m, x) else plain(m, x)
+
+    original, patched = pair(CustomNorm(formula))
+    inputs = [torch.randn(*shape, C) + 1 for shape in ((2, 3), (2, C), (17, 3), (1, 3), (5, 6))]
+    for training in (True, False):
+        for x in (*inputs, inputs[-1][:, ::2]):
+            wanted = original.train(training)(x)
+            found, *counts = counted(patched.train(training), x)
+            assert counts == [1, 0]
+            assert_close(found, wanted)
+            with torch.device("cpu"):  # under which calls take the route that tracers take
+                assert_close(patched(x), wanted)
+
+
+@torch.no_grad()
+def test_a_new_batch_size_or_length_is_not_read_again():
+    calls = []
+    patched = pair(CustomNorm(lambda m, x: calls.append(1) or plain(m, x)))[1]
+    patched(torch.randn(2, 3, C))
+    before = len(calls)
+    for batch, length in ((3, 2), (7, 7), (4, C), (2, 100)):
+        assert counted(patched, torch.randn(batch, length, C))[1:] == (1, 0)
+    assert len(calls) == before
+
+
+def test_a_first_call_may_be_checkpointed():
+    original, patched = pair(CustomNorm(plain))
+    x = image().requires_grad_()
+    found = checkpoint(patched, x, use_reentrant=False)
+    assert_close(*[torch.autograd.grad(y, x, x) for y in (found, original(x))])
+
+
+UNREADABLE = {
+    "cumsum": lambda m, x: plain(m, x).cumsum(-1),
+    "reads a tensor's data": lambda m, x: plain(m, x) * (2 if x.max() > 100 else 1),
+    "draws random": lambda m, x: F.dropout(plain(m, x), 1e-9),
+    "random numbers": lambda m, x: plain(m, x) * (random.random() > 1e-9),
+    "changes its attributes": lambda m, x: m.seen.append(len(x)) or plain(m, x),
+    "overwrites its input": lambda m, x: x.copy_(plain(m, x)),
+    "through a view": through_a_view,
+    "no single tensor": lambda m, x: (plain(m, x), x),
+    "missing": lambda m, x: m.missing(x),
+    "its gradients": lambda m, x: Doubled.apply(plain(m, x), 3),
+    "not those of its trace": with_a_hook,
+}
+
+
+@pytest.mark.parametrize("name", UNREADABLE)
+def test_what_no_kernel_does_is_skipped_and_undisturbed(name):
+    module, calls = CustomNorm(UNREADABLE[name]), []
     module.register_forward_hook(lambda *_: calls.append(1))
     torch_state, python_state = torch.get_rng_state(), random.getstate()
     report = nft.patch(nn.Sequential(module))
     assert not report.replaced
     assert report.skipped["0"].startswith("CustomNorm: it")
+    assert name in report.skipped["0"]
     assert report.skipped["0"] in str(report)
     assert type(module) is CustomNorm
     assert (calls, module.seen, module.gain.grad, module.training) == ([], [], None, True)
@@ -94,15 +185,9 @@ def test_an_unfamiliar_norm_is_replaced(formula):
     assert_matches(original, patched, image())
 
 
-@torch.no_grad()
-def test_an_unknown_rounding_order_is_left_alone():
-    def formula(m, x):
-        return F.layer_norm(x, (C,), m.gain + 1, m.shift, m.epsilon)  # rounds 1 + gain
-
-    assert "rounds torch.bfloat16" in nft.patch(CustomNorm(formula).to(BF16)).skipped[""]
-    original, patched = (module.to(BF16) for module in pair(CustomNorm(formula)))
-    x = image().to(BF16)
-    assert torch.equal(patched(x), original(x))
+def test_what_only_has_vectors_for_parameters_is_left_unmentioned():
+    report = nft.patch(nn.Sequential(Custom(affine), LayerScale(C), nn.PReLU()))
+    assert (report.replaced, report.skipped) == ({}, {})
 
 
 def test_an_instances_own_forward():
@@ -121,7 +206,7 @@ def test_a_forward_put_on_pytorchs_own_class_is_checked(monkeypatch):
     shipped = nn.LayerNorm.forward
     doubled = functools.wraps(shipped)(lambda self, x: shipped(self, x) * 2)
     monkeypatch.setattr(nn.LayerNorm, "forward", doubled)
-    assert "match none" in nft.patch(nn.LayerNorm(C)).skipped[""]
+    assert nft.patch(nn.LayerNorm(C)).replaced[""] == "LayerNorm: 2 operations as one"
 
 
 class ShiftsOnLookup(nn.LayerNorm):
@@ -143,30 +228,22 @@ def test_a_subclass_that_computes_its_weight_is_checked(kind):
     assert_matches(*pair(module), image())
 
 
-def test_no_form_is_chosen_that_ordinary_calls_would_miss():
+def test_an_instance_norm_is_not_taken_for_a_layer_norm():
+    assert nft.patch(nn.InstanceNorm1d(C)).replaced[""] == "InstanceNorm1d: group_norm"
     assert_matches(*pair(nn.InstanceNorm1d(C)), torch.randn(2, C, 5))
-    scalar = CustomNorm(lambda m, x: affine(m, F.rms_norm(x, x.shape[-1:], None, m.epsilon)))
-    scalar.gain, scalar.shift = nn.Parameter(torch.ones(1)), nn.Parameter(torch.zeros(1))
-    assert list(nft.patch(scalar).skipped) == [""]
 
 
 def test_reasons():
-    class GatedNorm(nn.LayerNorm):
-        def forward(self, x, gate=None):
-            return super().forward(x if gate is None else x * gate)
-
     wrapped, computed = nn.LayerNorm(C), nn.LayerNorm(C)
     wrapped.forward = functools.partial(nn.LayerNorm.forward, wrapped)
     parametrize.register_parametrization(computed, "weight", nn.Softplus())
     model = nn.ModuleDict(
         {
-            "keeps buffers": nn.BatchNorm2d(C),
+            "processes": nn.SyncBatchNorm(C),
+            "no shape yet": nn.LazyBatchNorm2d(),
             "wrapped": wrapped,
             "parametrized": computed,
-            "gate": GatedNorm(C),
-            "one dimension": diffusers_norms.FP32LayerNorm((4, C)),
             "already": nft.RMSNorm(C),
-            "strides": norm.LayerNormExp2d(C),
         }
     )
     report = nft.patch(model)

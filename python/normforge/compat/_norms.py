@@ -11,9 +11,8 @@ from .._parameters import number
 from ..torch import _plain
 from ..torch._apply import try_apply
 from ..torch._checks import by_torch, check_parameters, checked_groups, checked_shape
-from ..torch._form import round_step
 from ..torch._functional import group_norm, layer_norm, over_last, rms_norm
-from ..torch._host import SPEC_DTYPES, STORED, is_widened
+from ..torch._host import SPEC_DTYPES, STORED, is_widened, round_step
 from ..torch._layout import group_norm_input, rms_norm_result
 
 # ---- The norms that PyTorch lacks, in its operations. TorchScript compiles these.

@@ -9,29 +9,24 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_dynamo_compiling
-from torch.nn.modules import module as torch_module
 
-from .._core import assumptions_hold
 from .._definition import key_of_steps
-from .._stats import count_fallback
 from ._apply import try_apply
-from ._assumptions import Assumption, hold_when_compiled
-from ._form import Form, Runner, round_step
-from ._host import SPEC_DTYPES, is_widened
+from ._host import SPEC_DTYPES, is_widened, round_step
 from ._modules import GroupNorm, LayerNorm, parameter
+from ._neighbours import is_watched
+from ._reading.runner import Runner
 
 
 class Patch:
-    """What one module's new forward needs, and what unpatch does."""
-
-    assumptions: tuple[Assumption, ...] = ()  # the instance has none in a pickle of release 0.1.0
+    """What one module's new forward needs, and what unpatch does. Pickles name this class."""
 
     def __init__(self, kind: str, original: type) -> None:
         self.kind, self.original = kind, original
         self.forward: Callable[..., Any] | None = None  # that the instance had of its own
-        self.runners: dict[str, Runner] = {}  # by activation, or in a block by submodule
-        self.names: tuple[str, ...] = ()
+        self.runners: dict[str, Runner] = {}  # its own under "", or in a block by submodule
+        self.names: tuple[str, ...] = ()  # of a norm's arguments, or of a block's submodules
+        self.fuses = False  # its activation
 
 
 def _own_forward(module: Any, *arguments: Any, **named: Any) -> Any:
@@ -39,20 +34,6 @@ def _own_forward(module: Any, *arguments: Any, **named: Any) -> Any:
     if patch is not None and patch.forward is not None:
         return patch.forward(module, *arguments, **named)
     return module._normforge_base.forward(module, *arguments, **named)
-
-
-def is_watched(module: nn.Module) -> bool:
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or "forward" in module.__dict__
-        or torch_module._global_forward_hooks
-        or torch_module._global_forward_pre_hooks
-        or torch_module._global_backward_hooks
-        or torch_module._global_backward_pre_hooks
-    )
 
 
 def _is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
@@ -94,37 +75,33 @@ def activation_step(module: Any) -> str:
 # ---- Norms of other libraries
 
 
-def _norm(self: Any, *arguments: Any, **named: Any) -> Any:
-    patch = self._normforge
-    if patch is None:
-        return _own_forward(self, *arguments, **named)
-    if named or len(arguments) != 1:
-        if arguments or tuple(named) != patch.names:
-            return _own_forward(self, *arguments, **named)  # which says what is wrong
-        arguments = (named[patch.names[0]],)
-    assumptions = patch.assumptions
-    if assumptions and not (hold_when_compiled if is_dynamo_compiling() else assumptions_hold)(
-        self, assumptions
-    ):
-        y = None
-        if not is_dynamo_compiling():
-            count_fallback(f"a {type(self).__name__} that has changed since it was patched")
-    elif patch.kind == "norm":
-        y = patch.runners[""].run(self, arguments[0])
-    else:
-        y = _activate(self, patch.runners, arguments[0])
-    return _own_forward(self, arguments[0]) if y is None else y
-
-
-def _activate(module: Any, runners: Mapping[str, Runner], x: Any) -> Any:
-    drop, act = module._modules.get("drop"), module._modules.get("act")
-    step = activation_step(act)
-    if step and step in runners and _is_plain(drop, nn.Identity) and not is_watched(act):
-        return runners[step].run(module, x)
-    if drop is None or act is None:
+def _in_order(patch: Patch, arguments: tuple[Any, ...], named: Mapping[str, Any]) -> Any:
+    """All the arguments by position, or None if that cannot be done."""
+    names = patch.names[len(arguments) : len(arguments) + len(named)]
+    if len(names) != len(named) or not all([name in named for name in names]):
         return None
-    y = runners[""].run(module, x)
-    return None if y is None else act(drop(y))
+    return (*arguments, *[named[name] for name in names])
+
+
+def _norm(self: Any, *arguments: Any, **named: Any) -> Any:
+    patch, y = self._normforge, None
+    if patch is not None:
+        given = _in_order(patch, arguments, named) if named else arguments
+        if given:
+            y = patch.runners[""].run(self, given)
+    return _own_forward(self, *arguments, **named) if y is None else y
+
+
+def _norm_act(self: Any, *arguments: Any, **named: Any) -> Any:
+    patch, drop, act = self._normforge, self._modules.get("drop"), self._modules.get("act")
+    given = _in_order(patch, arguments, named) if named and patch is not None else arguments
+    if patch is not None and given and drop is not None and act is not None:
+        may_fuse = patch.fuses and _is_plain(drop, nn.Identity) and not is_watched(act)
+        step = activation_step(act) if may_fuse else ""
+        y = patch.runners[""].run(self, given, step)
+        if y is not None:
+            return y if step or (may_fuse and type(act) is nn.Identity) else act(drop(y))
+    return _own_forward(self, *arguments, **named)
 
 
 # ---- Dropout, residual and LayerNorm
@@ -186,11 +163,11 @@ class _Activated(NamedTuple):
 
 
 class _FusedNorm:
-    def __init__(self, norm: nn.Module, runner: Runner) -> None:
-        self.norm, self.runner = norm, runner
+    def __init__(self, norm: nn.Module, runner: Runner, activation: str) -> None:
+        self.norm, self.runner, self.activation = norm, runner, activation
 
     def __call__(self, x: Any) -> Any:
-        y = self.runner.run(self.norm, x)
+        y = self.runner.run(self.norm, (x,), self.activation)
         return self.norm(x) if y is None else _Activated(y)
 
 
@@ -216,13 +193,6 @@ def is_scale_shift(block: nn.Module) -> bool:
     return bool(block.__dict__.get("time_embedding_norm") == "scale_shift")
 
 
-def _has_more(norm: GroupNorm, form: Form) -> bool:
-    """Whether it has been given a parameter that it lacked. The runner notices one that is gone."""
-    return (not form.weight and parameter(norm, "weight") is not None) or (
-        not form.bias and parameter(norm, "bias") is not None
-    )
-
-
 def _resnet(self: Any, *arguments: Any, **named: Any) -> Any:
     patch, activation = self._normforge, self._modules.get("nonlinearity")
     step = activation_step(activation)
@@ -231,16 +201,16 @@ def _resnet(self: Any, *arguments: Any, **named: Any) -> Any:
     norms = {}
     for name, runner in patch.runners.items():
         norm = self._modules.get(name)
-        if _is_plain(norm, GroupNorm) and runner.activation == step:
-            same = norm.num_groups == runner.form.groups and not _has_more(norm, runner.form)
-            if same and (name in patch.names or not is_scale_shift(self)):
-                norms[name] = _FusedNorm(norm, runner)
+        if _is_plain(norm, GroupNorm) and (name in patch.names or not is_scale_shift(self)):
+            norms[name] = _FusedNorm(norm, runner, step)
     return self._normforge_base.forward(_Block(self, norms), *arguments, **named)
 
 
 FORWARDS: dict[str, Callable[..., Any]] = {
     "norm": _norm,
-    "norm_act": _norm,
+    "norm_act": _norm_act,
     "residual": _residual,
     "resnet": _resnet,
 }
+for _forward in FORWARDS.values():
+    _forward.__name__ = "forward"  # a bound method is pickled by this name

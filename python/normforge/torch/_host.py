@@ -35,6 +35,11 @@ def dtype_named(name: str) -> torch.dtype:
 DTYPES = {short: dtype_named(name) for short, name in NAMES.items()}
 
 
+def round_step(dtype: torch.dtype) -> str:
+    """In a spec's list of steps."""
+    return "" if dtype is torch.float32 else f'round "{SPEC_DTYPES[dtype]}", '
+
+
 def view_of(tensor: Tensor) -> View:
     dtype = str(tensor.dtype).removeprefix("torch.")
     return View(dtype, str(tensor.device), tuple(tensor.shape), tensor.stride())

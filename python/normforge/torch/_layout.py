@@ -12,10 +12,6 @@ from torch import Tensor
 
 from ._host import example_view, is_jit_tracing
 
-# What a norm may do: give a contiguous result; put the channels innermost; follow its input; or
-# keep channels_last images and make all else contiguous, as group_norm does on the CPU.
-LAYOUTS = ("contiguous", "channels_last", "input", "image")
-
 
 def _long(dims: Sequence[int], shape: Sequence[int]) -> list[int]:
     return [dim for dim in dims if shape[dim] != 1]
@@ -51,18 +47,6 @@ def is_channels_last_image(shape: Sequence[int], strides: Sequence[int]) -> bool
             return False
         span = strides[dim] * shape[dim]
     return True
-
-
-def result_order(
-    layout: str, shape: Sequence[int], strides: Sequence[int], channel_dim: int, on_cpu: bool
-) -> list[int]:
-    if layout == "input":
-        return order_of(shape, strides)
-    if layout == "channels_last":
-        return channels_last_order(shape, channel_dim)
-    if layout == "image" and on_cpu and is_channels_last_image(shape, strides):
-        return channels_last_order(shape, 1)
-    return contiguous_order(shape)
 
 
 def permutations(order: Sequence[int], rank: int) -> tuple[list[int], list[int]]:

@@ -1,4 +1,4 @@
-"""Establishes from a block's code that a norm and its neighbours may run as one kernel."""
+"""Establishes that a norm and its neighbours may run as one kernel."""
 
 import ast
 import functools
@@ -7,6 +7,23 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType, SimpleNamespace
 from typing import Any
+
+from torch import nn
+from torch.nn.modules import module as torch_module
+
+
+def is_watched(module: nn.Module) -> bool:
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or "forward" in module.__dict__
+        or torch_module._global_forward_hooks
+        or torch_module._global_forward_pre_hooks
+        or torch_module._global_backward_hooks
+        or torch_module._global_backward_pre_hooks
+    )
 
 
 class _Term:

@@ -4,10 +4,11 @@ A module is patched by changing its class to a subclass of the same name. It sta
 so its parameters, hooks, mode and every reference to it stay as they are.
 """
 
+import contextlib
+import copy
 import functools
 import inspect
-import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import MethodType
 from typing import Any
@@ -16,23 +17,27 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
-from ._assumptions import assumptions_of
-from ._form import Form, Runner, runner_of
+from . import _modules
 from ._forwards import FORWARDS, Patch, activation_step, is_scale_shift
-from ._modules import GroupNorm, LayerNorm, RMSNorm
+from ._modules import GroupNorm, LayerNorm
 from ._neighbours import activated_submodules, residual_chain
-from ._probe import eps_attributes, find_form
-from ._stand_in import NotReplaceableError, attributes_of
+from ._reading.runner import Readers, Runner
+from ._reading.stand_in import WRAPPED_FORWARD, NotReplaceableError, attributes_of, has_tail
 
-_OURS: dict[str, type[nn.Module]] = {
-    "layer_norm": LayerNorm,
-    "rms_norm": RMSNorm,
-    "group_norm": GroupNorm,
-}
+# PyTorch's norms, each of which has a class of ours with the same name.
 _THEIRS: dict[str, type[nn.Module]] = {
     "layer_norm": nn.LayerNorm,
     "rms_norm": nn.RMSNorm,
     "group_norm": nn.GroupNorm,
+    "batch_norm_1d": nn.BatchNorm1d,
+    "batch_norm_2d": nn.BatchNorm2d,
+    "batch_norm_3d": nn.BatchNorm3d,
+    "instance_norm_1d": nn.InstanceNorm1d,
+    "instance_norm_2d": nn.InstanceNorm2d,
+    "instance_norm_3d": nn.InstanceNorm3d,
+}
+_OURS: dict[str, type[nn.Module]] = {
+    kind: getattr(_modules, theirs.__name__) for kind, theirs in _THEIRS.items()
 }
 
 
@@ -79,7 +84,7 @@ def _patched_class(kind: str, original: type) -> type[nn.Module]:
 
     def load(self: nn.Module, state: dict[str, Any]) -> None:
         original.__setstate__(self, state)  # type: ignore[attr-defined]
-        _complete(self)
+        _read_copy(self)
 
     members: dict[str, Any] = {
         "__module__": __name__,
@@ -90,9 +95,27 @@ def _patched_class(kind: str, original: type) -> type[nn.Module]:
     }
     if kind in _OURS:  # ours goes after the subclass, and so before PyTorch's
         return type(original.__name__, (original, _OURS[kind]), members)
-    if kind in ("norm", "norm_act"):
+    if kind != "residual":
         members["__setstate__"] = load
     return type(original.__name__, (original,), {**members, "forward": FORWARDS[kind]})
+
+
+def _set_forward(module: nn.Module, own: Callable[..., Any] | None) -> None:
+    """To this function, or else to that of its class. accelerate's wrapper stays around it."""
+    if WRAPPED_FORWARD in vars(module):
+        vars(module)[WRAPPED_FORWARD] = MethodType(own or type(module).forward, module)
+    elif own:
+        vars(module)["forward"] = MethodType(own, module)
+    else:
+        vars(module).pop("forward", None)
+
+
+def _forward_of(module: nn.Module) -> Callable[..., Any] | None:
+    """The function that it runs, inside any wrapper of accelerate's. None if another hides it."""
+    own = vars(module).get(WRAPPED_FORWARD) or vars(module).get("forward")
+    if own is None:
+        return type(module).forward
+    return own.__func__ if isinstance(own, MethodType) and own.__self__ is module else None
 
 
 def _install(module: nn.Module, found: Patch) -> None:
@@ -100,24 +123,39 @@ def _install(module: nn.Module, found: Patch) -> None:
         module.__class__ = _patched_class(found.kind, found.original)
     except TypeError as error:
         raise NotReplaceableError(f"its class cannot be extended: {error}") from error
-    vars(module).pop("forward", None)
+    _set_forward(module, None)
     vars(module)["_normforge"] = found
 
 
 def _uninstall(module: nn.Module) -> None:
     found = vars(module).pop("_normforge")
-    vars(module).pop("forward", None)
     module.__class__ = found.original
-    if found.forward is not None:
-        vars(module)["forward"] = MethodType(found.forward, module)
+    _set_forward(module, found.forward)
 
 
 def _is_ours(module: nn.Module) -> bool:
-    forward = type(module).forward
-    ours = [each.forward for each in _OURS.values()]
+    forward = _forward_of(module)
     is_drop_in = str(getattr(forward, "__module__", "")).startswith("normforge.compat.")
-    runs_kernel = (forward in ours or is_drop_in) and "forward" not in vars(module)
-    return "_normforge" in vars(module) or runs_kernel
+    is_instance_norm = isinstance(module, _modules._InstanceNorm)  # which keeps PyTorch's forward
+    runs_ours = getattr(forward, "__module__", "") == _modules.__name__
+    return "_normforge" in vars(module) or runs_ours or is_drop_in or is_instance_norm
+
+
+def _read_copy(module: nn.Module) -> None:
+    """A copy or a pickle holds no reading. One that cannot be read runs its own forward."""
+    if (stored := vars(module).get("_normforge")) is None:
+        return
+    found = vars(module)["_normforge"] = copy.copy(stored)
+    if "fuses" not in vars(found):  # release 0.1.0 had a runner for each activation
+        found.fuses = len(found.runners) > 1
+        vars(found).pop("assumptions", None)
+    names = list(stored.runners) if found.kind == "resnet" else [""]
+    found.runners = {name: Runner(stored.runners[name].readers) for name in names}
+    for name, runner in found.runners.items():
+        kind = nn.GroupNorm if name else found.original
+        with contextlib.suppress(NotReplaceableError):
+            norm = module._modules.get(name, module)
+            runner.read(norm, kind, found.forward or kind.forward, found.kind == "norm_act")
 
 
 # ---- Norms
@@ -140,101 +178,42 @@ def _is_scripted(module: nn.Module) -> bool:
     return isinstance(module, torch.jit.ScriptModule)
 
 
-def _forward_of(module: nn.Module) -> Callable[..., Any]:
-    if "forward" not in vars(module):
-        return type(module).forward
-    own = vars(module)["forward"]
-    if not isinstance(own, MethodType) or own.__self__ is not module:
-        raise NotReplaceableError("its forward is wrapped; patch the model before wrapping it")
-    return own.__func__
+def _may_be_norm(module: nn.Module) -> bool:
+    """Whatever its name: it has an eps, or parameters that are all vectors."""
+    if module._modules or type(module).__module__.startswith("torch.") or _is_scripted(module):
+        return False
+    attributes = attributes_of(module).items()
+    if any("eps" in name.lower() and type(value) in (float, int) for name, value in attributes):
+        return True
+    shapes = [p.shape for p in module.parameters() if not nn.parameter.is_lazy(p)]
+    return bool(shapes) and all(shape.numel() == max(shape, default=0) for shape in shapes)
 
 
 def _runs_as(module: nn.Module, theirs: type[nn.Module]) -> bool:
-    """Whether it runs the code that PyTorch ships, on its parameters as they are stored."""
-    kind = type(module)
+    """Whether it runs the code that PyTorch ships, on its tensors as they are stored."""
+    kind, method = type(module), "_apply_instance_norm"
     return (
-        "forward" not in vars(module)
-        and kind.forward is theirs.forward
+        isinstance(module, theirs)
+        and _forward_of(module) is kind.forward is theirs.forward
         # Some programs replace the forward of PyTorch's own class, and keep its name.
-        and getattr(kind.forward, "__globals__", None) is vars(nn.modules.normalization)
+        and getattr(kind.forward, "__globals__", None) is vars(inspect.getmodule(theirs))
+        and getattr(kind, method, None) is getattr(theirs, method, None)
         and kind.__getattr__ is nn.Module.__getattr__
-        and not any(hasattr(kind, name) for name in module._parameters)
+        and not any(hasattr(kind, name) for name in (*module._parameters, *module._buffers))
     )
 
 
-def _input_name(module: nn.Module, forward: Callable[..., Any]) -> str:
-    """Checks all that can be seen without running it."""
-    if buffers := [name for name, buffer in module._buffers.items() if buffer is not None]:
-        raise NotReplaceableError(f"it keeps buffers ({', '.join(buffers)})")
-    if module._modules and set(module._modules) != {"drop", "act"}:
-        raise NotReplaceableError(f"it has submodules ({', '.join(module._modules)})")
-    if any(map(nn.parameter.is_lazy, module.parameters())):
-        raise NotReplaceableError("its parameters have no shape yet; run the model once first")
-    if held := [n for n, value in attributes_of(module).items() if isinstance(value, torch.Tensor)]:
-        raise NotReplaceableError(f"it keeps tensors that are not parameters ({', '.join(held)})")
-    names = list(inspect.signature(forward).parameters)[1:]
-    if len(names) != 1:
-        raise NotReplaceableError(f"its forward takes ({', '.join(names)}), not one tensor")
-    return names[0]
-
-
-def _describe(form: Form, dtype: torch.dtype | None) -> str:
-    roundings = dict(form.roundings)
-    if (dtype or torch.float32, dtype, "") not in roundings and dtype is not torch.float64:
-        raise NotReplaceableError(f"it is {form.norm}, but rounds {dtype} in an order of its own")
-    text = form.norm + " over dimension 1" * (form.channel_dim == 1 and form.norm != "group_norm")
-    text += " with 1 + weight" * form.zero_centered
-    half = roundings.get((torch.bfloat16, dtype and torch.bfloat16, ""))
-    if half is None:
-        return f"{text} in float32 only"
-    rounds = form.weight and half.normalized is not torch.float32
-    return f"{text}, rounded before the weight" if rounds else text
-
-
-class _Identity:
-    """Equal only for one object, which it keeps, so that no other can take over its address."""
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.value is self.value
-
-
-def _by_value(value: object) -> object:
-    if isinstance(value, tuple | list):
-        return type(value), *map(_by_value, value)
-    return value if isinstance(value, str | float | int) else _Identity(value)
+def _class_for(module: nn.Module) -> str | None:
+    """An instance norm that keeps no statistics is read, as packs hold it as a group_norm."""
+    kind = next((kind for kind, theirs in _THEIRS.items() if _runs_as(module, theirs)), None)
+    if kind and kind.startswith("instance") and not module.track_running_stats:
+        return None
+    return kind
 
 
 class _Patcher:
     def __init__(self) -> None:
-        self._forms: dict[object, tuple[Form, list[str]] | NotReplaceableError] = {}
-
-    def _form_of(self, module: nn.Module, forward: Callable[..., Any]) -> tuple[Form, list[str]]:
-        """Modules that differ only in the values of their parameters share one check."""
-        attributes = [(name, _by_value(value)) for name, value in attributes_of(module).items()]
-        shapes = [(name, p if p is None else p.shape) for name, p in module._parameters.items()]
-        key = (type(module), forward, *attributes, *shapes, *module._modules)
-        if key not in self._forms:
-            try:
-                self._forms[key] = find_form(module, forward)
-            except NotReplaceableError as error:
-                self._forms[key] = error
-        found = self._forms[key]
-        if isinstance(found, NotReplaceableError):
-            raise found
-        return found
-
-    def examine(self, module: nn.Module, found: Patch, activations: Iterable[str]) -> Form:
-        """Puts in `found` what the trials of a norm show."""
-        form, names = self._form_of(module, found.forward or found.original.forward)  # type: ignore[attr-defined]
-        found.runners = {each: runner_of(form, each) for each in activations}
-        found.assumptions = assumptions_of(module, names)
-        return form
+        self._readers = Readers()
 
     def norm(self, module: nn.Module, fuse: bool) -> tuple[Patch, str]:
         if _is_scripted(module):
@@ -243,18 +222,25 @@ class _Patcher:
             raise NotReplaceableError("it is normforge's already")
         if parametrize.is_parametrized(module):
             raise NotReplaceableError("it is parametrized; patch the model before doing that")
-        forward = _forward_of(module)
-        for kind, theirs in _THEIRS.items():
-            if _runs_as(module, theirs):
-                return Patch(kind, type(module)), kind
-        found = Patch("norm_act" if module._modules else "norm", type(module))
-        found.names = (_input_name(module, forward),)
-        found.forward = forward if "forward" in vars(module) else None
-        step = activation_step(module._modules.get("act")) if fuse else ""
-        form = self.examine(module, found, ("", step))
-        text = _describe(form, getattr(module, form.weight).dtype if form.weight else None)
-        fused = step and type(module._modules["drop"]) is nn.Identity
-        return found, f"{text} + {step}" if fused else text
+        if not (forward := _forward_of(module)):
+            raise NotReplaceableError("its forward is wrapped; patch the model before wrapping it")
+        if any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+            raise NotReplaceableError("its parameters have no shape yet; run the model once first")
+        if isinstance(module, nn.SyncBatchNorm):
+            raise NotReplaceableError("its statistics are shared between processes")
+        if kind := _class_for(module):
+            return Patch(kind, type(module)), kind[: kind.index("norm") + len("norm")]
+        found = Patch("norm_act" if has_tail(module) else "norm", type(module))
+        found.forward = None if forward is type(module).forward else forward
+        own = list(inspect.signature(forward).parameters.values())[1:]
+        found.names = tuple(each.name for each in own if each.kind <= each.POSITIONAL_OR_KEYWORD)
+        found.runners, found.fuses = {"": Runner(self._readers)}, fuse
+        findings = found.runners[""].read(module, type(module), forward, has_tail(module)).findings
+        if not findings.reduces and not _is_named_as_norm(module):
+            raise NotReplaceableError("it is no norm")
+        step = activation_step(module.act) if fuse and has_tail(module) else ""
+        is_fused = step and type(module.drop) is nn.Identity
+        return found, f"{findings.description} + {step}" if is_fused else findings.description
 
     def block(self, module: nn.Module) -> tuple[Patch, str] | None:
         """Comes after its norms have been patched."""
@@ -279,27 +265,12 @@ class _Patcher:
         for name in sorted(activated_submodules(forward, False)):
             norm = module._modules.get(name)
             if type(norm) is GroupNorm:
-                form, _ = self._form_of(norm, nn.GroupNorm.forward)
-                found.runners[name] = runner_of(form, step)
+                found.runners[name] = Runner(self._readers)
+                found.runners[name].read(norm, nn.GroupNorm, nn.GroupNorm.forward)
         fused = [
             name for name in found.runners if name in found.names or not is_scale_shift(module)
         ]
         return (found, f"group_norm + {step} for {' and '.join(fused)}") if fused else None
-
-
-# The norms of one pickle share their runners, and through those their trials.
-_patchers = weakref.WeakKeyDictionary[Runner, _Patcher]()
-
-
-def _complete(module: nn.Module) -> None:
-    """Tries a loaded norm again if its pickle does not say what its form depends on."""
-    found = vars(module).get("_normforge")
-    if found is not None and "assumptions" not in vars(found):
-        try:
-            patcher = _patchers.setdefault(found.runners[""], _Patcher())
-            patcher.examine(module, found, list(found.runners))
-        except NotReplaceableError:
-            _uninstall(module)
 
 
 def _check_model(model: object) -> None:
@@ -331,7 +302,7 @@ def patch(model: nn.Module, *, fuse: bool = True) -> PatchReport:
 
     for name, module in modules.items():
         named = _is_named_as_norm(module)
-        if named or (not module._modules and eps_attributes(module)):
+        if named or _may_be_norm(module):
             reason = attempt(name, functools.partial(patcher.norm, fuse=fuse))
             if reason and named:
                 report.skipped[name] = reason
@@ -352,7 +323,7 @@ def unpatch(model: nn.Module) -> list[str]:
                 f"'{name}' became a {type(module).__name__} after it was patched; undo that first"
             )
         # A wrapper would go on calling our forward. Taking one off leaves ours on the instance.
-        if module.forward != MethodType(type(module).forward, module):
+        if _forward_of(module) is not type(module).forward:
             raise ValueError(f"'{name}' got another forward after it was patched; undo that first")
     for module in patched.values():
         _uninstall(module)

@@ -281,8 +281,7 @@ class _Evaluation:
         return values, replaced
 
 
-def fall_back(
-    reason: str,
+def evaluate(
     definition: Definition,
     tensors: Sequence[Tensor | None],
     scalars: Sequence[float],
@@ -291,7 +290,6 @@ def fall_back(
 ) -> list[Tensor]:
     """The outputs, and then new values for the running statistics that were given."""
     call = check_loosely(definition, tensors, *layout)
-    count_fallback(reason)
     evaluation, stores = _Evaluation(call, tensors, scalars, seed), call.variant.stores
     values, _ = evaluation.run({})
     results = [evaluation.leave(slot, values[stores[slot.number]]) for slot in definition.outputs]
@@ -301,6 +299,20 @@ def fall_back(
             results.append(
                 values[stores[slot.number]].detach().reshape(state.shape).to(state.dtype)
             )
+    return results
+
+
+def fall_back(
+    reason: str,
+    definition: Definition,
+    tensors: Sequence[Tensor | None],
+    scalars: Sequence[float],
+    seed: Tensor | None,
+    layout: tuple[int, bool | None],
+) -> list[Tensor]:
+    """As `evaluate`, in the place of a kernel."""
+    results = evaluate(definition, tensors, scalars, seed, layout)
+    count_fallback(reason)
     return results
 
 
