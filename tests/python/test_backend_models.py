@@ -4,6 +4,7 @@ NORMFORGE_TEST_FULL=1 takes every architecture in both dtypes, and a pretrained 
 """
 
 import copy
+from collections import defaultdict
 
 import pytest
 import torch
@@ -18,23 +19,40 @@ QUICK = [("qwen3", "bf16"), ("resnet", "f32")]
 ALL = [(name, dtype) for name in ARCHITECTURES for dtype in DTYPES]
 
 
-def train_and_infer(model, call, inputs):
-    """The results of a step of training and then of inference, by name."""
-    y = main_output(call(**inputs))
-    grad = torch.randn(y.shape, generator=torch.Generator().manual_seed(1))
-    y.backward(grad.bfloat16().to(y.dtype))
+def shuffled(tensor):
+    values = tensor.flatten()[torch.randperm(tensor.numel())]
+    return torch.empty_like(tensor).copy_(values.view(tensor.shape))
+
+
+def batches_of(inputs, dtype):
+    """In bf16 a few elements round to the other side of a ReLU or a maximum, and each moves the
+    gradients a long way. It takes several batches for two runs to have about as many of those.
+    """
+    count = 8 if dtype is torch.bfloat16 else 1
+    return [{key: shuffled(x) for key, x in inputs.items()} for _ in range(count)]
+
+
+def train_and_infer(model, call, batches):
+    """By name, the outputs and buffers, and the gradients of all the batches."""
+    source, gradients = torch.Generator().manual_seed(1), defaultdict(list)
+    for inputs in batches:
+        y = main_output(call(**inputs))
+        y.backward(torch.randn(y.shape, generator=source).bfloat16().to(y.dtype))
+        for name, parameter in model.named_parameters():
+            if parameter.grad is not None:
+                gradients[name].append(parameter.grad)
+        model.zero_grad()
     with torch.no_grad():
         model.eval()
-        outputs = {"training": y, "inference": main_output(call(**inputs))}
-    gradients = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
-    return outputs | dict(model.named_buffers()), gradients
+        values = {"training": y, "inference": main_output(call(**batches[0]))}
+    return values | dict(model.named_buffers()), {k: torch.stack(g) for k, g in gradients.items()}
 
 
-def graphs_of(model, inputs, backend):
+def graphs_of(model, batches, backend):
     """The results, and how many graphs Dynamo made for them."""
     torch.compiler.reset()
     counter = CompileCounterWithBackend(backend)
-    results = train_and_infer(model, torch.compile(model, backend=counter), inputs)
+    results = train_and_infer(model, torch.compile(model, backend=counter), batches)
     return results, counter.frame_count
 
 
@@ -42,22 +60,26 @@ def graphs_of(model, inputs, backend):
 def test_an_architecture_agrees_with_eager(name, dtype):
     dtype = DTYPES[dtype]
     model, inputs = build(name, dtype)
+    batches = batches_of(inputs, dtype)
     eager, wide = copy.deepcopy(model), torch.nn.Module.to(copy.deepcopy(model), torch.float64)
-    wide_inputs = {key: x.double() if x.is_floating_point() else x for key, x in inputs.items()}
-    exact_values, exact_gradients = train_and_infer(wide, wide, wide_inputs)
-    eager_values, eager_gradients = train_and_infer(eager, eager, inputs)
+    widened = [
+        {k: x.double() if x.is_floating_point() else x for k, x in b.items()} for b in batches
+    ]
+    exact_values, exact_gradients = train_and_infer(wide, wide, widened)
+    eager_values, eager_gradients = train_and_infer(eager, eager, batches)
     with counting() as counts:
-        (values, gradients), graphs = graphs_of(model, inputs, "normforge")
+        (values, gradients), graphs = graphs_of(model, batches, "normforge")
 
-    assert counts["launches"] >= 6
+    assert counts["launches"] >= 2 * (2 * len(batches) + 1)  # two regions, in every pass
     assert counts["fallbacks"] == 0
-    assert graphs == 2 or graphs == graphs_of(*build(name, dtype), "eager")[1]
+    assert graphs == 2 or graphs == graphs_of(build(name, dtype)[0], batches, "eager")[1]
     for key, theirs in eager_values.items():
         assert_as_accurate(values[key], theirs, exact_values[key], key, dtype)
         assert strides_of(values[key]) == strides_of(theirs), key
     # Some gradients are nothing but rounding, as is that of a bias before a norm.
     typical = torch.stack([g.square().mean().sqrt() for g in exact_gradients.values()]).median()
-    assert gradients.keys() == eager_gradients.keys()
+    for key in gradients.keys() - eager_gradients.keys():  # torch.compile's, for an unused output
+        assert not gradients[key].any(), key
     for key, theirs in eager_gradients.items():
         scale = typical.item() * theirs.numel() ** 0.5
         assert_as_accurate(gradients[key], theirs, exact_gradients[key], key, dtype, scale)

@@ -10,7 +10,7 @@ from ..._frame import ALL_AXES, CHANNEL, GROUP, MEMBER, POSITION, SAMPLE
 from .._host import SPEC_DTYPES
 from .dimensions import UntranslatableError, atoms_of
 from .layout import Layout, norm_steps
-from .terms import Term
+from .terms import Term, in_order
 from .values import Value
 from .walk import Walk
 
@@ -60,23 +60,24 @@ class Spec:
         walk, layout = self._walk, self._layout
         whole = [v for v in walk.outputs if len(walk.atoms(v)) == len(layout.order)]
         y = whole[-1] if whole else None
+        stored = {value: array.term for value, array in walk.outputs.items()}
+        if y and stored[y].op == "round" and stored[y].data is y.dtype:
+            stored[y] = stored[y].args[0]  # storing it rounds it
+        needed = set(in_order(stored.values()))
+        terms = [term for term in walk.terms if term in needed]
         uses = Counter(argument for term in walk.terms for argument in term.args)
-        for term in walk.terms:
+        for term in terms:
             self._add(term, uses[term] > 1)
-            for value, array in walk.outputs.items():
-                if array.term is term and value is not y:
-                    self._store(value, term)
+            for value in [each for each in stored if stored[each] is term and each is not y]:
+                self._store(value, term)
         settings = [f'out_dtype = "{SPEC_DTYPES[y.dtype if y else torch.float32]}"']
         settings += [f"channels = {layout.extent(CHANNEL)}"]
         settings += [f"groups = {layout.extent(GROUP)}"] * self._grouped
-        result = self._result(y) if y else "x"
+        result = "x"
+        if y:
+            self.outputs[y], result = "y", self._texts[stored[y]][0]
         body = "".join(f"  {line}\n" for line in [*self._lines, f"return {result}"])
         return f"local function region(x)\n{body}end\n{', '.join(settings)}, region"
-
-    def _result(self, y: Value) -> str:
-        """Storing it rounds it."""
-        self.outputs[y], term = "y", self._walk.outputs[y].term
-        return self._texts[term.args[0] if term.op == "round" and term.data is y.dtype else term][0]
 
     def _local(self, text: str, name: str = "") -> tuple[str, int]:
         if text not in self._locals:
