@@ -405,7 +405,8 @@ def run_rank(rank, ranks, store, *checks):
         globals()[name]()
     dist.barrier()
     dist.destroy_process_group()
-    print(normforge.stats()["compiles"])
+    print(normforge.stats()["compiles"], flush=True)
+    os._exit(0)  # a mesh keeps gloo's threads alive, and they can abort Python as it shuts down
 
 
 def on_ranks(count, folder, *checks, **settings):
