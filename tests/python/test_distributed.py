@@ -238,7 +238,6 @@ def sequence_parallel_model():
     from torch.distributed.tensor import parallel
 
     start = nn.Sequential(nn.LayerNorm(WIDTH), *two_norms())
-    start[2] = nn.RMSNorm(WIDTH)
     batches, alone = torch.randn(STEPS, 2, 4, WIDTH), copy.deepcopy(start)
     train(alone, batches)
     model = nn.Sequential(nft.LayerNorm(WIDTH), *start[1:])
@@ -251,6 +250,31 @@ def sequence_parallel_model():
     with counting(6 * STEPS):
         train(model, [spread(batch, Shard(1)) for batch in batches])
     assert_close(whole_parameters(model), list(alone.parameters()))
+
+
+def patched_on_shards():
+    original = ScaledNorm()
+    patched = copy.deepcopy(original)
+    assert nft.patch(patched).replaced
+
+    def with_weight(module, x, weight):
+        module._parameters["weight"] = weight
+        return module(x)
+
+    ours, theirs = (functools.partial(with_weight, module) for module in (patched, original))
+    w = torch.randn(WIDTH), WHOLE
+    for shape, dim in (
+        ((2, 5), 1),
+        ((3, 1), 1),
+        ((1, 3), 0),
+        ((5,), 0),
+        ((2, 3, 2), 1),
+        ((2, 2, 3), 2),
+    ):
+        placements = compare(ours, theirs, (torch.randn(*shape, WIDTH), Shard(dim)), w)
+        assert placements == [Shard(dim), Shard(dim), Partial()]
+    compare(ours, theirs, (torch.randn(2, 3, 5, WIDTH).transpose(1, 2), Shard(1)), w)
+    compare(ours, theirs, (torch.randn(2, 3, WIDTH), Shard(2)), w, launches=0, fallbacks=1)
 
 
 def kernels_on_shards():
@@ -434,6 +458,7 @@ def test_two_ranks_that_share_a_cold_cache_compute_what_one_process_does(tmp_pat
     checks = (
         *(patched_data_parallel, backend_under_ddp, backend_under_fsdp),
         *(functions_on_shards, other_placements_fall_back, sequence_parallel_model),
+        patched_on_shards,
         *(kernels_on_shards, what_crosses_shards_is_gathered, batch_norm_by_channel),
         *(dropout_on_shards, compiled_on_shards, *[more_kinds_of_kernel] * FULL),
     )
