@@ -68,12 +68,24 @@ bench_suite() {
   PYTHONPATH=$PWD/python "$VENV/bin/python" -m bench.suite "$@"
 }
 
+bench_models() {
+  need g++
+  need_peers
+  [[ ${PYTHONPATH-} == "$PWD/build/site" ]] || install_wheel
+  say "Whole models"
+  "$VENV/bin/python" -m bench.models "$@"
+}
+
 bench() {
   if [[ ${1--} == -* ]]; then
     bench_suite "$@"
     return
   fi
-  local name names=(suite)
+  if [[ $1 == models && ${2-} == -* ]]; then
+    bench_models "${@:2}"
+    return
+  fi
+  local name names=(suite models)
   while read -r name; do
     name=${name#bench/}
     [[ $name == gpu.c ]] || names+=("${name%.*}") # that one is for ./dev gpu-bundle
@@ -81,7 +93,7 @@ bench() {
   [[ $* != all ]] || set -- "${names[@]}"
   for name; do [[ " ${names[*]} " == *" $name "* ]] || die "no benchmark '$name'; use all, or ${names[*]}"; done
   for name; do
-    if [[ $name == suite || $name == traffic ]]; then
+    if [[ $name == suite || $name == models || $name == traffic ]]; then
       "bench_$name"
     elif [[ -e bench/$name.py ]]; then
       bench_in_python "$name"

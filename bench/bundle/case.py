@@ -12,6 +12,8 @@ from pathlib import Path
 
 import torch
 
+from ..models import measure as models
+from ..models.cases import CASES
 from ..suite import compare
 from ..suite.figures import Record, is_wrong
 from ..suite.libraries import Libraries
@@ -50,6 +52,18 @@ def _prepare_suite(name: str, device: str) -> Measure:
     return lambda: [compare.compare(problem, names, Libraries(), rules) for problem in problems]
 
 
+def _prepare_model(name: str, device: str) -> Measure:
+    names = [each for each in models.CONTENDERS if each != "inductor" or "compile" in PEERS]
+    measure = models.prepare(CASES[name], device, 9 if device == "cuda" else 1, names)
+
+    def rows() -> list[Record]:
+        row = measure()
+        ours = [fault for each, fault in row["faults"].items() if each in ("patch", "backend")]
+        return [row | {"faults": row["faults"] | {"normforge": ours[0]}} if ours else row]
+
+    return rows
+
+
 def run(stage: str, name: str, device: str, file: Path) -> int:
     if stage == "warm":
         for problem in _problems(name, device):
@@ -57,6 +71,8 @@ def run(stage: str, name: str, device: str, file: Path) -> int:
         return 0
     if stage == "suite":
         measure = _prepare_suite(name, device)
+    elif stage == "models":
+        measure = _prepare_model(name, device)
     else:
         measure = {"host": host_cost.prepare, "vae": decoding.prepare}[stage](device)
     if device == "cuda":

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..models.report import times as models_table
 from ..suite.figures import Record, is_wrong
 from ..suite.report import number, table, times_table, untimed
 from .jobs import FAILED, NOT_RUN, PASSED, SKIPPED, Outcome
@@ -95,7 +96,7 @@ class Report:
         return [*dict.fromkeys(lines), ""] if lines else []
 
     def markdown(self) -> str:
-        suite, host, vae = map(self._rows, ("suite", "host", "vae"))
+        suite, host, vae, models = map(self._rows, ("suite", "host", "vae", "models"))
         even, ragged = ([row for row in suite if row["ragged"] == r] for r in (False, True))
         calls = ["Call, bf16", "normforge", "eager", "Lead"]
         images = ["Image", "Patched", "Not patched", "Lead", "Error, patched", "Error, not patched"]
@@ -108,6 +109,7 @@ class Report:
             and table(calls, _beside_eager(host, 1e-6), 1),
             "A VAE decode in bf16, in milliseconds": vae
             and table(images, _beside_eager(vae, 1e-3), 1),
+            "Whole models in f32, as speed-ups over eager": models and models_table(models),
         }
         text = [". ".join(self.heading) + ".", ""]
         for title, lines in sections.items():

@@ -9,11 +9,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ..models.cases import CASES
 from ..suite.workloads import ROOT, Workload, ragged, read_workloads
 from .jobs import Job
 
 CHECKS = ("native", "sanitizer", "python", "capture")
-TIMINGS = ("workloads", "host", "vae", "suite")
+TIMINGS = ("workloads", "host", "vae", "models", "suite")
 WITHOUT_PYTORCH = ("native", "sanitizer", "workloads")
 
 _ALLOCATORS = {
@@ -23,6 +24,7 @@ _ALLOCATORS = {
 }
 _OPTIONAL_LIBRARIES = ("diffusers", "onnx", "onnxruntime", "paddle", "timm", "transformers")
 _REHEARSED = (2, 7)  # the workloads of the timed stages, on the stand-in
+_REHEARSED_MODEL = "qwen"
 
 
 def _imports_of(file: Path) -> set[str]:
@@ -57,6 +59,7 @@ class Stages:
             *(self._workload(workload) for workload in self.timed),
             self._case("host", "calls", 30),
             self._case("vae", "decode", 45),
+            *self._models(),
             *self._suite("suite", 30),
         ]
         return [job for job in jobs if job.stage in chosen]
@@ -118,6 +121,14 @@ class Stages:
         file = self.results / f"{stage}-{name}.json"
         command = [sys.executable, "-m", "bench.bundle.case", stage, name, self.device, str(file)]
         return Job(stage, name, command, limit * self.patience)
+
+    def _models(self) -> Iterator[Job]:
+        for name, model in CASES.items():
+            if not self.standin or name == _REHEARSED_MODEL:
+                is_there = importlib.util.find_spec(model.library)
+                yield self._case("models", name, 30)._replace(
+                    absent="" if is_there else f"it needs {model.library}"
+                )
 
     def _suite(self, stage: str, limit: float) -> Iterator[Job]:
         """There is time only for the twins with a backward pass. `workloads` times them all."""

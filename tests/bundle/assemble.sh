@@ -3,7 +3,7 @@
 set -euo pipefail
 build=$1 wheel=$2 python=$3 folder=$4
 MOST_MEGABYTES=60
-python_files=(pyproject.toml tests/python bench/*.py bench/{bundle,machine_code,suite}/*.py)
+python_files=(pyproject.toml tests/python bench/*.py bench/{bundle,machine_code,models,suite}/*.py)
 
 rm -rf "$folder"
 mkdir -p "$folder"/{bin,lib,standin,bench,tests/kernels,tests/generator}
@@ -18,10 +18,10 @@ cp -r --parents "${python_files[@]}" "$folder"
 touch "$folder/bench/__init__.py" # or any package of that name on the host would hide it
 cp "$wheel" "$folder"
 find "$folder" -name __pycache__ -prune -exec rm -r {} +
-# The host may lack pytest. These are pure Python, and the last two are for Python 3.10.
+# The host may lack pytest and tqdm. These are pure Python, and the last two are for Python 3.10.
 "$python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore --no-compile \
   --python-version 3.10 --implementation py --platform any --only-binary :all: \
-  --target "$folder/pytest" pytest expecttest exceptiongroup tomli
+  --target "$folder/pytest" pytest expecttest tqdm exceptiongroup tomli
 strip --strip-debug "$folder"/bin/* "$folder"/standin/*
 
 # Everything but glibc, which must be the host's own, as the driver uses it too.

@@ -1,0 +1,1 @@
+"""Whole models: eager beside Inductor, `patch` and the backend. `./dev bench models` runs it."""
