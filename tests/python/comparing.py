@@ -33,6 +33,16 @@ def as_tuple(results):
     return tuple(results) if isinstance(results, tuple | list) else (results,)
 
 
+def decoded(tensor):
+    """With float4_e2m1fn_x2 as float32, which PyTorch cannot convert it to."""
+    if "float4" not in str(tensor.dtype):
+        return tensor
+    pairs = tensor.view(torch.uint8).long()
+    codes = torch.stack([pairs & 15, pairs >> 4], -1).flatten(-2)
+    sizes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], device=tensor.device)
+    return torch.cat([sizes, -sizes])[codes]
+
+
 def leaf(tensor, dtype=None):
     return None if tensor is None else tensor.detach().to(dtype).requires_grad_()
 

@@ -81,6 +81,14 @@ def check_device_and_workspace():
         kernel(Array(x), gamma=np.ones(4, "f"))
 
 
+def check_running_statistics_and_out():
+    kernel, x = normforge.kernel("batch_norm()"), np.arange(24, dtype="f").reshape(6, 4)
+    array, mean = Array(x), Array(np.zeros(4, "f"))
+    assert kernel(array, running_mean=mean, out=array) is array
+    np.testing.assert_allclose(array.get(), (x - x.mean(0)) / x.std(0), atol=1e-5)
+    np.testing.assert_allclose(mean.get(), 0.1 * x.mean(0), rtol=1e-6)
+
+
 def check_that_a_result_on_another_gpu_is_refused():
     """This library allocates on DEVICE wherever x is."""
     with pytest.raises(ValueError, match="is on GPU 1, but the plan is for GPU 0"):
@@ -129,6 +137,7 @@ if __name__ == "__main__":
     call("cuInit", 0)
     call("cuCtxPushCurrent_v2", made("cuDevicePrimaryCtxRetain", DEVICE))
     check_device_and_workspace()
+    check_running_statistics_and_out()
     check_stream_and_indirect_seed()
     check_selection()
     assert queries.value == 0, "DLPack had named the device of every tensor"

@@ -99,6 +99,9 @@ def test_each_allocation_may_fail(python):
             refused = []
             for index in itertools.count():
                 given = x[: next(fresh)]
+                # CPython crashes if it cannot make the pair that dict.items() reuses. This stocks
+                # its free list.
+                [(each, each) for each in range(200)]
                 _testcapi.set_nomemory(index, index + 1)
                 try:
                     y = call(given)

@@ -14,7 +14,8 @@ from torch import nn
 from torch.testing import assert_close
 
 import normforge.torch as nft
-from comparing import FULL, as_tuple
+from comparing import FULL, as_tuple, by_reference
+from formulas import CASES
 from normforge.compat import comfy, fairseq, timm, xformers
 from normforge.torch import _onnx
 from patching import BERT, F16, NORMS, BertSelfOutput, C, pair, resnet
@@ -185,6 +186,63 @@ def test_kernels(exporter):
         kernel(EVERY_OPERATION, lambda k, x, *_: k(x, gate=x.sin())),
     )
     assert check(model, exporter)["LayerNormalization"] == 2
+
+
+def by_formula(case):
+    def call(k, x, w, _):
+        named = {name: x.cos() if name == "residual" else w for name in case.tensors}
+        return k(x, channel_dim=-1, **named)
+
+    return kernel(case.spec, call)
+
+
+def rotating(k, x, w, b):
+    ids = (3 * x[..., 0]).long()  # some are outside the table
+    y = k(x, cos=w.view(8, 4), sin=b.view(8, 4)[:6], position_ids=ids)
+    return torch.where(y.isnan(), 9, y)
+
+
+@pytest.mark.parametrize("exporter", usually("torchscript"))
+def test_reductions_and_pairs(exporter):
+    def evaluating(k, x, w, b):
+        return k(swapped(x), running_mean=b, running_var=w * w + 1, gamma=w)
+
+    model = Cases(
+        *[by_formula(case) for name, case in CASES.items() if name != "batch_norm"],
+        kernel("batch_norm()", evaluating),
+        kernel("batch_norm()", lambda k, x, w, b: k(swapped(x), beta=b, training=True)),
+        kernel(CASES["side_by_side"].spec, lambda k, x, *_: k(swapped(x))),
+        kernel("rope { groups = 4 }", lambda k, x, *_: k(x, cos=x[0, :, :4], sin=x[..., 4:8])),
+        kernel("rope { groups = 2, dim = 8, interleaved = true, indexed = true }", rotating),
+        kernel('quantize { "int8", block = 16 }', rows),
+        (nft.BatchNorm2d(C), images),
+        (nft.InstanceNorm2d(C, affine=True), images),
+        function(lambda x, *_: nft.softmax(x, -1)),
+    )
+
+    def by_graph(x):  # which the other tests hold against the kernels, and needs no compile
+        with by_reference():
+            return model(x)
+
+    check(model, exporter, by_graph)
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("batch_norm()", "no way to update 'running_mean'"),
+        ('quantize "mxfp8"', "a power of two"),
+        ('quantize "nvfp4"', "4-bit values"),
+        ('quantize { "int8", block = 16, scale_layout = "swizzled" }', "swizzled scales"),
+    ],
+)
+def test_what_onnx_cannot_say_is_refused(spec, message):
+    def call(k, x, w, _):
+        named = {"running_mean": w.detach()} if spec == "batch_norm()" else {}
+        return k(x, channel_dim=-1, training=True, **named)
+
+    with pytest.raises(Exception, match=f"cannot export the kernel.*{message}"):
+        export(Cases(kernel(spec, call)).eval(), torch.randn(2, 5, C), "torchscript")
 
 
 def function(call):

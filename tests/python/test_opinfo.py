@@ -1,6 +1,9 @@
 """The functions against PyTorch's, on the inputs of its own operator database."""
 
+import functools
+import inspect
 import math
+import statistics
 
 import pytest
 import torch
@@ -15,8 +18,10 @@ DTYPES = [torch.float32, torch.bfloat16, torch.float16] if FULL else [torch.floa
 def samples_of(name, device, dtype):
     from torch.testing._internal.common_methods_invocations import op_db
 
-    (info,) = [each for each in op_db if each.name == f"nn.functional.{name}"]
-    return list((info.reference_inputs if FULL else info.sample_inputs)(device, dtype))
+    names = (name, f"nn.functional.{name}")
+    infos = [i for i in op_db if i.name in names and i.variant_test_name != "without_cudnn"]
+    makers = [info.reference_inputs if FULL else info.sample_inputs for info in infos]
+    return [sample for make in makers for sample in make(device, dtype)]
 
 
 def check_sample(name, sample, kernels_run):
@@ -64,6 +69,66 @@ def test_samples(name, dtype, device, kernels_run):
     assert len(samples) >= 4
     for sample in samples:
         check_sample(name, sample, kernels_run)
+
+
+def at_commonest_width(samples, width_of):
+    """Each other width would cost its own compiles."""
+    width = statistics.mode(map(width_of, samples))
+    return [sample for sample in samples if FULL or width_of(sample) == width]
+
+
+def check_running_sample(name, sample, kernels_run):
+    given = inspect.signature(getattr(F, name)).bind(sample.input, *sample.args, **sample.kwargs)
+    given = dict(given.arguments)
+    names = [each for each in ("input", "weight", "bias") if given.get(each) is not None]
+    tensors = [given.pop(each) for each in names]
+
+    def run(module, dtype):
+        states = {n: t.to(dtype, copy=True) for n, t in given.items() if torch.is_tensor(t)}
+
+        def call(*leaves):
+            return getattr(module, name)(**given | states | dict(zip(names, leaves, strict=True)))
+
+        return *with_gradients(call, *tensors, dtype=dtype), *states.values()
+
+    try:
+        theirs = run(F, torch.float64)
+    except ValueError:
+        with pytest.raises(ValueError, match=r"must|Expected more than 1"):
+            run(nft, sample.input.dtype)
+        return
+    with kernels_run(2 if sample.input.ndim > 1 else 0):
+        ours = run(nft, sample.input.dtype)
+    assert_near(ours, theirs, floor=1.0)
+    assert ours[0].stride() == theirs[0].stride() or not sample.input.numel()
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("name", ["batch_norm", "instance_norm"])
+def test_samples_with_running_statistics(name, dtype, device, kernels_run):
+    samples = at_commonest_width(samples_of(name, device, dtype), lambda s: s.input.shape[1:2])
+    assert len(samples) >= 3
+    for sample in samples:
+        check_running_sample(name, sample, kernels_run)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_samples_of_softmax(name, dtype, device, kernels_run, falls_back):
+    samples = samples_of(name, device, dtype)
+    samples = at_commonest_width(samples, lambda s: (s.input.shape or (1,))[s.args[0]])
+    assert len(samples) >= 6
+    for sample in samples:
+        x, (dim,), asked = sample.input, sample.args, sample.kwargs.get("dtype")
+        call = functools.partial(getattr(nft, name), dim=dim, **sample.kwargs)
+        with falls_back() if asked is torch.float64 else kernels_run(2):
+            ours = with_gradients(call, x)
+        theirs = with_gradients(
+            functools.partial(getattr(F, name), dim=dim), x, dtype=torch.float64
+        )
+        assert ours[0].dtype == (asked or dtype)
+        assert ours[0].is_contiguous()
+        assert_near(ours, theirs, dtype, floor=0.1)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)

@@ -7,7 +7,7 @@ HERE = Path(__file__).parent
 
 def test_device_stream_seed_and_workspace(python, standin):
     code = f"import runpy; runpy.run_path({str(HERE / 'standin_arrays.py')!r}, run_name='__main__')"
-    assert python(code, **standin) == "7"
+    assert python(code, **standin) == "8"
 
 
 def test_streams_of_other_libraries(python, standin):

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import normforge.torch as nft
-from comparing import FULL, as_tuple, assert_near, by_reference, with_gradients
-from normforge._call import NAMES
-from normforge._definition import definition_of
-from normforge._frame import Frame
+from comparing import FULL, as_tuple, assert_near, by_reference, decoded, with_gradients
+from normforge._call import NAMES, View, frame_for
+from normforge._definition import DOUBLED, definition_of
+from normforge._placement import placement_of
 
 SPECS = sorted((Path(__file__).parents[2] / "specs").glob("*.lua"))
 
@@ -40,17 +40,19 @@ KERNELS = {
 
 
 def arguments_for(kernel, x, channel_dim):
+    """A function of x and of the tensors that have gradients, and values for those."""
     definition = definition_of(kernel._key)
-    frame = Frame(x.shape, channel_dim, definition.groups, True)
-    tensors = {
-        slot.name: torch.randn(frame.shape_of(slot.axes), device=x.device).to(
-            getattr(torch, NAMES[slot.dtype])
-        )
-        for slot in definition.inputs[1:]
-    }
+    frame = frame_for(definition, View("", "", tuple(x.shape), ()), channel_dim, True)
+    tensors, fixed = {}, {}
+    for index, slot in list(enumerate(definition.inputs))[1:]:
+        value = torch.randn(placement_of(frame, slot).shape, device=x.device)
+        value = value * 0 if slot.holds_ids else value.abs() if "_var" in slot.name else value
+        kind = fixed if definition.without_gradient >> index & 1 else tensors
+        kind[slot.name] = value.to(getattr(torch, NAMES[slot.dtype]))
 
     def call(x, *rest):
-        return kernel(x, channel_dim=channel_dim, **dict(zip(tensors, rest, strict=True)))
+        others = {name: tensor.to(x.device) for name, tensor in fixed.items()}
+        return kernel(x, channel_dim=channel_dim, **dict(zip(tensors, rest, strict=True)), **others)
 
     return call, list(tensors.values())
 
@@ -107,19 +109,27 @@ def test_specs(path, device, kernels_run):
     for name, kernel in nft.load(path).items():
         definition = definition_of(kernel._key)
         channels_first = definition.channel_dim == 1 or "convnext" in name
-        shape = (2, definition.channels or 32 * definition.groups, 5)
+        channels = (
+            definition.channels
+            or max(32, definition.multiple, definition.least) * definition.groups
+        )
+        copies = 2 if definition.inputs[0].packing & DOUBLED else 1
+        shape = (2, copies * channels, 5)
         dtype = getattr(torch, NAMES[definition.inputs[0].dtype])
         x = torch.randn(shape if channels_first else (2, 5, shape[1]), device=device).to(dtype)
         call, tensors = arguments_for(kernel, x, 1 if channels_first else -1)
         shapes = as_tuple(call(*(tensor.to("meta") for tensor in (x, *tensors))))
-        assert shapes[0].shape == x.shape
+        per_byte = 2 if definition.outputs[0].dtype == "f4e2m1" else 1
+        assert shapes[0].numel() * copies * per_byte == x.numel()
+        assert copies * per_byte > 1 or shapes[0].shape == x.shape
         if not (FULL or re.match("vocoder_clipped|llama_add_norm$|convnext_block", name)):
             continue
         run = with_gradients if definition.differentiable else lambda f, *given: f(*given)
         with kernels_run():
             ours = run(call, x, *tensors)
         with by_reference():
-            assert_near(ours, run(call, x, *tensors), dtype)
+            theirs = run(call, x, *tensors)
+        assert_near(*[tuple(map(decoded, as_tuple(each))) for each in (ours, theirs)], dtype)
         for meta, real in zip(shapes, ours, strict=False):
             assert (meta.dtype, meta.shape, meta.stride()) == (
                 real.dtype,

@@ -88,6 +88,8 @@ def _batch_norm(
     x: Tensor, tensors: Sequence[Tensor | None], training: bool, momentum: float, eps: float
 ) -> Tensor | None:
     """None leaves the call to PyTorch."""
+    if x.ndim == 1 and x.shape[0] == 0:  # which PyTorch takes, though it has no channels
+        return x.clone()
     _check(x, tensors, training)
     if training and x.shape[0] * math.prod(x.shape[2:]) == 1:
         raise ValueError(

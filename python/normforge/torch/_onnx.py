@@ -102,7 +102,7 @@ class _Translation:
         self.loads: dict[int, Tensor | float] = {}
         given = list(zip(call.definition.inputs, tensors, strict=True))
         if given[0][0].packing & DOUBLED:
-            self.x, second = self.x.split(self.channels, self.dim)
+            self.x, second = torch.split(self.x, self.channels, self.dim)
             self.second_half = self._enter(given[0][0], second)
         ids = next((tensor for slot, tensor in given if slot.holds_ids), None)
         tables = [t for slot, t in given if slot.packing & PER_PAIR and t is not None]

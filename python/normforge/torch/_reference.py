@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._call import Call, View
-from .._definition import DOUBLED, PER_BLOCK, PER_PAIR, SWIZZLED, Definition, Node, Slot
+from .._definition import DOUBLED, OUTPUT, PER_BLOCK, PER_PAIR, SWIZZLED, Definition, Node, Slot
 from .._frame import GROUP, MEMBER, POSITION, SAMPLE
 from .._placement import placement_of
 from .._stats import count_fallback
@@ -52,7 +52,9 @@ def check_loosely(
         if tensor is not None and (tensor.is_nested or tensor.layout is not torch.strided):
             raise TypeError(f"'{slot.name}' must be a strided tensor, not a nested or sparse one")
         each = None if tensor is None else view(tensor)
-        is_double = each is not None and each.dtype == "float64"
+        # Only an x of float64 has results of float64.
+        may_be_double = slot.role != OUTPUT or getattr(tensors[0], "dtype", None) is torch.float64
+        is_double = each is not None and each.dtype == "float64" and may_be_double
         views[slot.name] = each._replace(dtype="float32") if each and is_double else each
     return Call(definition, views, channel_dim, channels_last)
 
@@ -103,7 +105,7 @@ def _of_moments(node: Node, value: Tensor, eps: Tensor) -> Tensor:
 
 
 def _block_absmax(value: Tensor, span: int) -> Tensor:
-    blocks = value.abs().unflatten(-1, (value.shape[-1] // span, span))
+    blocks = value.abs().reshape(*value.shape[:-1], value.shape[-1] // span, span)
     return blocks.amax(-1, keepdim=True).expand(blocks.shape).flatten(-2)
 
 
@@ -165,8 +167,8 @@ class _Evaluation:
             else:
                 self.loads[slot.number] = self.enter(slot, tensor)
         values = effective_scalars(call.definition, scalars)
-        for slot, value in zip(call.definition.scalars, values, strict=True):
-            self.loads[slot.number] = self._constant(value)
+        for slot, scalar in zip(call.definition.scalars, values, strict=True):
+            self.loads[slot.number] = self._constant(scalar)
 
     def _constant(self, value: float) -> Tensor:
         return torch.full((1, 1, 1, 1), value, dtype=self.dtype, device=self.device)
@@ -251,7 +253,8 @@ class _Evaluation:
         for index, node in reversed(list(enumerate(nodes))):
             if (mask := used.get(index)) is not None:
                 used[index] = _mask_for(node, mask)
-            for position, arg in enumerate(node.args if index in used else ()):
+            has_gradient = index in used and values[index].dtype is not torch.bool
+            for position, arg in enumerate(node.args if has_gradient else ()):
                 here = used[index]
                 if node.op == "where" and position:
                     taken = values[node.args[0]].bool() == (position == 1)
