@@ -243,8 +243,21 @@ def test_tuning_changes_no_statistic(python, tmp_path):
         import numpy as np, normforge
         mean = np.zeros(8, np.float32)
         normforge.kernel("batch_norm()")(np.ones((4096, 8), np.float32), running_mean=mean)
-        print(f"{mean[0]:.4f}", normforge.stats()["compiles"] > 1)"""
-    assert python(code, NORMFORGE_TUNE=2, NORMFORGE_CACHE=tmp_path) == "0.1000 True"
+        print(f"{mean[0]:.4f}")"""
+    assert python(code, NORMFORGE_TUNE=20, NORMFORGE_CACHE=tmp_path) == "0.1000"
+    assert list(tmp_path.glob("tuning/*/*.txt"))
+
+
+@pytest.mark.skipif(not FULL, reason="it imports PyTorch again")
+def test_statistics_change_once_without_a_compiler(python, tmp_path):
+    code = """
+        import torch, normforge, normforge.torch as nft
+        x, mean = torch.ones(4, 8, 3), torch.zeros(8)
+        nft.kernel("batch_norm()")(x, running_mean=mean)
+        nft.batch_norm(x, mean, torch.ones(8), training=True)
+        nft.instance_norm(x, mean, torch.ones(8))
+        print(f"{mean[0]:.4f}", normforge.stats()["fallbacks"])"""
+    assert python(code, NORMFORGE_CC=tmp_path / "no-cc", NORMFORGE_CACHE=tmp_path) == "0.2710 3"
 
 
 def test_a_call_that_fails_changes_nothing():
