@@ -1,6 +1,7 @@
 // Arithmetic, masks and reductions, lane by lane against plain C.
 #include NF_ISA_HEADER
 
+#include "nf_kernel.h"
 #include "support.h"
 
 TestSuite(arithmetic, .init = require_instruction_set);
@@ -46,6 +47,34 @@ static void check_extremes(float a, float b, vec va, vec vb, int at) {
 }
 
 Test(arithmetic, extremes_keep_nan) { for_special_pairs(check_extremes); }
+
+static void check_largest(float a, float b, vec va, vec vb, int at) {
+  (void)va, (void)vb;
+  float want = LANES == 1 ? a : isnan(a) || isnan(b) ? NAN : fmaxf(a, b);
+  float got = v_max_of(in_lane(at, a, b));
+  CHECK(got == want || same(got, want), "%a in lane %d among %a gives %a", a, at, b, got);
+}
+
+Test(arithmetic, the_largest_lane_is_found_whatever_the_signs) { for_special_pairs(check_largest); }
+
+Test(arithmetic, a_binade_is_the_power_of_two_at_or_below_a_magnitude) {
+  for (int i = 0; i < SPECIAL_COUNT; i++) {
+    float a = special(i), want = isnormal(a) ? ldexpf(1, ilogbf(a)) : isfinite(a) ? 0 : fabsf(a);
+    CHECK(same(lane(v_binade(in_lane(i % LANES, a, 3)), i % LANES), want), "%a", a);
+  }
+  for (int power = -126; power < 128; power++) {
+    float least = ldexpf(1, power);
+    CHECK(lane(v_binade(v_splat(least)), 0) == least, "2^%d", power);
+    CHECK(lane(v_binade(v_splat(-0x1.fffffep0f * least)), 0) == least, "below 2^%d", power + 1);
+  }
+}
+
+Test(arithmetic, counting_rounds_each_lane_once) {
+  for (int power = 5; power < 40; power++)
+    for (int64_t first = (INT64_C(1) << power) - 32, end = first + 300; first < end; first++)
+      for (int at = 0; at < LANES; at++)
+        CHECK(lane(v_count_from(first), at) == (float)(first + at), "%.0f + %d", (double)first, at);
+}
 
 static vec truth(mask m) { return v_where(m, v_splat(1), v_splat(0)); }
 

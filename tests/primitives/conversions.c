@@ -30,6 +30,7 @@ static void check_store(int dtype, float x, float want, int at) {
   CHECK(same(got, want), "%s of %a: %a, not %a", f->name, x, got, want);
   CHECK(LANES == 1 || value_at(f, &out, at ^ 1) == 1, "%s of %a spilled over", f->name, x);
   if (dtype == F16) CHECK(same(lane(v_round_f16(a), at), want), "v_round_f16 of %a", x);
+  if (dtype == F8E4M3) CHECK(same(lane(v_round_f8e4m3(a), at), want), "v_round_f8e4m3 of %a", x);
   if (dtype != BF16) return;
   CHECK(same(lane(v_round_bf16(a), at), want), "v_round_bf16 of %a", x);
   if (!isnan(x)) CHECK(same(lane(v_round_quiet_bf16(a), at), want), "v_round_quiet_bf16 of %a", x);
@@ -69,6 +70,23 @@ Test(conversions, f16_rounds_to_nearest_even) { check_rounding(F16, 5, 10, INFIN
 Test(conversions, bf16_rounds_to_nearest_even) { check_rounding(BF16, 8, 7, INFINITY); }
 Test(conversions, f8e4m3_rounds_to_nearest_even_and_saturates) {
   check_rounding(F8E4M3, 4, 3, 448);
+}
+Test(conversions, f8e5m2_rounds_to_nearest_even_and_saturates) {
+  check_rounding(F8E5M2, 5, 2, 57344);
+}
+
+Test(conversions, f8e8m0_holds_every_power_of_two_and_nan) {
+  for (int code = 0; code < 256 + SPECIAL_COUNT; code++) {
+    float x = code < 255 ? ldexpf(1, code - 127) : special(code - 255);
+    if (code >= 255 && !isnan(x)) continue;
+    uint8_t all[LANES], one[2] = {0, 0x5a};
+    v_store_f8e8m0(all, in_lane(code % LANES, x, 1));
+    v_store_f8e8m0_one(one, v_splat(x));
+    int want = isnan(x) ? 255 : code;
+    for (int i = 0; i < LANES; i++)
+      CHECK(all[i] == (i == code % LANES ? want : 127), "%a gives %#x in lane %d", x, all[i], i);
+    CHECK(one[0] == want && one[1] == 0x5a, "%a alone gives %#x", x, one[0]);
+  }
 }
 
 Test(conversions, i8_rounds_to_nearest_even_and_saturates) {
@@ -111,6 +129,7 @@ Test(conversions, every_kind_of_nan_survives) {
       check_store(F16, nan, NAN, bit % LANES);
       check_store(BF16, nan, NAN, bit % LANES);
       check_store(F8E4M3, nan, NAN, bit % LANES);
+      check_store(F8E5M2, nan, NAN, bit % LANES);
       check_store(I8, nan, 0, bit % LANES);
     }
   }

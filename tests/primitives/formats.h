@@ -33,6 +33,14 @@ DEFINE_STORE(bf16)
 DEFINE_STORE(f8e4m3)
 DEFINE_STORE(i8)
 
+// No scale has this format, so nothing stores one element of it.
+static inline void store_f8e5m2(void *p, vec a, int n) {
+  if (n == LANES)
+    v_store_f8e5m2(p, a);
+  else
+    v_store_f8e5m2_part(p, a, n == ONE ? 1 : n);
+}
+
 // The textbook value of a code, treating the top exponent like any other.
 static inline double finite_value(uint32_t code, int exponent_bits, int fraction_bits) {
   int fraction = (int)(code % (1u << fraction_bits)), bias = (1 << (exponent_bits - 1)) - 1;
@@ -74,7 +82,7 @@ static const format formats[FORMAT_COUNT] = {
     [BF16] = {"bf16", 2, bf16_value, load_bf16, store_bf16},
     [U16] = {"u16", 2, u16_value, load_u16, NULL},
     [F8E4M3] = {"f8e4m3", 1, f8e4m3_value, load_f8e4m3, store_f8e4m3},
-    [F8E5M2] = {"f8e5m2", 1, f8e5m2_value, load_f8e5m2, NULL},
+    [F8E5M2] = {"f8e5m2", 1, f8e5m2_value, load_f8e5m2, store_f8e5m2},
     [I8] = {"i8", 1, i8_value, NULL, store_i8},
 };
 

@@ -40,7 +40,7 @@ static bool only_wrote(const void *p, int64_t bytes) {
 }
 
 // Distinct in each lane, and exact in every format.
-static float sample(int i) { return (float)(i % 2 ? -1 - i / 2 % 16 : 1 + i / 2 % 16); }
+static float sample(int i) { return (float)(i % 2 ? -1 - i / 2 % 8 : 1 + i / 2 % 8); }
 
 static vec samples(void) {
   float lanes[LANES];
