@@ -97,7 +97,7 @@ static void for_each_part(const context *c, const device_copy *m, transfer *acti
   }
   for (const tensor *t = c->k->tensors; t < c->k->tensors + c->k->signature->slot_count; t++) {
     if (t->block.start != b->start) continue;
-    const int64_t *at = element_offsets(c->k, t);
+    const int64_t *at = element_offsets(t);
     for (int64_t i = 0, done = -1; i < t->count; i++) {
       int64_t piece = (t->data - b->start + at[i] * nf_dtype_bytes(t->dtype)) / PIECE;
       if (piece != done) action(c, m, (size_t)piece * PIECE, PIECE);

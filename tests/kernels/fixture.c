@@ -252,7 +252,8 @@ nf_status try_run(subject *k, nf_direction direction, nf_error *error) {
     if (!t->slot) continue;
     bool written = nf_plan_writes(&plan, slot);
     if (written || nf_plan_reads(&plan, slot)) args[slot].out = t->data;
-    if (written && !t->flags && !t->shared) fill(k, t->slot->name, NAN);
+    bool overwritten = written && t->slot->role != NF_STATE && !t->flags && !t->shared;
+    if (overwritten) fill(k, t->slot->name, NAN);
     if (!written) protect(&t->block, PROT_READ);
   }
   for (int slot = 0; slot < k->signature->slot_count; slot++)
@@ -270,13 +271,18 @@ void run(subject *k, nf_direction direction) {
 }
 
 results run_both(subject *k) {
-  results all = {0};
+  results all = {0}, before = {0};
+  const nf_slot *slots = k->signature->slots;
+  for (int slot = 0; slot < k->signature->slot_count; slot++)
+    if (slots[slot].role == NF_STATE) before.values[slot] = get(k, slots[slot].name);
   for (int direction = 0; direction <= k->signature->backward; direction++) {
     run(k, direction);
     nf_plan plan = plan_of(k, direction);
     for (int slot = 0; slot < k->signature->slot_count; slot++)
-      if (nf_plan_writes(&plan, slot)) all.values[slot] = get(k, k->signature->slots[slot].name);
+      if (nf_plan_writes(&plan, slot)) all.values[slot] = get(k, slots[slot].name);
   }
+  for (int slot = 0; slot < k->signature->slot_count; slot++)
+    if (before.values[slot]) set(k, slots[slot].name, before.values[slot]);
   return all;
 }
 

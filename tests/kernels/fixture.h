@@ -2,7 +2,8 @@
 // tensors by name, plan and run. On a GPU, each run copies their blocks in and out: see device.h.
 //
 // Tests see a tensor as doubles in the order sample, position, channel, whatever its layout, dtype
-// and strides. Every run checks rule 6 on its way: tensors lie against pages that fault, those that
+// and strides; only padded scales are seen as they lie in memory, padding included.
+// Every run checks rule 6 on its way: tensors lie against pages that fault, those that
 // the plan does not write are read-only, and those that it does not touch are null.
 #ifndef TESTS_KERNELS_FIXTURE_H
 #define TESTS_KERNELS_FIXTURE_H
@@ -85,7 +86,7 @@ typedef struct {
   nf_dtype dtype;
   unsigned flags;
   int64_t count;
-  int64_t stride[NF_AXIS_COUNT];
+  int64_t extent[NF_AXIS_COUNT], stride[NF_AXIS_COUNT]; // its own, after any packing
   bool strided, shared;
   block block;
   char *data;
@@ -119,8 +120,10 @@ subject *open_from_specs(const char *file, const char *name);
 // Makes it the general kernel that a library would hold: one module for every width.
 subject *generalise(subject *k);
 
-// Gives it dense tensors, with inputs and incoming gradients drawn from `data_seed`. Keeps flags
-// and scalars.
+enum { TABLE_ROWS = 11 }; // of an indexed rope's cos and sin
+
+// Gives it dense tensors, with inputs, running statistics and incoming gradients drawn from
+// `data_seed`. Keeps flags, and scalars other than table_length.
 void resize(subject *k, shape size);
 
 // Frees its tensors.
@@ -155,7 +158,7 @@ void move_into(subject *k, const char *name, const char *host, const nf_strides 
                int64_t offset);
 
 // For each element of a tensor, how many elements from the first it lies.
-int64_t *element_offsets(const subject *k, const tensor *t);
+int64_t *element_offsets(const tensor *t);
 
 // For each element of x, the index of the one that it meets in a tensor with these axes.
 int64_t *indices(const subject *k, nf_axes axes);
@@ -177,6 +180,7 @@ typedef struct {
   double *values[NF_MAX_SLOTS];
 } results;
 
+// It puts running statistics back as they were, so that it can be repeated.
 results run_both(subject *k);
 
 // ---- Expectations

@@ -1,4 +1,4 @@
-// Rounding to, and the codes of, f32, f16, bf16, the two f8 formats and int8.
+// Rounding to, and the codes of, the dtypes.
 #include "formats.h"
 
 #include <math.h>
@@ -13,6 +13,7 @@ static const struct {
     [NF_F32] = {23, 127, 0x1.fffffep127, true}, [NF_F16] = {10, 15, 65504, true},
     [NF_BF16] = {7, 127, 0x1.fep127, true},     [NF_F8E4M3] = {3, 7, 448, false},
     [NF_F8E5M2] = {2, 15, 57344, true},         [NF_I8] = {0, 0, 127, false},
+    [NF_F4E2M1X2] = {1, 1, 6, false},
 };
 
 static double power_of_two(int exponent) {
@@ -44,6 +45,11 @@ double round_to(nf_dtype dtype, double value) {
 double decode(nf_dtype dtype, const void *element) {
   if (dtype == NF_F32) return *(const float *)element;
   if (dtype == NF_I8) return *(const int8_t *)element;
+  if (dtype == NF_I32) return *(const int32_t *)element;
+  if (dtype == NF_I64) return (double)*(const int64_t *)element;
+  int byte = *(const uint8_t *)element;
+  if (dtype == NF_F4E2M1X2) return byte;
+  if (dtype == NF_F8E8M0) return byte == 255 ? NAN : power_of_two(byte - 127);
   bool wide = nf_dtype_bytes(dtype) == 2;
   int code = wide ? *(const uint16_t *)element : *(const uint8_t *)element;
   int sign = wide ? 0x8000 : 0x80, bits = formats[dtype].fraction_bits;
@@ -65,6 +71,13 @@ void encode(nf_dtype dtype, void *element, double value) {
     *(float *)element = (float)value;
   } else if (dtype == NF_I8) {
     *(int8_t *)element = (int8_t)(isnan(value) ? -1 : round_to(dtype, value));
+  } else if (dtype == NF_I32) {
+    *(int32_t *)element = (int32_t)value;
+  } else if (dtype == NF_I64) {
+    *(int64_t *)element = (int64_t)value;
+  } else if (dtype == NF_F4E2M1X2 || dtype == NF_F8E8M0) {
+    double code = dtype == NF_F8E8M0 ? log2(value) + 127 : value;
+    *(uint8_t *)element = (uint8_t)(isnan(value) ? 255 : code);
   } else {
     int sign = nf_dtype_bytes(dtype) == 2 ? 0x8000 : 0x80;
     int code = isnan(value) ? sign - 1 : code_of_size(dtype, fabs(round_to(dtype, value)));

@@ -65,6 +65,11 @@ CPU_TEST(invariance, threads_in_fusions) {
                                (shape){3, 1001, NORM_WIDTH});
 }
 
+CPU_TEST(invariance, threads_in_compound_kernels) {
+  for (int i = 0; i < COMPOUND_CASES; i++)
+    expect_same_on_any_threads(open_kernel(compound_cases[i]), (shape){3, 701, COMPOUND_WIDTH});
+}
+
 // Blocks finish in any order, and the stand-in shuffles them.
 CUDA_TEST(invariance, runs) {
   for (const norm_case *norm = norm_cases; norm < norm_cases + NORM_CASES; norm++) {

@@ -18,6 +18,16 @@ const norm_case norm_cases[NORM_CASES] = {
     {"instance_norm", false, LAST, "f16"},     {"instance_norm", false, FIRST, "bf16"},
 };
 
+const char *const compound_cases[COMPOUND_CASES] = {
+    "backward = true, batch_norm()",
+    "backward = true, layout = 'nchw', batch_norm(), softmax()",
+    "backward = true, glu(relu), global_response_norm()",
+    "dtype = 'bf16', backward = true, rms_norm { name = 'post' }, residual(), log_softmax()",
+    "dtype = 'bf16', rms_norm { groups = 3, axes = 'member' }, rope { indexed = true }",
+    "dtype = 'bf16', glu(silu), quantize { 'nvfp4', scale_layout = 'swizzled' }",
+    "function(x) return x - reduce_max(x, 'sample', 'position') end, rms_norm(), quantize 'mxfp8'",
+};
+
 subject *open_norm(const norm_case *norm, const char *options) {
   return open_kernel(text("dtype = '%s', layout = '%s', backward = true, %s { %s%s }", norm->dtype,
                           norm->layout, norm->name,

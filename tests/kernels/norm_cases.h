@@ -16,6 +16,10 @@ typedef struct {
 enum { F32_NORM_CASES = 16, NORM_CASES = 32 };
 extern const norm_case norm_cases[NORM_CASES];
 
+// Kernels with several reductions, pairs or blocks, for tests that hold one run against another.
+enum { COMPOUND_WIDTH = 96, COMPOUND_CASES = 7 };
+extern const char *const compound_cases[COMPOUND_CASES];
+
 subject *open_norm(const norm_case *norm, const char *options);
 const char *meaning_of(const norm_case *norm);
 bool is_centred(const norm_case *norm);

@@ -1,5 +1,5 @@
 // The x86 vector targets give the same numbers as each other, so a fleet of mixed processors does.
-#include "fixture.h"
+#include "norm_cases.h"
 
 #ifdef __x86_64__
 
@@ -21,5 +21,15 @@ static void same_bits_as_avx2(void) {
 
 Test(targets, same_bits_as_avx2_avx512) { run_on_target("avx512", same_bits_as_avx2); }
 Test(targets, same_bits_as_avx2_avx512_bf16) { run_on_target("avx512_bf16", same_bits_as_avx2); }
+
+static void compound_bits_as_avx2(void) {
+  for (int i = 0; i < COMPOUND_CASES; i++)
+    expect_avx2s_results(compound_cases[i], (shape){3, 301, COMPOUND_WIDTH});
+}
+
+Test(targets, compound_bits_as_avx2_avx512) { run_on_target("avx512", compound_bits_as_avx2); }
+Test(targets, compound_bits_as_avx2_avx512_bf16) {
+  run_on_target("avx512_bf16", compound_bits_as_avx2);
+}
 
 #endif

@@ -51,12 +51,9 @@ void set_counter(subject *k, const char *name, uint64_t value) {
 
 // ---- Walking
 
-// Lists the offset of each index of `axes`, with the samples outermost.
-static int64_t *offsets(const subject *k, nf_axes axes, const int64_t stride[NF_AXIS_COUNT]) {
-  int64_t *list = scratch(nf_product(k->extent, axes), sizeof *list), *next = list;
-  int64_t end[NF_AXIS_COUNT];
-  for (int axis = 0; axis < NF_AXIS_COUNT; axis++)
-    end[axis] = nf_product(k->extent, axes & 1 << axis);
+// Lists the offset of each index, with the samples outermost.
+static int64_t *offsets(const int64_t end[NF_AXIS_COUNT], const int64_t stride[NF_AXIS_COUNT]) {
+  int64_t *list = scratch(nf_product(end, NF_ALL_AXES), sizeof *list), *next = list;
   for (int64_t s = 0; s < end[NF_SAMPLE]; s++)
     for (int64_t p = 0; p < end[NF_POSITION]; p++)
       for (int64_t g = 0; g < end[NF_GROUP]; g++) {
@@ -66,11 +63,9 @@ static int64_t *offsets(const subject *k, nf_axes axes, const int64_t stride[NF_
   return list;
 }
 
-int64_t *element_offsets(const subject *k, const tensor *t) {
-  return offsets(k, t->slot->axes, t->stride);
-}
+int64_t *element_offsets(const tensor *t) { return offsets(t->extent, t->stride); }
 
-static void dense_strides(const subject *k, nf_layout layout, nf_axes axes, int64_t *stride) {
+static void dense_strides(const int64_t *extent, nf_layout layout, nf_axes axes, int64_t *stride) {
   static const nf_axis innermost_first[2][NF_AXIS_COUNT] = {
       [NF_CHANNELS_LAST] = {NF_MEMBER, NF_GROUP, NF_POSITION, NF_SAMPLE},
       [NF_CHANNELS_FIRST] = {NF_POSITION, NF_MEMBER, NF_GROUP, NF_SAMPLE}};
@@ -78,14 +73,14 @@ static void dense_strides(const subject *k, nf_layout layout, nf_axes axes, int6
   for (int i = 0; i < NF_AXIS_COUNT; i++) {
     nf_axis axis = innermost_first[layout][i];
     stride[axis] = axes >> axis & 1 ? step : 0;
-    if (axes >> axis & 1) step *= k->extent[axis];
+    if (axes >> axis & 1) step *= extent[axis];
   }
 }
 
 int64_t *indices(const subject *k, nf_axes axes) {
   int64_t stride[NF_AXIS_COUNT];
-  dense_strides(k, NF_CHANNELS_LAST, axes, stride);
-  return offsets(k, NF_ALL_AXES, stride);
+  dense_strides(k->extent, NF_CHANNELS_LAST, axes, stride);
+  return offsets(k->extent, stride);
 }
 
 // ---- Values
@@ -94,16 +89,16 @@ double *get(subject *k, const char *name) {
   const tensor *t = tensor_named(k, name);
   double *values = doubles(t->count);
   void *mark = scratch_mark();
-  const int64_t *at = element_offsets(k, t);
+  const int64_t *at = element_offsets(t);
   int64_t size = nf_dtype_bytes(t->dtype);
   for (int64_t i = 0; i < t->count; i++) values[i] = decode(t->dtype, t->data + at[i] * size);
   scratch_release(mark);
   return values;
 }
 
-static void store(subject *k, const tensor *t, const double *values, int64_t period) {
+static void store(const tensor *t, const double *values, int64_t period) {
   void *mark = scratch_mark();
-  const int64_t *at = element_offsets(k, t);
+  const int64_t *at = element_offsets(t);
   int64_t size = nf_dtype_bytes(t->dtype);
   for (int64_t i = 0, j = 0; i < t->count; i++, j = j + 1 == period ? 0 : j + 1)
     encode(t->dtype, t->data + at[i] * size, values[j]);
@@ -111,11 +106,11 @@ static void store(subject *k, const tensor *t, const double *values, int64_t per
 }
 
 void set(subject *k, const char *name, const double *values) {
-  store(k, tensor_named(k, name), values, count_of(k, name));
+  store(tensor_named(k, name), values, count_of(k, name));
 }
 
 void fill_cyclic(subject *k, const char *name, const double *values, int count) {
-  store(k, tensor_named(k, name), values, count);
+  store(tensor_named(k, name), values, count);
 }
 
 void fill(subject *k, const char *name, double value) {
@@ -123,7 +118,7 @@ void fill(subject *k, const char *name, double value) {
   if (isnan(value) && !t->strided)
     memset(t->data, 0xff, (size_t)t->count * nf_dtype_bytes(t->dtype));
   else
-    store(k, t, &value, 1);
+    store(t, &value, 1);
 }
 
 // The values depend on the seed and the name, so two kernels can be given the same.
@@ -146,18 +141,17 @@ void fill_random(subject *k, const char *name, double middle, double radius) {
 // Returns the elements from the tensor's first to its last.
 static int64_t set_strides(const subject *k, tensor *t, const nf_strides *given) {
   nf_axes axes = t->slot->axes;
-  dense_strides(k, k->signature->layout, axes, t->stride);
+  dense_strides(t->extent, k->signature->layout, axes, t->stride);
   t->strided = given != NULL;
   if (given) {
-    int64_t members = nf_product(k->extent, axes & NF_MEMBERS);
     t->stride[NF_SAMPLE] = given->sample;
     t->stride[NF_POSITION] = given->position;
-    t->stride[NF_GROUP] = given->group ? given->group : given->channel * members;
+    t->stride[NF_GROUP] = given->group ? given->group : given->channel * t->extent[NF_MEMBER];
     t->stride[NF_MEMBER] = given->channel;
   }
   int64_t span = 1;
   for (int axis = 0; axis < NF_AXIS_COUNT; axis++)
-    if (axes >> axis & 1) span += t->stride[axis] * (k->extent[axis] - 1);
+    if (axes >> axis & 1) span += t->stride[axis] * (t->extent[axis] - 1);
   return t->count ? span : 0;
 }
 
@@ -191,6 +185,45 @@ void move_into(subject *k, const char *name, const char *host, const nf_strides 
   if (t->slot->role == NF_INPUT || t->slot->role == NF_OUTPUT_GRADIENT) set(k, name, values);
 }
 
+static int64_t padded(int64_t count, int64_t multiple) {
+  return (count + multiple - 1) / multiple * multiple;
+}
+
+// This does without abi.h's functions, so that a kernel which trusts a wrong one meets a guard
+// page.
+static void set_extents(const subject *k, tensor *t) {
+  int64_t *own = t->extent, span = t->slot->span;
+  uint32_t packing = t->slot->packing;
+  for (int axis = 0; axis < NF_AXIS_COUNT; axis++)
+    own[axis] = t->slot->axes >> axis & 1 ? k->extent[axis] : 1;
+  if (packing & NF_DOUBLED) own[own[NF_GROUP] > 1 ? NF_GROUP : NF_MEMBER] *= 2;
+  if (packing & NF_PER_BLOCK) own[NF_MEMBER] /= span;
+  if (packing & NF_PER_PAIR) own[NF_MEMBER] = (span ? span : own[NF_MEMBER]) / 2;
+  if (packing & NF_INDEXED) own[NF_SAMPLE] = 1, own[NF_POSITION] = TABLE_ROWS;
+  if (packing & (NF_BY_COLUMNS | NF_SWIZZLED)) {
+    int64_t rows = own[NF_SAMPLE] * own[NF_POSITION], blocks = own[NF_GROUP] * own[NF_MEMBER];
+    own[NF_SAMPLE] = own[NF_POSITION] = own[NF_GROUP] = 1;
+    own[NF_MEMBER] =
+        packing & NF_SWIZZLED ? padded(rows, 128) * padded(blocks, 4) : padded(rows, 4) * blocks;
+  }
+  t->count = nf_product(own, NF_ALL_AXES);
+}
+
+static void draw(subject *k, const tensor *t) {
+  const nf_slot *slot = t->slot;
+  if (strcmp(slot->name, "gamma") == 0 || strcmp(slot->name, "running_var") == 0) {
+    fill_random(k, slot->name, 1, 0.5);
+  } else if (strcmp(slot->name, "beta") == 0) {
+    fill_random(k, slot->name, 0, 0.25);
+  } else if (strcmp(slot->name, "position_ids") == 0) {
+    fill_random(k, slot->name, TABLE_ROWS / 2.0, TABLE_ROWS / 2.0);
+    set_counter(k, "table_length", TABLE_ROWS);
+  } else if (slot->role == NF_INPUT || slot->role == NF_STATE || slot->role == NF_OUTPUT_GRADIENT ||
+             t->flags == NF_ACCUMULATE) {
+    fill_random(k, slot->name, 0, 2);
+  }
+}
+
 void resize(subject *k, shape size) {
   release(k);
   int64_t groups = k->signature->groups;
@@ -200,18 +233,12 @@ void resize(subject *k, shape size) {
     const nf_slot *slot = &k->signature->slots[index];
     if (slot->role == NF_SCALAR) continue;
     tensor *t = &k->tensors[index];
-    *t = (tensor){slot, t->flags == NF_ACCUMULATE ? NF_F32 : slot->dtype, t->flags,
-                  nf_product(extent, slot->axes)};
+    *t = (tensor){slot, t->flags == NF_ACCUMULATE ? NF_F32 : slot->dtype, t->flags};
+    set_extents(k, t);
     size_t bytes = (size_t)set_strides(k, t, NULL) * nf_dtype_bytes(t->dtype);
     t->block = new_block(k, bytes);
     t->data = t->block.start + t->block.bytes - bytes;
-    if (strcmp(slot->name, "gamma") == 0)
-      fill_random(k, slot->name, 1, 0.5);
-    else if (strcmp(slot->name, "beta") == 0)
-      fill_random(k, slot->name, 0, 0.25);
-    else if (slot->role == NF_INPUT || slot->role == NF_OUTPUT_GRADIENT ||
-             t->flags == NF_ACCUMULATE)
-      fill_random(k, slot->name, 0, 2);
+    draw(k, t);
   }
 }
 
@@ -224,7 +251,7 @@ void expect_untouched_gaps(subject *k) {
     memcpy(copy, owner->block.start, owner->block.bytes);
     for (const tensor *t = k->tensors; t < k->tensors + k->signature->slot_count; t++) {
       if (!t->slot || t->block.start != owner->block.start) continue;
-      const int64_t *at = element_offsets(k, t), size = nf_dtype_bytes(t->dtype);
+      const int64_t *at = element_offsets(t), size = nf_dtype_bytes(t->dtype);
       for (int64_t i = 0; i < t->count; i++)
         memset(copy + (t->data - t->block.start) + at[i] * size, 0xff, (size_t)size);
     }
