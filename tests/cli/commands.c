@@ -96,6 +96,26 @@ Test(cli, width_beyond_any_memory) {
 }
 
 // The spec is read, and its second kernel fails only when it is lowered.
+// Each mean over the samples needs the one before it, and so a trip of its own.
+Test(cli, too_many_nested_trips) {
+  write_text("deep.lua",
+             "for _, depth in ipairs { 7, 8 } do kernel('depth' .. depth) { function(x)\n"
+             "for _ = 1, depth do x = abs(x - reduce_mean(x, 'sample')) end return x end } end");
+  expect_exit(0, "$NF gen deep.lua --kernel depth7 -o out");
+  expect_refusal(
+      1, "$NF gen deep.lua --kernel depth8 -o out",
+      "deep.lua:1: the kernel is too large: its nested reductions need more than 8 trips");
+}
+
+Test(cli, shapes_that_the_steps_do_not_suit) {
+  write_text("s.lua",
+             "kernel 'a' { glu() } kernel 'b' { quantize 'mxfp8' } kernel 'c' { batch_norm() }");
+  expect_refusal(1, "$NF check s.lua --kernel a --shape 2x7", "its channels must be even");
+  expect_refusal(1, "$NF gen s.lua --kernel b --shape 2x40 -o out", "blocks need a multiple of 32");
+  expect_refusal(1, "$NF check s.lua --kernel c --shape 1x8",
+                 "more than one value for each channel");
+}
+
 Test(cli, kernel_too_large_to_lower) {
   write_text("large.lua",
              "kernel 'small' { relu }\nkernel 'large' { backward = true,\n"

@@ -107,3 +107,24 @@ Test(dtype, int8_saturates_and_has_zero_for_nan) {
   for (int i = 0; i < 8; i++)
     cr_expect_eq(decoded(NF_I8, encoded(NF_I8, cases[i][0])), cases[i][1], "%g", cases[i][0]);
 }
+
+Test(dtype, f8e8m0_is_a_power_of_two_or_nan) {
+  for (int code = 0; code < 255; code++)
+    if (decoded(NF_F8E8M0, code) != ldexp(1, code - 127)) cr_assert_fail("%#x", code);
+  cr_expect(isnan(decoded(NF_F8E8M0, 255)));
+}
+
+Test(dtype, f4e2m1_has_the_first_of_two_values_in_the_low_half) {
+  const double sizes[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+  for (int code = 0; code < 16; code++) {
+    const uint8_t bytes[] = {0, (uint8_t)(code | (code ^ 8) << 4)};
+    double value = code < 8 ? sizes[code] : -sizes[code - 8];
+    cr_expect_eq(nf_dtype_read(NF_F4E2M1X2, bytes, 2), value);
+    cr_expect_eq(nf_dtype_read(NF_F4E2M1X2, bytes, 3), -value);
+  }
+  for (int code = 0; code < 7; code++)
+    cr_expect_eq(nf_dtype_round(NF_F4E2M1X2, (sizes[code] + sizes[code + 1]) / 2),
+                 sizes[code + code % 2]);
+  cr_expect_eq(nf_dtype_round(NF_F4E2M1X2, -INFINITY), -6);
+  cr_expect_eq(nf_dtype_round(NF_F4E2M1X2, NAN), 0);
+}

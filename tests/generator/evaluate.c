@@ -36,6 +36,8 @@ static nf_kernel *kernel_of(const char *body) {
 // ---- Bounds
 
 static nf_estimate estimate_of(nf_node node, nf_estimate a, nf_estimate b) {
+  static nf_node arguments[2]; // a comparison of a node with itself is never in doubt
+  node.args[0] = &arguments[0], node.args[1] = &arguments[1];
   nf_estimate result;
   nf_estimate_pointwise(&node, (nf_estimates[]){{&a}, {&b}, {&a}}, &result, 1);
   return result;
@@ -55,6 +57,8 @@ static void require_tight_bound(nf_op op, nf_estimate a, nf_estimate b) {
   // A remainder that wraps takes every value up to its divisor, between any two samples.
   if (wraps) farthest = fmax(fabs(value), fabs(b.value) + b.bound - fabs(value));
   double own = info->relative_error * (fabs(value) + farthest) + info->absolute_error;
+  bool rounds_correctly = op == NF_ADD || op == NF_SUB || op == NF_MUL || op == NF_DIV;
+  if (rounds_correctly && !a.bound && !b.bound && (float)value == value) own = 0;
   double slack = 1e-14 * (1 + fabs(value));
   nf_estimate got = estimate_of((nf_node){.op = op}, a, b);
   if (got.value != value || !(got.bound >= farthest + own - slack) ||
@@ -183,7 +187,10 @@ static bool accepts_first(double y, nf_dtype dtype) {
 static void expect_neighbours_only_at_a_tie(const char *body, nf_dtype dtype) {
   open_trial(body);
   *(float *)tensor("x") = 256;
-  *(float *)tensor("bias") = 1;
+  *(float *)tensor("bias") = 1; // the sum is exact, so there is no doubt which way it goes
+  run(NF_FORWARD);
+  cr_expect(accepts_first(256, dtype) && !accepts_first(258, dtype));
+  *(float *)tensor("bias") = 1 - 0x1p-20F;
   run(NF_FORWARD);
   cr_expect(accepts_first(256, dtype) && accepts_first(258, dtype));
   cr_expect(!accepts_first(253, dtype) && !accepts_first(260, dtype));
@@ -209,7 +216,8 @@ static void record(void *context, int store, const int64_t index[NF_AXIS_COUNT],
                    nf_estimate estimate) {
   problem *p = context;
   int slot = p->computation->stores[store].slot;
-  int64_t at = nf_offset_at(p->data.stride[slot], index);
+  int64_t at = nf_place_of(p->computation, &p->data, slot, index);
+  slot = p->computation->owners[slot];
   ((float *)p->data.args[slot].out)[at] = (float)estimate.value;
   for (int other = 0; other < p->computation->kernel->signature.slot_count; other++)
     if (p->computation->slots[other].primal == slot)
@@ -237,7 +245,7 @@ static void fill_problem(problem *p, const nf_kernel *kernel) {
     for (int axis = NF_AXIS_COUNT - 1; axis >= 0; axis--)
       if (signature->slots[slot].axes >> axis & 1) {
         p->data.stride[slot][axis] = size;
-        size *= p->data.extent[axis];
+        size *= nf_extent_of(&signature->slots[slot], p->data.extent, axis);
       }
     float *values = p->data.args[slot].out = NF_NEW(arena, float, size);
     for (int64_t i = 0; i < size; i++) {
@@ -264,7 +272,7 @@ static void require_right_gradients(const char *steps, bool *covered) {
     const nf_slot *gradient = &definition->signature.slots[slot];
     if (gradient->role != NF_INPUT_GRADIENT) continue;
     float *input = p.data.args[gradient->primal].out;
-    for (int64_t i = 0; i < nf_product(p.data.extent, gradient->axes); i++) {
+    for (int64_t i = 0; i < nf_elements_of(gradient, p.data.extent); i++) {
       input[i] += step;
       double above = evaluate(&p, definition, NF_FORWARD);
       input[i] -= 2 * step;
@@ -289,6 +297,11 @@ Test(evaluate, each_operations_gradient_matches_finite_differences) {
       "where(eq(floor(x), 0) | ne(floor(w), 1), x * x, w)",
       "where(gt(x, -1) & ~gt(w, 0), where(gt(x, 1), x, x * w), sin(x)) + x",
       "(x + 0.011) % (w + 3)", "(x + 0.011) // (w + 3) * x", "layer_norm(x * w)",
+      "x * index('channel') / size('position')", "softmax(x * w)", "log_softmax(x + w)",
+      "x * reduce_sum(x * w, 'position')", "x * reduce_mean(x * reduce_max(x * w), 'sample')",
+      "x + reduce_min(x + w, 'sample', 'position')", "x * log_sum_exp(x * w)",
+      "x * swap(x * w)", "x * swap(x * w, 'pairs', { dim = 4 })", "rope(x * w)",
+      "rope(x * w, { dim = 4, interleaved = true })", "glu(x, silu) * w",
   };
   // clang-format on
   bool covered[NF_OP_COUNT] = {0};
@@ -299,7 +312,8 @@ Test(evaluate, each_operations_gradient_matches_finite_differences) {
     require_right_gradients(steps, covered);
   }
   for (nf_op op = NF_CONSTANT; op <= NF_NORMALIZE; op++)
-    cr_expect(covered[op], "no expression has %s", nf_ops[op].name);
+    if (op != NF_BINADE) // which only quantize uses
+      cr_expect(covered[op], "no expression has %s", nf_ops[op].name);
 }
 
 Test(evaluate, each_norms_gradient_matches_finite_differences) {
@@ -308,6 +322,8 @@ Test(evaluate, each_norms_gradient_matches_finite_differences) {
       "layer_norm()", "rms_norm()", "simple_norm()", "l2_norm()", "instance_norm()",
       "group_norm(2)", "layer_norm { groups = 2, axes = 'member' }", "simple_norm { groups = 2 }",
       "rms_norm { groups = 2, zero_centered = true }", "l2_norm { groups = 2, axes = 'group' }",
+      "l2_norm { clamp = true }", "batch_norm()",
+      "global_response_norm()", "rms_norm { name = 'first' }, instance_norm()",
   };
   // clang-format on
   for (size_t i = 0; i < 2 * sizeof norms / sizeof *norms; i++) {

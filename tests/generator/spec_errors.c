@@ -107,7 +107,11 @@ WRONG(p_below_zero, KERNEL("drop_path(-0.1)"), 2, "'p' must be a number from 0 t
 WRONG(p_is_nan, KERNEL("dropout(0 / 0)"), 2, "'p' must be a number from 0 to 1")
 WRONG(quoted_number, KERNEL("leaky_relu '0.1'"), 2, "'slope' must be a number, not '0.1'")
 WRONG(two_norms, KERNEL("rms_norm(),\nlayer_norm()"), 3,
-      "'layer_norm' follows rms_norm, but a kernel may have only one norm")
+      "'layer_norm' follows rms_norm, and neither has a name; give one of them one")
+WRONG(two_norms_of_one_name, KERNEL("rms_norm { name = 'a' },\nbatch_norm { name = 'a' }"), 3,
+      "'batch_norm' follows rms_norm, and both are named 'a'")
+WRONG(name_of_a_norms_tensor, KERNEL("scale 'a_gamma',\nrms_norm { name = 'a' }"), 3,
+      "two tensors or scalars are named 'a_gamma'")
 WRONG(gradient_of_quantize, KERNEL("backward = true,\nquantize 'int8'"), 3,
       "'quantize' has no gradient")
 WRONG(after_quantize, KERNEL("quantize 'int8',\nrelu()"), 3, "quantize must be the last step")
@@ -116,6 +120,67 @@ WRONG(arithmetic_after_quantize, KERNEL("relu(),\nfunction(x) return x + quantiz
 WRONG(dtype_of_quantize, KERNEL("out_dtype = 'f16',\nquantize()"), 3, "remove out_dtype")
 WRONG(c_file, KERNEL("c_function()"), 2, "'file' must be a string, not nil")
 WRONG(missing_c_file, KERNEL("c_function('absent.c', 'f')"), 2, "absent.c: No such file")
+
+// ---- Reductions and pairs
+
+WRONG(groups_of_two_steps, KERNEL("group_norm(2),\nsoftmax { groups = 4 }"), 3,
+      "'softmax' has 4 groups, but the kernel has 2; all must agree")
+WRONG(groups_of_the_setting, KERNEL("groups = 3,\nrope { groups = 2 }"), 3,
+      "'rope' has 2 groups, but the kernel has 3")
+WRONG(groups_setting_and_channels, KERNEL("groups = 3, channels = 10"), 1, "3 groups")
+WRONG(reduction_over_members, STEP("return x - reduce_max(x, 'member')"), 3, "has no groups")
+WRONG(reduction_over_nothing, STEP("return x - reduce_sum(x, {})"), 3, "'reduce_sum' needs an axis")
+WRONG(reduction_as_a_step, KERNEL("reduce_sum 'position'"), 2,
+      "takes a traced value, not 'position'")
+WRONG(index_of_two_axes, STEP("return x * index('sample', 'position')"), 3, "takes one axis")
+WRONG(glu_not_first, KERNEL("bias(),\nglu()"), 3, "'glu' must be the first step")
+WRONG(glu_of_another_value, STEP("return 1 + glu(x * 2)"), 3, "be given x as it is")
+WRONG(glu_of_an_odd_width, KERNEL("shapes = { 2, 7 }, glu()"), 1, "an even number of channels")
+WRONG(glu_and_channels, KERNEL("channels = 8, glu(),\nshapes = { 2, 8 }"), 3,
+      "shape 2x8 has 4 channels in each half")
+WRONG(odd_dim, KERNEL("rope { dim = 5 }"), 2, "'dim' must be an even number from 2")
+WRONG(dim_beyond_a_head, KERNEL("channels = 24, rope { groups = 2, dim = 16 }"), 1,
+      "cannot have 12 channels in a group: its dim needs at least 16")
+WRONG(odd_head, KERNEL("shapes = { 3, 14 }, swap { groups = 2 }"), 1,
+      "cannot have 7 channels in a group: its pairs need a multiple of 2")
+WRONG(pairing, KERNEL("swap 'thirds'"), 2, "use one of halves, pairs")
+WRONG(two_ropes, KERNEL("rope(),\nrope()"), 3, "may have only one")
+WRONG(rope_in_channels_first, KERNEL("layout = 'nchw', rope()"), 1,
+      "'rope' needs the layout channels_last")
+WRONG(ids_of_floats, KERNEL("dtypes = { position_ids = 'f32' }, rope { indexed = true }"), 2,
+      "use one of i32, i64")
+
+// ---- quantize's options
+
+WRONG(gradient_of_blocks, KERNEL("backward = true,\nquantize 'nvfp4'"), 3,
+      "'quantize' has no gradient")
+WRONG(gradient_of_a_static_scale, KERNEL("backward = true,\nquantize { static = true }"), 3,
+      "'quantize' has no gradient")
+WRONG(block_of_no_power, KERNEL("quantize { block = 48 }"), 2, "16, 32, 64, 128 or 256, not 48")
+WRONG(block_too_small, KERNEL("quantize { block = 8 }"), 2, "16, 32, 64, 128 or 256, not 8")
+WRONG(block_too_large, KERNEL("quantize { block = 512 }"), 2, "16, 32, 64, 128 or 256, not 512")
+WRONG(block_of_a_format, KERNEL("quantize { 'mxfp4', block = 16 }"), 2,
+      "mxfp4 has blocks of 32, not 16")
+WRONG(block_and_channels, KERNEL("channels = 48, quantize 'mxfp8'"), 1,
+      "cannot have 48 channels: its blocks need a multiple of 32")
+WRONG(block_and_groups, KERNEL("shapes = { 2, 96 }, groups = 4, quantize 'nvfp4'"), 1,
+      "cannot have 24 channels in a group: its blocks need a multiple of 16")
+WRONG(blocks_in_channels_first, KERNEL("layout = 'nchw', quantize { block = 32 }"), 1,
+      "'quantize' in blocks needs the layout channels_last")
+WRONG(static_format, KERNEL("quantize { 'mxfp8', static = true }"), 2,
+      "'static' is for int8, f8e4m3 and f8e5m2, not mxfp8")
+WRONG(static_block, KERNEL("quantize { static = true, block = 32 }"), 2, "it has no 'block'")
+WRONG(static_rule, KERNEL("quantize { static = true, rule = 'rceil' }"), 2, "it has no 'rule'")
+WRONG(static_layout, KERNEL("quantize { static = true, scale_layout = 'rows' }"), 2,
+      "it has no 'scale_layout'")
+WRONG(rule_of_nvfp4, KERNEL("quantize { 'nvfp4', rule = 'rceil' }"), 2,
+      "nvfp4 cannot follow the rule 'rceil'")
+WRONG(rule_of_f32_scales, KERNEL("quantize { block = 32, rule = 'floor' }"), 2,
+      "int8 cannot follow the rule 'floor'")
+WRONG(misspelt_layout, KERNEL("quantize { 'mxfp8', scale_layout = 'swizled' }"), 2,
+      "did you mean 'swizzled'?")
+WRONG(layout_without_blocks, KERNEL("quantize { scale_layout = 'columns' }"), 2,
+      "is for the scales of blocks")
 
 // ---- Tensors and names
 
@@ -130,7 +195,7 @@ WRONG(misspelt_axis, STEP("return x * input('a', 'chanel')"), 3,
       "unknown axis 'chanel'; did you mean 'channel'?")
 WRONG(input_option, STEP("return x * input('a', { dtpye = 'f32' })"), 3, "did you mean 'dtype'?")
 WRONG(member_without_groups, "\nkernel 'k' { scale { axes = 'member' } }", 2,
-      "has no norm with groups")
+      "has no groups; set groups = ...")
 WRONG(input_outside, "\nlocal a = input 'a'", 2, "'input' can only be used inside a step")
 
 Test(spec_errors, only_identifiers_are_names) {
@@ -179,7 +244,8 @@ WRONG(dtypes_of_an_output, KERNEL("dtypes = { s = 'f16' }, output 's'"), 2,
 // ---- Habits from other libraries
 
 REFUSES(spec_errors, another_name_for_a_step, KERNEL("swish()"), 2, "'swish'; use silu")
-REFUSES(spec_errors, a_reduction_in_a_step, STEP("return x / mean(x)"), 3, "sees one element")
+REFUSES(spec_errors, a_reduction_in_a_step, STEP("return x / mean(x)"), 3,
+        "'mean'; use reduce_mean")
 REFUSES(spec_errors, a_tensor_as_a_global, STEP("return x * gamma"), 3, "input(\"gamma\"")
 REFUSES(spec_errors, a_constant_for_a_tensor, KERNEL("scale(0.5)"), 2,
         "a constant goes in a function")
