@@ -81,7 +81,7 @@ step_clang_tidy() {
 tidy_consumers() {
   local spec folder=build-clang/consumers
   cmake --build build-clang -j "$JOBS" --target normforge >/dev/null || return
-  for spec in examples/library/model.lua tests/library/programs/{one,two}.lua; do
+  for spec in examples/library/model.lua tests/library/programs/*.lua; do
     build-clang/bin/normforge build "$spec" --name "$(basename "$spec" .lua)" --target scalar -o "$folder" \
       >/dev/null || return
   done

@@ -70,3 +70,55 @@ Test(dlpack, images) {
   offer("x", floats(4, DIMS(2, 3, 5, 4), NULL), "4 channels before its positions");
   offer("x", floats(4, DIMS(2, 4, 3, 5), DIMS(60, 1, 20, 4)), "'x' has other strides");
 }
+
+static nf_dl_tensor typed(uint8_t code, uint8_t bits, uint16_t lanes, nf_dl_tensor tensor) {
+  tensor.code = code, tensor.bits = bits, tensor.lanes = lanes;
+  return tensor;
+}
+
+Test(dlpack, doubled_inputs_and_packed_outputs) {
+  make_plan("kernel 'k' { glu(relu), quantize { 'mxfp4', scale_layout = 'swizzled' } }",
+            (nf_problem){NF_FORWARD, 3, 1, 64});
+  offer("x", floats(2, DIMS(3, 128), NULL), NULL);
+  offer("x", floats(2, DIMS(3, 64), NULL), "must have 384 elements, not 192");
+  offer("y", typed(17, 4, 2, floats(2, DIMS(3, 32), NULL)), NULL);
+  offer("y", typed(17, 4, 1, floats(2, DIMS(3, 64), NULL)), "'y' must be f4e2m1");
+  offer("y_scale", typed(14, 8, 1, floats(2, DIMS(128, 4), NULL)), NULL);
+  offer("y_scale", typed(14, 8, 1, floats(1, DIMS(512), NULL)), NULL);
+  offer("y_scale", typed(14, 8, 1, floats(2, DIMS(3, 2), NULL)), "must have 512 elements, not 6");
+  offer("y_scale", typed(14, 8, 1, floats(2, DIMS(128, 4), DIMS(1, 128))), "has other strides");
+  offer("y_scale", typed(1, 8, 1, floats(1, DIMS(512), NULL)), "'y_scale' must be f8e8m0");
+}
+
+Test(dlpack, scales_by_columns) {
+  make_plan("kernel 'k' { quantize { block = 16, scale_layout = 'columns' } }",
+            (nf_problem){NF_FORWARD, 5, 1, 48});
+  offer("y_scale", floats(2, DIMS(5, 3), DIMS(1, 8)), NULL);
+  offer("y_scale", floats(2, DIMS(5, 3), DIMS(1, 5)), "has other strides");
+  offer("y_scale", floats(2, DIMS(5, 3), NULL), "has other strides");
+}
+
+// Adds a table of so many rows to the arguments so far.
+static uint64_t length_after(const char *name, int64_t rows) {
+  const int64_t shape[] = {rows, 4};
+  nf_dl_tensor table = floats(2, shape, NULL);
+  cr_assert_eq(nf_arg_from_dlpack(&plan, args, nf_kernel_slot(kernel, name), &table, &error), NF_OK,
+               "%s", error.message);
+  return args[nf_kernel_slot(kernel, "table_length")].u64;
+}
+
+Test(dlpack, the_shorter_table_sets_the_length) {
+  make_plan("kernel 'k' { rope { groups = 2, indexed = true } }",
+            (nf_problem){NF_FORWARD, 2, 3, 16});
+  offer("position_ids", typed(0, 64, 1, floats(2, DIMS(2, 3), NULL)), NULL);
+  offer("position_ids", typed(0, 32, 1, floats(2, DIMS(2, 3), NULL)), "must be i64");
+  offer("cos", floats(2, DIMS(9, 8), NULL), "must have 36 elements, not 72");
+  offer("cos", floats(2, DIMS(9, 4), DIMS(8, 1)), "'cos' has other strides");
+  cr_expect_eq(length_after("cos", 9), 9);
+  cr_expect_eq(length_after("sin", 20), 9);
+  cr_expect_eq(length_after("sin", 7), 7);
+
+  nf_kernel_defaults(kernel, args);
+  cr_expect_eq(length_after("cos", 0), 0);
+  cr_expect_eq(length_after("sin", 9), 0, "an id could pick a row of the empty table");
+}

@@ -103,6 +103,28 @@ Test(plan, refuses_another_width) {
   expect_refusal("kernel 'k' has 64 channels, but the problem has 40");
 }
 
+Test(plan, refuses_what_blocks_pairs_or_a_batch_do_not_suit_and_builds_nothing) {
+  static const char *const cases[][2] = {
+      {"quantize 'mxfp8'", "cannot have 40 channels: its blocks need a multiple of 32"},
+      {"rope { groups = 8 }", "cannot have 5 channels in a group: its pairs need a multiple of 2"},
+      {"rope { groups = 2, dim = 22 }", "20 channels in a group: its dim needs at least 22"},
+      {"batch_norm()", "needs more than one value for each channel in training"},
+  };
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+    use_kernel(cases[i][0]);
+    problem.samples = problem.positions = 1;
+    expect_refusal(cases[i][1]);
+    cr_expect_eq(nf_spec_builder(spec)->compiles + nf_spec_builder(spec)->hits, 0);
+  }
+}
+
+Test(plan, refuses_strides_for_swizzled_scales) {
+  use_kernel("quantize { 'nvfp4', scale_layout = 'swizzled' }");
+  problem.channels = 32;
+  use_tensor("y_scale", 0, &(nf_strides){6, 2, 1});
+  expect_refusal("'y_scale' is swizzled, and has no strides");
+}
+
 Test(plan, refuses_groups_that_do_not_divide) {
   use_kernel("group_norm(3)");
   expect_refusal("the 3 groups of kernel 'k' do not divide 40 channels");

@@ -101,6 +101,32 @@ Test(building, awkward_names_compile_as_c_and_cpp) {
   expect_exit(0, "echo '#include \"odd_names.h\"' | c++ $STRICT -I. -fsyntax-only -xc++ -");
 }
 
+Test(building, typed_functions_take_states_tables_and_packed_tensors) {
+  outcome header = expect_exit(0, "$NF build $PROGRAMS/steps.lua -o . --target native >/dev/null\n"
+                                  "tr -s ' ' <steps.h");
+  expect_part(header.out, "running_var f32 [channels] read and updated; null if not kept\n");
+  expect_part(header.out, "in cos f32 [table_length, 1]\n");
+  expect_part(header.out, "in position_ids i64 [samples, positions]\n");
+  expect_part(header.out, "out grad_x f32 [samples, positions, 2 * channels]");
+  expect_part(header.out, "out y f4e2m1 [samples, positions, channels / 2]");
+  expect_part(header.out, "y_scale f8e4m3 [rows up to 128s, channels / 16 up to 4s] swizzled");
+  outcome run =
+      expect_exit(0, "cc $STRICT $PROGRAMS/steps.c -I. libsteps.a -lm -ldl -lpthread; ./a.out");
+  cr_expect_str_eq(
+      run.out,
+      "batch: -1 1 1 -1\n"
+      "running: 3 3 1.5 17\n"
+      "batch: kernel 'batch' needs more than one value for each channel in training\n"
+      "running: 3 3 1.5 17\n"
+      "rope: -2 1 3 -5 4 6 nan nan nan nan nan nan\n"
+      "rope: kernel 'rope' cannot have 1 channels in a group: its dim needs at least 2\n"
+      "glu: 6 0\n"
+      "grad_x: 30 0 20 0\n"
+      "fp4: status 0, scales 40 30, padding 0, y 97 63 0f\n"
+      "fp4: kernel 'fp4' cannot have 24 channels: its blocks need a multiple of 16\n",
+      "%s", run.out);
+}
+
 Test(building, a_refusal_gives_the_reason_and_leaves_the_folder_as_it_was) {
   static const char *const cases[][2] = {
       {"$NF build s.lua s.lua -o out", "would both define s_a_forward"},

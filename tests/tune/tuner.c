@@ -60,6 +60,20 @@ Test(tuner, backward_with_flags_and_threads_keeps_its_winner_when_stopped) {
   cr_expect_eq(module_for(problem)->partition.tile, 4);
 }
 
+// Each candidate must give the default's bits, so every trial has to start from the same state.
+Test(tuner, states_tables_and_packed_tensors_are_tuned_like_any_others) {
+  static const char *const specs[] = {"kernel 'k' { batch_norm() }",
+                                      "kernel 'k' { glu(relu), rope { indexed = true }, quantize { "
+                                      "'mxfp4', scale_layout = 'swizzled' } }"};
+  for (int i = 0; i < 2; i++) {
+    open_spec(specs[i], (nf_jit_options){0});
+    nf_tune_result result;
+    SUCCEEDS(tune_by_cost(indifferent, wide, (nf_tune_options){0}, &result));
+    cr_expect(result.recorded && result.timed >= 2 && !result.wrong, "%s: %d timed, %d wrong",
+              specs[i], result.timed, result.wrong);
+  }
+}
+
 static void miscompile(const char *mark) {
   setenv("MARK", mark, 1);
   cr_assert_eq(shell("cat >wrong-cc <<'END'\n#!/bin/sh\nfor a; do case $a in *.c)\n"
@@ -143,6 +157,30 @@ Test(tuner, first_call_leaves_the_callers_data_alone) {
   SUCCEEDS(nf_run(&plan, args, &execution, &error));
   free(execution.workspace);
   for (int i = 0; i < WIDTH; i++) cr_assert(residual[i] == 3 && x[i] == 1);
+}
+
+Test(tuner, first_call_updates_running_statistics_once) {
+  open_spec("kernel 'k' { batch_norm { momentum = 0.5, affine = false } }",
+            (nf_jit_options){.tune_seconds = 600});
+  enum { WIDTH = 8192 };
+  static float x[2][WIDTH], y[2][WIDTH], mean[WIDTH], variance[WIDTH];
+  for (int i = 0; i < WIDTH; i++) x[0][i] = 3, x[1][i] = 5, variance[i] = 1;
+  nf_arg args[NF_MAX_SLOTS];
+  nf_kernel_defaults(kernel, args);
+  args[nf_kernel_slot(kernel, "x")].in = x;
+  args[nf_kernel_slot(kernel, "y")].out = y;
+  args[nf_kernel_slot(kernel, "running_mean")].out = mean;
+  args[nf_kernel_slot(kernel, "running_var")].out = variance;
+  nf_plan plan;
+  SUCCEEDS(nf_plan_init(&plan, kernel, &(nf_problem){NF_FORWARD, 2, 1, WIDTH}, &error));
+  cr_assert_eq(all_records().count, 1);
+  nf_execution execution = {malloc(nf_plan_workspace_bytes(&plan) + 1),
+                            nf_plan_workspace_bytes(&plan)};
+  SUCCEEDS(nf_run(&plan, args, &execution, &error));
+  free(execution.workspace);
+  int wrong = 0;
+  for (int i = 0; i < WIDTH; i++) wrong += mean[i] != 2 || variance[i] != 1.5f;
+  cr_expect_eq(wrong, 0, "the first has a mean of %g and a variance of %g", mean[0], variance[0]);
 }
 
 Test(tuner, first_call_tunes_a_handful_of_buckets_once) {
