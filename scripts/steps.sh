@@ -35,9 +35,11 @@ finish_tidying() {
   cat "$tidy_log"
 }
 
+is_among_steps() { [[ " ${steps[*]} " == *" $1 "* ]]; }
+
 # Runs every step, even after one fails.
 run_steps() {
-  local step failed=() status start
+  local steps=("$@") step failed=() status start
   for step; do
     [[ " quick ${TEST_STEPS[*]} " == *" $step "* ]] || die "no step '$step'; use quick, or ${TEST_STEPS[*]}"
   done

@@ -3,9 +3,10 @@
 
 # run_suites BUILD [OPTION...]: CTest, and then the reasons for what was skipped.
 run_suites() {
-  local folder=build-$1 status=0
+  local folder=build-$1 status=0 selection=(--label-exclude full)
+  [[ ! ${NORMFORGE_TEST_FULL-} ]] || selection=()
   rm -f "$folder"/tests/*.tap
-  (cd "$folder" && ctest --output-on-failure --no-tests=error "${@:2}") || status=$?
+  (cd "$folder" && ctest --output-on-failure --no-tests=error "${selection[@]}" "${@:2}") || status=$?
   tests/skips.sh "$folder"/tests/*.tap "$folder/Testing/Temporary/LastTest.log"
   return $status
 }
@@ -16,9 +17,21 @@ run_some() {
     ../../tests/run_some.sh "$3" "../bin/test_$2")
 }
 
+# The suites that the sanitize step runs in its usual selection, just as the gcc step would.
+SANITIZED=(primitives_scalar generator core jit select tune faults pack)
+[[ $(uname -m) != x86_64 ]] || SANITIZED+=(primitives_avx2)
+SANITIZED_PATTERN="^($(IFS='|' && echo "${SANITIZED[*]}"))\$"
+
 step_gcc() {
   build_strictly gcc gcc
-  run_suites gcc
+  if [[ ${NORMFORGE_TEST_FULL-} ]] || ! is_among_steps sanitize; then
+    run_suites gcc
+    return
+  fi
+  local status=0
+  run_suites gcc -E "$SANITIZED_PATTERN" || status=1
+  run_some gcc faults '*leaks/*' || status=1 # AddressSanitizer would hide a leak of mappings
+  return $status
 }
 
 # Only the warnings matter, and they do not depend on optimisation.
@@ -27,17 +40,19 @@ step_clang() { build_strictly clang clang -DCMAKE_BUILD_TYPE=None; }
 # The sanitizers see neither generated code nor the compilers, where some suites spend most of their
 # time, so those run a selection or are left to the gcc step.
 step_sanitize() {
-  build_strictly sanitize gcc -DNF_SANITIZE=ON -DCMAKE_C_FLAGS_RELWITHDEBINFO='-O1 -g1'
+  configure_strictly sanitize gcc -DNF_SANITIZE=ON -DCMAKE_C_FLAGS_RELWITHDEBINFO='-O1 -g1'
   if [[ ${NORMFORGE_TEST_FULL-} ]]; then
+    cmake --build build-sanitize -j "$JOBS"
     run_suites sanitize
     return
   fi
-  local status=0
-  run_suites sanitize -E '^(kernels|property|cuda|cli|tune|library|primitives_avx(2_|5).*)$' || status=1
-  run_some sanitize kernels '@(memory/*_scalar|@(cases/empty|memory/gaps*)_@(scalar|cuda))' || status=1
+  cmake --build build-sanitize -j "$JOBS" --target normforge "${SANITIZED[@]/#/test_}" \
+    test_{kernels,property,cuda,cli}
+  local status=0 on_both='cases/empty|memory/gaps*|pairs/*slice|blocks/nvfp4|batch_norm/nan*'
+  run_suites sanitize -R "$SANITIZED_PATTERN|^(generated|library_fixture)\$" || status=1
+  run_some sanitize kernels "@(memory/*_scalar|@($on_both)_@(scalar|cuda))" || status=1
   NORMFORGE_TEST_COUNT=4 run_some sanitize property '*' || status=1
   run_some sanitize cuda '!(generated/*)' || status=1
-  run_some sanitize tune '!(tuner/cuda_candidates_that_spill*)' || status=1
   run_some sanitize cli '!(library/@(passes_check|gcc|clang)_*)' || status=1
   return $status
 }

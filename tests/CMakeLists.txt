@@ -21,7 +21,15 @@ if(CMAKE_CROSSCOMPILING_EMULATOR)
   include(emulation/cross.cmake)
 endif()
 
-# A Criterion program of the C files in one folder, linked with the libraries that follow.
+include(seldom.cmake)
+
+function(nf_add_run name suite pattern)
+  add_test(NAME ${name} COMMAND test_${suite} --tap=${name}.tap --filter "${pattern}")
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${tests_environment}" TIMEOUT 1800)
+endfunction()
+
+# A Criterion program of the C files in one folder, linked with the libraries that follow. CTest
+# leaves out the tests that match NAME_elsewhere.
 function(nf_add_suite name folder)
   file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.c")
   if(NOT sources)
@@ -31,8 +39,15 @@ function(nf_add_suite name folder)
   target_compile_definitions(test_${name} PRIVATE NF_SOURCE_DIR="${tests_root}"
                              NF_PROGRAM="${tests_program}")
   target_link_libraries(test_${name} PRIVATE ${ARGN} ${tests_objects} PkgConfig::CRITERION m)
-  add_test(NAME ${name} COMMAND test_${name} --tap=${name}.tap ${${name}_arguments})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${tests_environment}" TIMEOUT 1800)
+  if(NOT ${name}_seldom)
+    nf_add_run(${name} ${name} "*")
+    return()
+  endif()
+  list(JOIN ${name}_seldom "|" seldom)
+  string(JOIN "|" left_out "${seldom}" ${${name}_elsewhere})
+  nf_add_run(${name} ${name} "!(${left_out})")
+  nf_add_run(${name}_full ${name} "@(${seldom})")
+  set_tests_properties(${name}_full PROPERTIES LABELS full)
 endfunction()
 
 function(nf_add_primitives_suite target header)
@@ -70,7 +85,7 @@ nf_add_suite(generator generator normforge_jit)
 nf_add_suite(core core normforge_jit normforge_openmp Threads::Threads)
 nf_add_suite(jit jit normforge_jit normforge_openmp Threads::Threads)
 # avx512_bf16 differs from avx512 in one conversion, which emulation/avx512.sh tests.
-set(kernels_arguments --filter "!(*_avx512_bf16)")
+set(kernels_elsewhere "*_avx512_bf16")
 nf_add_suite(kernels kernels test_support normforge_openmp Threads::Threads)
 nf_add_suite(property property test_support normforge_openmp)
 nf_add_suite(select select test_support normforge_openmp)
@@ -99,13 +114,18 @@ if(NF_CLANG_C_INCLUDE)
   target_include_directories(test_generator SYSTEM PRIVATE "${NF_CLANG_C_INCLUDE}")
 endif()
 
-# The stand-in for the CUDA driver. It is optimised in every build, since it runs whole kernels.
+# The stand-in for the CUDA driver. It runs whole kernels, so every build optimises it, for this
+# processor if it stays here, and none sanitizes it.
 file(GLOB standin_sources CONFIGURE_DEPENDS standin/*.c)
 add_library(standin MODULE ${standin_sources})
 set_target_properties(standin PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 C_VISIBILITY_PRESET hidden
                       LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/standin")
 target_include_directories(standin PRIVATE "${PROJECT_SOURCE_DIR}/runtime/include")
-target_compile_options(standin PRIVATE -O3 -frounding-math -fno-math-errno)
+target_compile_options(standin PRIVATE -O3 -frounding-math -fno-math-errno -fno-sanitize=all)
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT CMAKE_CROSSCOMPILING AND NOT NF_BUNDLE)
+  target_compile_options(standin PRIVATE -march=native -flto)
+  target_link_options(standin PRIVATE -flto=auto -fno-sanitize=all)
+endif()
 target_link_libraries(standin PRIVATE Threads::Threads m)
 
 nf_add_suite(standin_faults standin_faults normforge_core Threads::Threads)

@@ -66,12 +66,18 @@ static int64_t width_of(const nf_definition *kernel, int shape) {
   return options.channels;
 }
 
+// Usually just at the widest.
 static void expect_none_at_any_shape(const nf_kernel *kernel, int architecture) {
   const nf_definition *definition = nf_definition_of(kernel);
-  for (int shape = 0; shape == 0 || shape < definition->shape_count; shape++) {
-    int first = 0;
-    while (width_of(definition, first) != width_of(definition, shape)) first++;
-    if (first == shape) expect_no_local_memory(kernel, width_of(definition, shape), architecture);
+  bool all = getenv("NORMFORGE_TEST_FULL");
+  int shapes = definition->shape_count ? definition->shape_count : 1;
+  for (int shape = 0; shape < shapes; shape++) {
+    int64_t width = width_of(definition, shape);
+    bool wanted = true;
+    for (int other = 0; other < shapes; other++)
+      wanted &= width_of(definition, other) == width ? other >= shape
+                                                     : all || width_of(definition, other) < width;
+    if (wanted) expect_no_local_memory(kernel, width, architecture);
   }
 }
 
@@ -133,8 +139,9 @@ static const struct {
     {"stable_diffusion.lua", "unet_time_block"},
 };
 
+static int architectures[] = {75, 80, 89, 100, 120};
+
 ParameterizedTestParameters(generated, a_sample_does_not_spill_on_other_architectures) {
-  static int architectures[] = {75, 80, 89, 100, 120};
   return cr_make_param_array(int, architectures, COUNT(architectures));
 }
 
@@ -146,7 +153,10 @@ ParameterizedTest(const int *architecture, generated,
   MUST(nf_nvrtc_open(&nvrtc, 0, &error));
   if (nf_nvrtc_newest(nvrtc, *architecture) != *architecture)
     cr_skip_test("NVRTC %d.%d does not know sm_%d", nvrtc->major, nvrtc->minor, *architecture);
-  for (size_t i = 0; i < COUNT(sample); i++) {
+  // Usually the architectures share the sample out, and each takes a third.
+  size_t turn = 0, step = getenv("NORMFORGE_TEST_FULL") ? 1 : 3;
+  while (architectures[turn] != *architecture) turn++;
+  for (size_t i = turn % step; i < COUNT(sample); i += step) {
     nf_spec *spec = open_spec(sample[i].file);
     expect_none_at_any_shape(kernel_named(spec, sample[i].kernel), *architecture);
     nf_spec_close(spec);
