@@ -117,8 +117,5 @@ Test(dlpack, the_shorter_table_sets_the_length) {
   cr_expect_eq(length_after("cos", 9), 9);
   cr_expect_eq(length_after("sin", 20), 9);
   cr_expect_eq(length_after("sin", 7), 7);
-
-  nf_kernel_defaults(kernel, args);
-  cr_expect_eq(length_after("cos", 0), 0);
-  cr_expect_eq(length_after("sin", 9), 0, "an id could pick a row of the empty table");
+  offer("cos", floats(2, DIMS(0, 4), NULL), "the table 'cos' has no rows");
 }
