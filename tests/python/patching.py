@@ -108,6 +108,8 @@ WHOLE = {  # a module of each kind that patch makes, and its inputs
     "bert": lambda: (BertSelfOutput(BERT).eval(), [image(), image()]),
     "resnet": lambda: (resnet(groups=4), [image(), torch.randn(2, 8)]),
 }
+if not FULL:
+    del WHOLE["subclass"]
 
 
 class Inherits(nn.LayerNorm):

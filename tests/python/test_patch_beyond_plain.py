@@ -5,6 +5,7 @@ NORMFORGE_TEST_FULL=1 runs the kernel of every norm, in more layouts and in bf16
 
 import copy
 import itertools
+import re
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ from transformers.models.mamba2.modeling_mamba2 import Mamba2RMSNormGated
 from transformers.models.nemotron.modeling_nemotron import NemotronLayerNorm1P
 from transformers.models.qwen3_next.modeling_qwen3_next import Qwen3NextRMSNormGated
 
+import normforge
 import normforge.torch as nft
 from architectures import ARCHITECTURES, build, main_output
 from comparing import FULL, assert_near
@@ -88,6 +90,11 @@ def test_a_gate_may_be_named_or_left_out_and_a_compiler_sees_the_forward():
     found, *counts = counted(lambda: patched(x, gate=gate))
     assert counts == [1, 0]
     assert_close(found, original(x, gate))
+    with normforge.record() as used:
+        patched(x, gate)
+    with normforge.record() as for_one_row:
+        patched(x[:1, :1, :1], gate[:1, :1, :1])
+    assert len({re.sub("shapes = .*", "", each.spec) for each in (used, for_one_row)}) == 1
     assert_close(patched(x, None), original(x))
     torch.compiler.reset()
     assert_close(torch.compile(patched, fullgraph=True, backend="eager")(x, gate), found)

@@ -16,6 +16,7 @@ from torch.testing import assert_close
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 import normforge.torch as nft
+from comparing import FULL
 from patching import BERT, NORMS, BertSelfOutput, C, assert_matches, counted, image, pair, resnet
 
 
@@ -95,8 +96,11 @@ CHANGES = {
 
 @pytest.mark.parametrize("name", CHANGES)
 @torch.no_grad()
-def test_a_change_after_patching_takes_effect(name):
+def test_a_change_after_patching_takes_effect(name, monkeypatch):
     make, change = CHANGES[name]
+    is_read_again = FULL or make is not OptionalNorm  # each change to which compiles a new kernel
+    if not is_read_again:
+        monkeypatch.setattr("normforge.torch._reading.runner._PROMPT_READINGS", 0)
     original, patched = pair(make())
     others = {"bert": [image()], "resnet": [torch.randn(2, 8)]}.get(name.split()[0], [])
     inputs = image(), *others
@@ -112,7 +116,7 @@ def test_a_change_after_patching_takes_effect(name):
         change(module)
     wanted = original(*inputs)
     assert not torch.allclose(wanted, before, atol=1e-2)
-    later = [copy.deepcopy(patched), pickle.loads(pickle.dumps(patched))]
+    later = [copy.deepcopy(patched), pickle.loads(pickle.dumps(patched))] if is_read_again else []
     for module in (patched, compiled, *earlier, *later):
         assert_close(module(*inputs), wanted, rtol=1e-5, atol=1e-5)
 
@@ -150,10 +154,13 @@ def test_a_module_that_keeps_changing_is_right_and_gets_its_kernel_back():
     assert_close(found, original(x))
 
 
+@torch.no_grad()
 def test_a_submodule_that_forward_calls_is_watched():
     original, patched = pair(FilterResponseNormAct2d(C))
     x = image()
-    assert_matches(original, patched, x)
+    found, *counts = counted(patched, x)
+    assert counts == [1, 0]
+    assert_close(found, original(x))
     with patched.act.register_forward_hook(lambda _m, _x, y: y + 1):
         assert_close(patched(x), original(x) + 1)
     original.act = patched.act = nn.Dropout(0.5)

@@ -9,7 +9,7 @@ import torch
 
 from ..._definition import Definition, definition_of, key_of_steps
 from ..._errors import SpecError
-from ..._frame import CHANNEL, GROUP, MEMBER, SAMPLE, Frame, lies_channels_last
+from ..._frame import CHANNEL, GROUP, MEMBER, ROWS, SAMPLE, Frame, lies_channels_last
 from .._host import round_step
 from .._layout import channels_last_order, contiguous_order, permutations
 from .._translate.dimensions import UntranslatableError
@@ -41,6 +41,17 @@ def _arrangement(x: Value, y: Value, dim: int, by_rows: bool) -> tuple[int, bool
     if by_rows and order[-1] == dim % len(shape):  # such as the heads of a transposed query
         return -1, True, (forth,), (back,)
     return dim, lies_channels_last(shape, x.strides, dim), (), (forth, ("contiguous", ()), back)
+
+
+def _translation(trace: Trace) -> Translation:
+    """The best whose weights lie along its channels, so that a single row needs no other kernel."""
+    found = translations(trace.members, trace.outputs, lambda _: True)
+    best = next(found)
+    for each in itertools.chain([best], found):
+        weights = [each.walk.atoms(value) for value in each.inputs if value.is_weight]
+        if not any(each.layout.axes_of(atoms) & ROWS for atoms in weights):
+            return each
+    return best
 
 
 def _fixed_dims(translation: Translation) -> list[int]:
@@ -171,7 +182,7 @@ class Reading:
         self.description += " with 1 + weight" * plain.zero_centered
 
     def _from_translation(self, trace: Trace) -> None:
-        translation = next(translations(trace.members, trace.outputs, lambda _: True))
+        translation = _translation(trace)
         region, x, y = translation.region(), translation.inputs[0], trace.outputs[0]
         definition, places = region.definition, list(map(trace.sources.index, translation.inputs))
         self.norm, self._steps = "", f"{region.text}, "
