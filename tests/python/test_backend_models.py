@@ -121,11 +121,12 @@ def test_smollm2_generates_eagers_greedy_tokens(smol, kernels_run):
 
 
 def test_smollm2_follows_eagers_loss_curve(smol, kernels_run):
+    """At ten times this rate training is chaotic, and even two ways to run eager soon part."""
     model, tokenizer = smol
     batches = tokenizer(TEXT, return_tensors="pt").input_ids[0].unfold(0, 8, 1)[:50, None]
 
     def curve(model, call):
-        optimizer, losses = torch.optim.SGD(model.train().parameters(), lr=1e-3), []
+        optimizer, losses = torch.optim.SGD(model.train().parameters(), lr=1e-4), []
         for batch in batches:
             loss = call(input_ids=batch, labels=batch, use_cache=False).loss
             loss.backward()
