@@ -2,7 +2,7 @@
 //
 // A split reduction goes in the earliest launch that can compute its terms. Any other, like a swap,
 // is repeated in each launch that needs it, in the earliest pass. Every full-size store goes in the
-// last pass of all, or the last that reads an input. Within that pass an element is read before it
+// last pass that reads an input, or in a later one. Within that pass an element is read before it
 // is written, which is what makes running in place safe.
 #include "generator/lower/cpu/arrange.h"
 #include "generator/lower/cuda/block.h"
@@ -26,6 +26,7 @@ typedef struct {
   bool *is_finish;          // by node
   NF_LIST(nf_store) stores; // those that a launch makes
   moment end;               // of the last pass
+  int storing;              // the launch that makes the full-size stores
 } lowering;
 
 // ---- The partition
@@ -138,6 +139,23 @@ static bool *find_finishes(const lowering *l) {
   return is_finish;
 }
 
+// If the last launch would only finish some sums, the one before makes the full-size stores, as it
+// takes their terms. A retry would find those stores in the place of its inputs.
+static bool stores_sooner(const lowering *l) {
+  const nf_computation *computation = &l->program->computation;
+  bool may = l->end.launch > 0 && !nf_uses(computation->kernel, NF_BLOCK_ABSMAX);
+  NF_EACH(store, l->stores)
+    if (computation->slots[store->slot].axes == computation->full)
+      may &= l->ready[store->value->id].launch < l->end.launch;
+  for (int id = 0; id < l->count; id++) {
+    const nf_node *node = l->graph->nodes[id];
+    const nf_reduction *split = l->splits[id];
+    if (!l->live[id] || (!node->over && node->op != NF_SWAP)) continue;
+    may &= split && !split->small && l->ready[id].launch + (split->kind == NF_MOMENTS) <= l->end.launch;
+  }
+  return may;
+}
+
 // Sets the finishing sums apart from the other stores, and finds the last launch and pass.
 static void sort_stores(lowering *l) {
   const nf_computation *computation = &l->program->computation;
@@ -152,6 +170,7 @@ static void sort_stores(lowering *l) {
     }
     l->end = later(l->end, ready);
   }
+  l->storing = l->end.launch - stores_sooner(l);
   if (2 * (l->end.launch + 1) > NF_MAX_PHASES)
     nf_fail(l->arena, "the kernel is too large: its nested reductions need more than %d trips",
             NF_MAX_PHASES / 2);
@@ -195,8 +214,11 @@ static void list_work(lowering *l, launching *now) {
   bool last = now->index == l->end.launch;
   for (int id = 0; id < l->count; id++)
     if (starts_split(l, now, l->graph->nodes[id])) need(l, now, l->graph->nodes[id]->args[0]);
-  NF_EACH(store, l->stores)
-    if (last) need(l, now, store->value);
+  NF_EACH(store, l->stores) {
+    const nf_computation *computation = &l->program->computation;
+    bool is_full = computation->slots[store->slot].axes == computation->full;
+    if (is_full ? now->index == l->storing : last) need(l, now, store->value);
+  }
 
   now->last_pass = last ? l->end.pass : 0;
   // A loop over blocks has no room for terms.
@@ -269,7 +291,7 @@ static void add_swap(lowering *l, launching *now, nf_pass *pass, const nf_node *
 static void add_full_pass(lowering *l, launching *now, int index) {
   nf_program *program = l->program;
   nf_launch *launch = now->builder.launch;
-  bool last = now->index == l->end.launch && index == now->last_pass;
+  bool last = now->index == l->storing && index == now->last_pass;
   nf_pass *pass = nf_new_pass(program, last ? "results" : "sums", program->computation.full);
   pass->flat = program->partition.flat;
   NF_EACH(each, now->reductions)

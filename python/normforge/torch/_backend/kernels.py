@@ -55,9 +55,8 @@ def _needs_of(translation: Translation) -> list[_Need]:
     )
 
 
-def _plan(need: _Need, definition: Definition) -> None:
-    """An empty batch takes the module that a real one will, and is never tuned."""
-    shape = (0, definition.channels, 2)
+def _plan(need: _Need, definition: Definition, samples: int) -> None:
+    shape = (samples, definition.channels, 2)
     frame = frame_for(definition, View("", need.device, shape, ()), 1, need.channels_last)
 
     def view(slot: Slot, dtype: torch.dtype) -> View:
@@ -68,7 +67,7 @@ def _plan(need: _Need, definition: Definition) -> None:
 
     pairs = zip(definition.inputs, need.dtypes, strict=True)
     views: dict[str, View | None] = {
-        slot.name: dtype and view(slot, dtype) for slot, dtype in pairs
+        slot.name: view(slot, dtype) if dtype else None for slot, dtype in pairs
     }
     views["seed"] = seed_view(need.device) if definition.probabilities else None
     call = Call(definition, views, 1, need.channels_last)
@@ -86,9 +85,13 @@ def _plan(need: _Need, definition: Definition) -> None:
 
 
 def _why_missing(need: _Need) -> str | None:
+    """An empty batch takes the module that a real one will, and is never tuned."""
     try:
-        _plan(need, definition_of(need.key))
-    except (RuntimeError, SpecError) as error:  # no compiler, or a limit of the generator
+        try:
+            _plan(need, definition_of(need.key), 0)
+        except ValueError:  # it stores a result over all samples, and so must have some
+            _plan(need, definition_of(need.key), 2)
+    except (RuntimeError, ValueError) as error:  # no compiler, or a limit of the generator
         return str(error)
     return None
 

@@ -6,10 +6,12 @@ the tensors that are behind them, and allocates the results as they will be used
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.fx.node import map_aggregate
 
 from ... import _core
 from ..._call import Call, Launch, View, view_of
@@ -19,10 +21,11 @@ from .. import _host
 from .._host import host
 
 
-class Place(NamedTuple):
+@dataclass(frozen=True)
+class Place:
     """In the list of a call's values: its arguments, and then what each instruction gave."""
 
-    index: int
+    number: int
 
 
 class Instruction(NamedTuple):
@@ -32,15 +35,7 @@ class Instruction(NamedTuple):
 
 
 def _fill(argument: Any, values: Sequence[Any]) -> Any:
-    if isinstance(argument, Place):
-        return values[argument.index]
-    if isinstance(argument, list | tuple):
-        return [_fill(each, values) for each in argument]
-    return (
-        {k: _fill(v, values) for k, v in argument.items()}
-        if isinstance(argument, dict)
-        else argument
-    )
+    return map_aggregate(argument, lambda a: values[a.number] if isinstance(a, Place) else a)
 
 
 def _meta(view: View) -> Tensor:
@@ -52,7 +47,7 @@ def _meta(view: View) -> Tensor:
 def _starts_as(tensor: Tensor, other: Any) -> bool:
     return (
         isinstance(other, Tensor)
-        and torch._C._is_alias_of(tensor, other)
+        and tensor.untyped_storage()._cdata == other.untyped_storage()._cdata
         and not tensor.storage_offset()
     )
 
@@ -75,7 +70,7 @@ class Site:
         self.kernel, self._program, self._results = kernel, program, results
         self.donors: Sequence[int] = ()
         self.run: Any = functools.partial(_core.Launcher(host.native, self._plan).run)
-        self.run.__name__, self.run.__module__ = kernel.definition.name, __name__  # for fx
+        vars(self.run).update(__name__=kernel.definition.name, __module__=__name__)  # for fx
 
     def _run(self, launch: Any, *given: Any) -> tuple[Any, ...]:
         values = list(given)

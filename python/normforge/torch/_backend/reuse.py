@@ -18,6 +18,8 @@ SITE = "normforge_site"  # a key of a node's meta
 
 aten = torch.ops.aten
 _IN_PLACE = {
+    operator.add: operator.iadd,
+    operator.mul: operator.imul,
     aten.add.Tensor: aten.add_.Tensor,
     aten.mul.Tensor: aten.mul_.Tensor,
     aten.relu.default: aten.relu_.default,

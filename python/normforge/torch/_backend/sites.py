@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, fx
 
 from ..._definition import definition_of
+from .._host import example_of
 from .._operators import spread
 from .flow import EXAMPLE, IS_REMOVABLE, IS_RESHAPE, example_of_node
 from .launch import Instruction, KernelCall, Place, Site
@@ -29,6 +30,12 @@ _SIZES = ("size", aten.sym_size.int, operator.mul, operator.floordiv)
 def _is_reshape(node: fx.Node) -> bool:
     is_view = node.op != "output" and (node.target in _RESHAPES or node.meta.get(IS_RESHAPE))
     return bool(is_view and node.args and isinstance(node.args[0], fx.Node))
+
+
+def _repeats(node: fx.Node) -> bool:
+    """Such a view cannot be allocated."""
+    example = example_of_node(node)
+    return isinstance(example, Tensor) and 0 in map(example_of, example.stride())
 
 
 def _is_size(node: fx.Node) -> bool:
@@ -90,6 +97,8 @@ class _Program:
         """Of a node that comes after the call."""
         if node in self.nodes or self._places.get(node, 0) < self._places[self._at]:
             return True
+        if _repeats(node):
+            return False
         return (_is_size(node) or _is_reshape(node)) and all(
             map(self.can_take, node.all_input_nodes)
         )

@@ -23,6 +23,8 @@ _WIDEST_ROW = 1 << 17
 # A reduction over positions pays for each of its results, so shorter ones must have channels.
 _SHORTEST_PLANE = 4096
 _LANES = 8
+# For a small input, by whether it is a parameter.
+_ODD_AXES = {True: {SAMPLE: 0.5, POSITION: 1}, False: {POSITION: 0.25, GROUP: 0.5}}
 
 
 def norm_steps(norm: Norm) -> dict[int, str]:
@@ -43,6 +45,7 @@ class _Tensor(NamedTuple):
     is_packed: bool  # its innermost atom has a stride of 1
     item_bytes: int
     is_output: bool
+    is_parameter: bool = False
 
 
 class _Problem(NamedTuple):
@@ -132,9 +135,8 @@ class _Cut:
             return True
         return bool(axes & self.inner) and not tensor.is_packed
 
-    def cost(self) -> float:
-        """A reduction across rows takes another trip over the inputs, and a short loop wastes lanes."""
-        trips = 1 + any(self.axes(over) & ROWS for over, _ in self.problem.reductions) / 2
+    def cost(self, trips: float = 1) -> float:
+        """For so many trips over the inputs. A short loop wastes lanes."""
         slowness = max(1, _LANES / self.count(self.masks[self.inner]))
         total = 0.0
         for tensor in self.problem.tensors:
@@ -142,16 +144,24 @@ class _Cut:
             total += times * tensor.item_bytes * self.count(self.atoms(self.axes(tensor.atoms)))
         return total
 
+    def crosses_rows(self) -> bool:
+        return any(self.axes(over) & ROWS for over, _ in self.problem.reductions)
+
     def oddness(self) -> float:
-        """Kernels are at their best with parameters over the channels, and reductions within rows."""
-        everything = self.atoms(-1)
-        small = [t.atoms for t in self.problem.tensors if t.atoms != everything and not t.is_output]
+        """Kernels are at their best with parameters over channels, and reductions within rows.
+
+        What another small tensor varies over may be a length, which must not become the groups.
+        """
+        small = [t for t in self.problem.tensors if t.atoms != self.atoms(-1) and not t.is_output]
         return (
             sum(
-                bool(self.axes(atoms) & SAMPLE) / 2 + bool(self.axes(atoms) & POSITION)
-                for atoms in small
+                penalty
+                for tensor in small
+                for axis, penalty in _ODD_AXES[tensor.is_parameter].items()
+                if self.axes(tensor.atoms) & axis
             )
-            + any(self.axes(over) & ROWS for over, _ in self.problem.reductions) / 2
+            + self.crosses_rows() / 2
+            + any(self.axes(over) == GROUP for over, _ in self.problem.reductions)
             + 4 * (self.count(self.atoms(CHANNEL)) > _WIDEST_ROW)
             + bool(self.masks[GROUP]) / 8
             + bool(self.masks[SAMPLE]) / 32
@@ -161,7 +171,7 @@ class _Cut:
 
 @functools.lru_cache(maxsize=4096)
 def _ranked_cuts(problem: _Problem) -> list[tuple[float, _Cut]]:
-    """With their costs, and the best first. Cuts fall only where some tensor or reduction changes."""
+    """With their costs, the best first. Cuts fall only where a tensor or a reduction changes."""
     count = len(problem.sizes)
     changes = 1 | 1 << count | (1 << problem.pair if 0 <= problem.pair < count - 1 else 0)
     for atoms in [tensor.atoms for tensor in problem.tensors] + [
@@ -202,9 +212,9 @@ def _describe(walk: Walk, value: Value, order: Sequence[Factor], is_output: bool
         gaps, is_packed = [], is_packed and not gaps
     if value.dtype.itemsize == 1:  # a condition is converted
         return _Tensor(_mask(own, order), 0, False, 4, is_output)
-    return _Tensor(
-        _mask(own, order), _mask(gaps, order), is_packed, value.dtype.itemsize, is_output
-    )
+    masks = _mask(own, order), _mask(gaps, order)
+    is_parameter = value.is_weight and value.producer is None
+    return _Tensor(*masks, is_packed, value.dtype.itemsize, is_output, is_parameter)
 
 
 def _mask(atoms: Sequence[Factor], order: Sequence[Factor]) -> int:
@@ -241,7 +251,7 @@ def layouts_of(walk: Walk) -> Iterator[Layout]:
         for side in (walk.inputs, walk.outputs)
     )
     if not atoms or not sources:
-        raise UntranslatableError("none of its inputs has all of its dimensions")
+        raise UntranslatableError("its result is larger than each of its inputs")
     orders = {tuple(walk.atoms(value, value.order)): None for value in results[:1] + sources[:1]}
     found = [
         (cost, order, cut)
@@ -253,9 +263,9 @@ def layouts_of(walk: Walk) -> Iterator[Layout]:
     least = min(cost for cost, _, _ in found)
     if len(orders) > 1:
         found.sort(key=lambda each: 16 * each[0] / least + each[2].oddness())
-    for cost, order, cut in found:
+    for _, order, cut in found:
         runs = {
             axis: [atom for place, atom in enumerate(order) if mask >> place & 1]
             for axis, mask in cut.masks.items()
         }
-        yield Layout(cut.channels_last, runs, cost)
+        yield Layout(cut.channels_last, runs, cut.cost(1 + cut.crosses_rows() / 2))
