@@ -23,6 +23,7 @@ from normforge.torch import _backend
 from normforge.torch._backend import kernels
 
 C = 32
+RESTS = ["eager", "inductor"] if FULL else ["eager"]  # Inductor takes seconds to compile C++
 
 
 def block(x, skip, weight):
@@ -170,11 +171,12 @@ def test_bfloat16_is_rounded_after_each_operation(kernels_run):
     assert (found == rounded_once).float().mean() < 0.8
 
 
+@pytest.mark.parametrize("rest", RESTS)
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
-def test_batch_norm_keeps_the_format_and_updates_its_buffers_once(memory_format, kernels_run):
+def test_batch_norm_keeps_its_format_and_updates_buffers_once(memory_format, rest, kernels_run):
     eager = nn.Sequential(nn.BatchNorm2d(C), nn.ReLU(inplace=True))
     model = copy.deepcopy(eager)
-    fast = compiled(model)
+    fast = compiled(model, options={"rest": rest})
     for tracked in (True, True, False):
         x = (torch.randn(4, C, 5, 5) + 2).contiguous(memory_format=memory_format)
         with kernels_run(1 + tracked), torch.set_grad_enabled(tracked):
@@ -182,6 +184,15 @@ def test_batch_norm_keeps_the_format_and_updates_its_buffers_once(memory_format,
         assert_close(found, wanted, check_stride=True)
         assert_close(model.state_dict(), eager.state_dict())
     assert model[0].num_batches_tracked == 3
+
+
+def test_a_checkpointed_batch_norm_updates_its_buffers_once(kernels_run):
+    eager = nn.Sequential(nn.BatchNorm2d(C), nn.ReLU(inplace=True))
+    model, x = copy.deepcopy(eager), torch.randn(4, C, 5, 5)
+    with kernels_run(3):
+        found = with_gradients(compiled(lambda x: checkpoint(model, x, use_reentrant=False)), x)
+    assert_near(found, with_gradients(eager, x))
+    assert_close(model.state_dict(), eager.state_dict())
 
 
 def test_a_model_may_run_twice_before_its_backward(kernels_run):
@@ -233,13 +244,14 @@ def test_a_checkpoint_runs_its_kernel_again():
     assert_trains_alike(function, *operands(), torch.randn(C, C), launches=3)
 
 
-def test_a_checkpoint_draws_the_same_masks_again(kernels_run):
+@pytest.mark.parametrize("rest", RESTS)
+def test_a_checkpoint_draws_the_same_masks_again(rest, kernels_run):
     def function(x, matrix):
         return checkpoint(lambda x: dropping(x) @ matrix, x, use_reentrant=False)
 
     x, matrix = torch.ones(64, C, requires_grad=True), torch.eye(C, requires_grad=True)
     with kernels_run(3):
-        y = compiled(function)(x, matrix)
+        y = compiled(function, options={"rest": rest})(x, matrix)
         y.sum().backward()
     assert y.unique().numel() == 4
     assert_close(x.grad, y)
@@ -331,6 +343,15 @@ def test_backward_may_run_twice_and_leaves_its_gradient_alone(kernels_run):
         with kernels_run(2):
             assert_near(torch.autograd.grad(y, x, grad, retain_graph=True), wanted)
     assert torch.equal(grad, before)
+
+
+def test_a_gradient_may_be_lazily_negated(kernels_run):
+    """As is that of the imaginary part of a conjugate."""
+    x, skip, weight = (tensor.requires_grad_() for tensor in operands())
+    grad = torch._neg_view(torch.randn(x.shape))
+    with kernels_run(2):
+        found = torch.autograd.grad(compiled(block)(x, skip, weight), x, grad)
+    assert_near(found, torch.autograd.grad(block(x, skip, weight), x, grad))
 
 
 # ---- What stays with PyTorch
@@ -459,7 +480,8 @@ def test_explain_gives_specs_lines_and_bytes(capsys, kernels_run):
     assert printed == f"{explanation}\n"
     assert printed.startswith("2 regions with 1 spec, saving")
     assert all(part in printed for part in (line, "layer_norm(", "2 x linear: normforge does"))
-    assert "x" in str(nft.kernel(region.spec))
+    skip, weight = torch.randn(4, 6, C), torch.randn(C)
+    assert_near(nft.kernel(region.spec)(x, in1=skip, in2=weight), block(x, skip, weight))
     with kernels_run(2):  # it has left no graph of its own in Dynamo's cache
         torch.compile(model, backend="normforge")(x)
 

@@ -93,7 +93,10 @@ def _boxed(module: fx.GraphModule, _examples: Sequence[Any]) -> Callable[[list[A
     with graph.inserting_before(next(iter(graph.nodes))):
         box = graph.placeholder("box")
         for index, node in enumerate(old):
-            node.replace_all_uses_with(graph.call_function(operator.getitem, (box, index)))
+            argument = graph.call_function(operator.getitem, (box, index))
+            if node.name.startswith("tangents"):  # no guard says that one is not lazily negated
+                argument = graph.call_method("resolve_neg", (argument,))
+            node.replace_all_uses_with(argument)
         graph.call_method("clear", (box,))
     for node in old:
         graph.erase_node(node)

@@ -18,7 +18,7 @@ _RESHAPES = ("reshape", "permute", "expand")
 def _emit(flow: Flow, translation: Translation, changed: Collection[int]) -> list[fx.Node]:
     """Gives the region's outputs.
 
-    Backward may read any of its tensors but y, so it gets a copy of those whose storage is `changed`.
+    Backward may read any of its tensors but y, so those in a `changed` storage are copied.
     """
     graph, region = flow.graph, translation.region()
     definition, tracer = region.definition, fx.proxy.GraphAppendingTracer(graph)
