@@ -50,6 +50,10 @@ _READ_ONLY, _SHARED, _ENTANGLED = 1, 2, 4  # View.hazards, as in extension.h
 _ABSENT, _ACCUMULATE, _INDIRECT = 1, 2, 4  # flags of nf_tensor_use
 _WORKSPACE = -1
 
+# `patch` gives these to modules that it left alone in release 0.1.0. A model that runs from a pack
+# of that time must go on running, so for them a miss falls back even where compiling is forbidden.
+_NEVER_MISSED = ("region", "batch_norm", "instance_norm")
+
 # A CUDA graph, or a launch that has not ended, may need a module when nothing here does.
 _ON_GPUS: set[_core.Kernel] = set()
 
@@ -360,7 +364,12 @@ class Call:
         threads = host.threads_for(math.prod(frame.shape), threads)
         uses = self._uses(strides, results)
         problem = host.native, self.backward, frame.extents, threads, self._device(), uses
-        plan = native.plan(*problem)
+        try:
+            plan = native.plan(*problem)
+        except RuntimeError as error:
+            if self.definition.name in _NEVER_MISSED and "NORMFORGE_JIT=0" in str(error):
+                raise UnavailableError(str(error)) from None
+            raise
         if self.device != "cpu":
             _ON_GPUS.add(native)
         reads, workspace = plan.needs()

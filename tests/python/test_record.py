@@ -287,6 +287,23 @@ def test_mistakes_are_named_and_lose_nothing(tmp_path, monkeypatch):
 # ---- Whole models
 
 
+def test_a_pack_that_lacks_a_patched_batch_norm_still_serves_the_model(tmp_path, bare):
+    with normforge.record() as used:
+        nft.layer_norm(torch.ones(4, 8), (8,), torch.ones(8), torch.ones(8))
+    used.export(tmp_path / "model.pack")
+    code = """
+        import torch, normforge, normforge.torch as nft
+        model = torch.nn.Sequential(torch.nn.LayerNorm(8), torch.nn.BatchNorm1d(8))
+        x = torch.randn(4, 8)
+        with torch.no_grad():
+            wanted = model(x)
+            nft.patch(model)
+            torch.testing.assert_close(model(x), wanted, atol=1e-4, rtol=1e-4)
+        print(normforge.stats()["launches"], normforge.stats()["fallbacks"])
+    """
+    assert bare(code, tmp_path / "model.pack").splitlines()[-1] == "1 1"
+
+
 def deploy(bare, pack, name, routes, batches):
     bare(f"import recorded; recorded.check({name!r}, {routes}, {batches})", pack)
 
