@@ -23,6 +23,8 @@ from ..suite.figures import Record
 from ..suite.problems import relative_error
 from .cases import CASES, Case
 
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler is otherwise talkative
+
 CONTENDERS = ("eager", "inductor", "patch", "backend")
 COMPILED = {"inductor": "inductor", "backend": "normforge"}
 

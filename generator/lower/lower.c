@@ -151,7 +151,8 @@ static bool stores_sooner(const lowering *l) {
     const nf_node *node = l->graph->nodes[id];
     const nf_reduction *split = l->splits[id];
     if (!l->live[id] || (!node->over && node->op != NF_SWAP)) continue;
-    may &= split && !split->small && l->ready[id].launch + (split->kind == NF_MOMENTS) <= l->end.launch;
+    may &= split && !split->small &&
+           l->ready[id].launch + (split->kind == NF_MOMENTS) <= l->end.launch;
   }
   return may;
 }

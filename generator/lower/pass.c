@@ -104,11 +104,11 @@ static const nf_buffer *find_home(filler *f, const nf_node *node) {
   }
   const nf_buffer **home = &builder->launch->home[node->id];
   // Where every line would compute the same, a buffer is written once and read often.
-  bool repeats = (node->axes & (NF_POSITIONS | NF_MEMBERS)) != (NF_POSITIONS | NF_MEMBERS);
+  bool in_rows = builder->program->strategy == NF_ROWS;
+  bool for_each_group = in_rows && f->pass->domain & NF_GROUPS & ~node->axes;
+  bool repeats = for_each_group || ~node->axes & (NF_POSITIONS | NF_MEMBERS);
   int keep_cost = builder->program->schedule.keep;
-  bool once_a_row =
-      builder->program->strategy == NF_ROWS && !(f->pass->domain & NF_GROUPS & ~node->axes);
-  if (repeats) keep_cost /= once_a_row ? 2 : 4; // there may be just one row
+  if (repeats) keep_cost /= in_rows && !for_each_group ? 2 : 4; // there may be just one row
   if (*home || f->plainly || !costs_more(builder, node, keep_cost)) return *home;
   if (repeats) {
     *home = tabulate(builder, node, node->axes);

@@ -142,6 +142,10 @@ nf_schedule nf_default_schedule(const nf_computation *computation) {
   nf_device device = computation->target->device;
   double intensity = intensity_of(computation);
   bool streams = intensity <= MOST_INTENSITY_FOR_STREAMING;
+  // AVX-512 gets through the passes over a row soon enough to wait for its stores.
+  bool stores_lag = computation->target->features & NF_CPU_AVX512 &&
+                    nf_strategy_of(computation) == NF_ROWS && has_several_passes(computation) &&
+                    intensity <= MOST_INTENSITY_FOR_PREFETCHING;
   // A single pass never leaves memory idle. The many short runs of columns always need the help.
   bool prefetches =
       streams || nf_strategy_of(computation) == NF_COLUMNS ||
@@ -152,7 +156,7 @@ nf_schedule nf_default_schedule(const nf_computation *computation) {
                        .prefetch = prefetches,
                        .fetch = default_fetch(computation, intensity),
                        .segment = 1024,
-                       .stream = streams,
+                       .stream = streams || stores_lag,
                        .keep = 4,
                        .chunks = device == NF_CUDA ? 512 : 64,
                        .items = default_items(computation),

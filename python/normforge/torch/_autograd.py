@@ -35,7 +35,9 @@ class Backward:
         self.made = wanted & ~sum(1 << index for index in self.twins)
         # For each gradient that is wanted, its place among those that are made. Autograd copies a
         # tensor that it is given twice before it changes it, or makes it a leaf's own.
-        firsts = [self.twins.get(index, index) for index in range(len(dtypes)) if wanted >> index & 1]
+        firsts = [
+            self.twins.get(index, index) for index in range(len(dtypes)) if wanted >> index & 1
+        ]
         self.sources = [(self.made & (1 << first) - 1).bit_count() for first in firsts]
         keeps = [self.kept >> slot.number & 1 for slot in definition.inputs + definition.outputs]
         self.dropped = [
