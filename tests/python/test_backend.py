@@ -510,3 +510,23 @@ def test_explain_leaves_buffers_and_generators_as_they_were():
     assert torch.equal(torch.get_rng_state(), state)
     with pytest.raises(TypeError, match="must be a module or a function, not Tensor"):
         nft.explain(x)
+
+
+def test_what_depends_on_no_input_is_made_once_unless_it_is_changed_or_handed_on():
+    def function(x, skip, weight):
+        mask = torch.arange(C).cumsum(0).float()
+        changed, given, late = torch.zeros(C), torch.ones(C), torch.ones(C)
+        changed.add_(weight)
+        y = block(x, skip, weight) @ (mask + 1) + x @ changed + x @ late
+        late.mul_(3)
+        return y + x @ late, given, torch.rand(C)
+
+    fast, tensors = compiled(function), operands()
+    for seed in range(3):
+        torch.manual_seed(seed)
+        with torch.profiler.profile() as run:
+            found = fast(*tensors)
+        torch.manual_seed(seed)
+        assert_near(found, function(*tensors))
+        found[1].zero_()
+    assert "aten::cumsum" not in {event.key for event in run.key_averages()}

@@ -5,6 +5,7 @@
     cut        chooses the regions
     kernels    finds or compiles their kernels, side by side
     rewrite    puts a call of our operator in the place of each region
+    constants  works out once what depends on no input
     sites      turns those calls, with the views around them, into planned launches
     reuse      lets a result take the memory of a tensor that is no longer needed
 
@@ -22,6 +23,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import default_partition
 
 from ..._stats import count_fallback
+from .constants import fold_constants
 from .cut import Cut, cut
 from .flow import Flow, has_gradients, name_of
 from .kernels import choose_kernels
@@ -133,6 +135,7 @@ def compile_graph(
             fw_compiler=_boxed, partition_fn=default_partition, keep_inference_input_mutations=True
         )
         return with_autograd(module, examples)
+    fold_constants(module)
     for graph in graphs:
         lower(graph.graph)
         graph.recompile()

@@ -27,6 +27,8 @@ EXAMPLE = "example_value"
 IS_REMOVABLE = "normforge_is_removable"
 IS_RESHAPE = "normforge_is_reshape"  # a view that starts where its tensor does
 MAY_ALIAS = "normforge_may_alias"  # with other strides than the example's, it might make no copy
+IS_REPEATABLE = "normforge_is_repeatable"  # equal arguments give it equal results
+WRITES = "normforge_writes"  # it changes an argument
 
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool, torch.Size)
 _MODE_SWITCHES = (torch._C._set_grad_enabled, _enter_autocast, _exit_autocast)
@@ -54,6 +56,7 @@ class Step:
     segment: int  # the barriers before it
     kind: Kind = Kind.OTHER
     reason: str = ""  # why it is not fusable
+    is_cast: bool = False  # autocast is on
     operations: list[Operation] = field(default_factory=list)
     after: list["Step"] = field(default_factory=list)  # for memory that both use, or random numbers
     ancestors: int = 0
@@ -79,7 +82,7 @@ def _runs_graph(node: fx.Node) -> bool:
     return isinstance(node.target, torch._ops.HigherOrderOperator)
 
 
-def _call(node: fx.Node, results: Mapping[fx.Node, Any]) -> Any:
+def call_node(node: fx.Node, results: Mapping[fx.Node, Any]) -> Any:
     args, kwargs = fx.map_arg((node.args, node.kwargs), results.__getitem__)
     if node.op == "call_method":
         return getattr(args[0], str(node.target))(*args[1:], **kwargs)
@@ -112,6 +115,17 @@ def _may_skip_copy(operation: Operation) -> bool:
     return operation.operands[0].dtype is operation.results[0].dtype
 
 
+def _is_repeatable(step: Step) -> bool:
+    if step.kind in (Kind.INPUT, Kind.BARRIER) or step.is_cast or _is_foreign(step.node):
+        return False
+    return all(
+        each.target.namespace == "aten"
+        and torch.Tag.nondeterministic_seeded not in each.target.tags
+        and "empty" not in each.name
+        for each in step.operations
+    )
+
+
 class Flow:
     def __init__(self, graph: fx.Graph, biases: dict[fx.Node, Any]) -> None:
         self.graph, self.biases = graph, biases
@@ -140,6 +154,7 @@ class Flow:
         with torch.set_grad_enabled(torch.is_grad_enabled()), fake_mode:
             for index, node in enumerate(self.graph.nodes):
                 step = self.steps[node] = Step(node, 1 << index, segment)
+                step.is_cast = torch._C._is_any_autocast_enabled()
                 try:
                     self._read(step, is_mapped)
                 except UntranslatableError as error:
@@ -152,7 +167,7 @@ class Flow:
         if node.op in ("placeholder", "get_attr"):
             step.kind = Kind.INPUT
         elif node.target in _MODE_SWITCHES:
-            self._results[node], step.kind = _call(node, self._results), Kind.BARRIER
+            self._results[node], step.kind = call_node(node, self._results), Kind.BARRIER
         elif isinstance(example, _SYMBOLS) or node.meta.get(IS_REMOVABLE):
             step.kind = Kind.OTHER
         elif node.op not in ("call_function", "call_method") or not _tensors(example):
@@ -172,7 +187,7 @@ class Flow:
         step.operations = tape.operations = []
         try:
             with tape.recording():
-                made = _tensors(_call(node, self._results))
+                made = _tensors(call_node(node, self._results))
         except Exception as error:
             if _changes_in_place(node) and operands:
                 self._reshaped.add(operands[0].storage)
@@ -244,6 +259,8 @@ class Flow:
             if storages & self._reshaped and step.kind is not Kind.BARRIER:
                 step.leave("one of its tensors changes shape, or is detached, in place")
             node.meta[MAY_ALIAS] = step.kind is Kind.BARRIER or any(map(_may_skip_copy, operations))
+            node.meta[WRITES] = any(each.writes for each in operations)
+            node.meta[IS_REPEATABLE] = _is_repeatable(step)
             if step.kind is Kind.VIEW:
                 step.bit, node.meta[IS_REMOVABLE] = 0, True
                 rows = [each.row for each in operations]
