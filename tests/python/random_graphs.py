@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from torch._subclasses import FakeTensorMode
 
 from compiling import assert_as_accurate, counting, distance, strides_of
 
@@ -117,7 +118,7 @@ class Program:
         )
         return scope["program"]
 
-    def _inputs(self, batch, length):
+    def inputs(self, batch, length):
         source = torch.Generator().manual_seed(batch)
         is_image = self.layout != "tokens"
         whole = (batch, C, length, C) if is_image else (batch, length, C)
@@ -131,7 +132,7 @@ class Program:
         return made | {"mask": made["mask"] > 0}
 
     def run(self, function, size, exact=False):
-        inputs = self._inputs(*size)
+        inputs = self.inputs(*size)
         if exact:
             inputs = {n: t.double() if t.is_floating_point() else t for n, t in inputs.items()}
         inputs |= {name: torch.nn.Parameter(inputs[name], False) for name in ("w", "b")}
@@ -254,10 +255,18 @@ def check(program, backend="normforge"):
     return counts["launches"]
 
 
+def _mispredicts_strides(program):
+    """Whether fake tensors, which the backend follows, get other strides than real ones."""
+    function, inputs = program.function(), program.inputs(*program.sizes[0]).values()
+    with FakeTensorMode() as mode:
+        fakes = function(*map(mode.from_tensor, inputs))
+    return list(map(strides_of, fakes)) != list(map(strides_of, function(*inputs)))
+
+
 def fails_without_normforge(program):
     """PyTorch's own tracing does not keep every alias and stride."""
     try:
         check(program, "aot_eager" if program.tracked else "eager")
     except (AssertionError, RuntimeError):
         return True
-    return False
+    return _mispredicts_strides(program)

@@ -228,11 +228,11 @@ def test_dropouts_have_their_statistics_and_gradients_their_masks(kernels_run):
 
 def test_a_mask_that_is_broadcast_is_the_same_all_along(kernels_run):
     def function(x, small):
-        return (x * F.dropout(small * 2, 0.5) + 1).relu()
+        return ((x * F.dropout(small * 2, 0.5) + 1).relu() * x).abs()
 
     with kernels_run():
-        y = compiled(function)(torch.ones(4, 6, 5, C), torch.ones(4, 6, 1, C))
-    assert torch.equal(y, y[:, :, :1].expand_as(y))
+        y = compiled(function)(torch.ones(4, 2, 6, 2, 3, 2, C), torch.ones(4, 1, 6, 1, 3, 1, C))
+    assert torch.equal(y, y[:, :1, :, :1, :, :1].expand_as(y))
     assert y.unique().tolist() == [1, 5]
 
 

@@ -1,4 +1,4 @@
-"""Random programs through the backend, and the plain programs that once went wrong.
+"""Random programs through the backend, and a plain program for each known hazard.
 
 NORMFORGE_TEST_FULL=1 takes more seeds.
 """
@@ -32,7 +32,17 @@ def test_the_seeds_find_a_planted_fault(monkeypatch):
 
 PLAIN = {
     "a condition of a tracked tensor has no gradient": Program(
-        "v = (x > 0).to(F32) * 2", "v", tracked=ALL
+        "v = (x > 0).to(F32) * 2; u = y.flip(0)", "v, u", tracked=ALL
+    ),
+    "a result that is used only under no_grad passes no gradient": Program(
+        """
+        h = x + y
+        u, v = (h * w + b).tanh(), h.tanh() * 2
+        with torch.no_grad():
+            u = u.flip(0)
+        """,
+        "u, v",
+        tracked=ALL,
     ),
     "a sign has a gradient of zeros": Program("v = x.sign() * 2", "v", tracked=ALL),
     "an overwritten tensor has a gradient of zeros": Program(
@@ -66,21 +76,22 @@ PLAIN = {
         """
         v = F.batch_norm(x, mean, var, w, b, True).relu()
         v = v.unflatten(1, (2, 4)).transpose(1, 2).flatten(1, 2)
+        v = ((v + y).tanh() * y + 1).relu()
         """,
         "v",
         layout="nchw",
     ),
-    "only a batch norm's shape is used": Program(
-        "v = torch.ones_like(F.batch_norm(x, mean, var, w, b, True)) * x + y", "v", layout="nchw"
+    "a batch norm's result is overwritten": Program(
+        "v = F.batch_norm(x, mean, var, w, b, True).copy_(y) * x + y", "v", layout="nchw"
     ),
     "one subscript takes a half and adds a dimension": Program(
-        "v = ((x[None, ..., :4] * y[..., 4:, None][..., 0] + 1).sin() * 2 + 1).tanh()", "v"
+        "v = ((x.repeat(1, 1, 2)[..., :8, None] * 2 + 1).sin() * 2 + 1).tanh()", "v"
     ),
     "a view takes its shape from a tensor of the region": Program(
         "u = x * y + 1; v = u * torch.broadcast_tensors(w, u)[0] + row.expand_as(u)", "v, u"
     ),
-    "only a concatenation's shape is used": Program(
-        "v = torch.ones_like(torch.cat(x.chunk(2, -1)[::-1], -1)) * x + y", "v"
+    "a concatenation is never used": Program(
+        "u = x * w + b; v = -u; torch.cat(u.chunk(2, -1)[::-1], -1).sin()", "v"
     ),
     "a half is halved again": Program(
         """

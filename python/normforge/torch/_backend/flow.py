@@ -66,6 +66,11 @@ class Step:
     def place(self) -> int:
         return self.bit.bit_length()
 
+    @property
+    def changed(self) -> list[Value]:
+        """What it changes in place, but for running statistics."""
+        return [v for each in self.operations for v in each.writes if v not in each.states]
+
     def leave(self, reason: str) -> None:
         self.kind, self.reason = Kind.OTHER, reason
 
@@ -140,6 +145,7 @@ class Flow:
         self._keep_shared_changes()
         if has_gradients(graph):
             self._keep_reads_of_changed_inputs()
+            self._mark_dead_ends()
         self._order()
 
     # ---- Reading
@@ -266,6 +272,17 @@ class Flow:
                 rows = [each.row for each in operations]
                 node.meta[IS_RESHAPE] = bool(rows) and not any(row.halves for row in rows)
 
+    def _mark_dead_ends(self) -> None:
+        reached: set[fx.Node] = set()
+        for node, step in reversed(self.steps.items()):
+            is_tracked = any(value.requires_grad for value in self._values[node])
+            has_effects = step.kind is Kind.BARRIER or bool(step.changed)
+            if has_effects or (is_tracked and not reached.isdisjoint(node.users)):
+                reached.add(node)
+            elif step.kind is Kind.FUSABLE:
+                for value in [value for each in step.operations for value in each.results]:
+                    value.is_dead_end = True
+
     # ---- Changes in place
 
     def _storages(self, nodes: Iterable[fx.Node]) -> set[int]:
@@ -276,8 +293,7 @@ class Flow:
         last_use: dict[int, int] = {}  # by storage, of the nodes so far
         places = {node: place for place, node in enumerate(self.steps)}
         for node, step in self.steps.items():
-            changed = [v for each in step.operations for v in each.writes if v not in each.states]
-            is_seen = any(last_use.get(value.storage, 0) > places[node] for value in changed)
+            is_seen = any(last_use.get(value.storage, 0) > places[node] for value in step.changed)
             if step.kind is Kind.FUSABLE and is_seen:
                 step.leave("it changes an input, or a tensor that has another view, in place")
             uses = [len(places)] if step.kind is Kind.INPUT else [places[u] for u in node.users]

@@ -166,7 +166,7 @@ class Translation:
 
     def _reached_by_gradients(self) -> set[Value]:
         """An input that none reaches must get no gradient, and not one of zeros."""
-        reached, waiting = set(), list(self.outputs)
+        reached, waiting = set(), [value for value in self.outputs if not value.is_dead_end]
         while waiting:
             value = waiting.pop()
             if value.requires_grad and value not in reached:

@@ -28,6 +28,8 @@ class Value:
         self.is_weight: bool = bool(producer and all(v.is_weight for v in producer.operands))
         # Whether it exists only within some call, so that no region can take it as an input.
         self.is_hidden = False
+        # Whether no gradient comes back to it, though it may require one.
+        self.is_dead_end = False
         self.describe(tensor)
 
     def describe(self, tensor: Tensor) -> None:
