@@ -84,7 +84,7 @@ class Subject:
         return run
 
     def seconds(self, step: Step, calls: int = 1) -> float:
-        wait = torch.cuda.synchronize if self.device == "cuda" else lambda: None
+        wait: Callable[[], None] = torch.cuda.synchronize if self.device == "cuda" else lambda: None
         wait()
         start = time.perf_counter()
         for _ in range(calls):
@@ -100,7 +100,7 @@ class Subject:
 
 
 def _faults(subject: Subject, steps: Mapping[str, Step]) -> dict[str, str]:
-    """Each has its own dropout masks, so a model that has any is checked by the norm of its result."""
+    """Each has its own dropout masks, so a model with any is checked by the norm of its result."""
     wanted, faults = steps["eager"](), {}
     for name, step in steps.items():
         before, found = normforge.stats(), step()
@@ -194,4 +194,6 @@ def first_call(model: str, device: str, name: str, cache: str) -> float:
     _use_cache(cache)
     subject = Subject(CASES[model], device)
     subject.step("eager")()
-    return subject.seconds(lambda: subject.step(name)())
+    start = time.perf_counter()
+    subject.seconds(subject.step(name))
+    return time.perf_counter() - start

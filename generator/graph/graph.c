@@ -162,7 +162,7 @@ nf_node *nf_make(nf_graph *graph, nf_node pattern) {
 
 nf_node *nf_constant(nf_graph *graph, double value) {
   // A NaN's sign depends on the processor that folded it.
-  return nf_make(graph, (nf_node){.op = NF_CONSTANT, .constant = isnan(value) ? NAN : value});
+  return intern(graph, (nf_node){.op = NF_CONSTANT, .constant = isnan(value) ? NAN : value});
 }
 
 nf_node *nf_unary(nf_graph *graph, nf_op op, nf_node *a) {

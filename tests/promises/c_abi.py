@@ -50,7 +50,8 @@ FUNCTIONS = {
     "getEnumConstantDeclValue": (c_longlong, Cursor),
     "Type_getSizeOf": (c_longlong, Type),
     "Type_getAlignOf": (c_longlong, Type),
-    "Cursor_getOffsetOfField": (c_longlong, Cursor),
+    "Type_getOffsetOf": (c_longlong, Type, c_char_p),
+    "Cursor_isAnonymousRecordDecl": (c_uint, Cursor),
 }
 
 
@@ -112,18 +113,24 @@ class Clang:
         return self.getTypeSpelling(of).replace("_Bool", "bool")
 
 
+def _fields(clang, record):
+    for child in clang.children(record):
+        if clang.getCursorKind(child) == FIELD:
+            yield child
+        elif clang.Cursor_isAnonymousRecordDecl(child):
+            yield from _fields(clang, child)
+
+
 def _layout(clang, record):
     of = clang.getCursorType(record)
     name = clang.spelling(of).split()[-1]
     if clang.Type_getSizeOf(of) < 0:
         return
     yield f"type {name}: {clang.Type_getSizeOf(of)} bytes, aligned to {clang.Type_getAlignOf(of)}"
-    for field in clang.children(record):
+    for field in _fields(clang, record):
         member = clang.getCursorSpelling(field)
-        if (
-            clang.getCursorKind(field) == FIELD and member != "reserved"
-        ):  # which is there to be used
-            offset = clang.Cursor_getOffsetOfField(field) // 8
+        if member != "reserved":  # which is there to be used
+            offset = clang.Type_getOffsetOf(of, member.encode()) // 8
             yield f"field {name}.{member}: {clang.spelling(clang.getCursorType(field))} at {offset}"
 
 

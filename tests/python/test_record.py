@@ -327,10 +327,7 @@ def test_models_run_from_their_packs_at_other_batch_sizes(tmp_path, bare):
 @pytest.mark.parametrize("batch", [1, 4])
 @pytest.mark.parametrize("route", ["patch", "backend"])
 @pytest.mark.parametrize("name", ["block", "llama", "bert", "convnext"])
-def test_architectures_run_from_their_packs(name, route, batch, tmp_path, bare, command, request):
-    if (name, route, batch) == ("bert", "backend", 4):
-        reason = "the embeddings' region has the length for its groups, except in a batch of one"
-        request.applymarker(pytest.mark.xfail(reason=reason))
+def test_architectures_run_from_their_packs(name, route, batch, tmp_path, bare, command):
     torch.compiler.reset()
     model = recorded.prepare(name, route)
     with normforge.record() as used:

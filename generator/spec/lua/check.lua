@@ -16,7 +16,8 @@ check.CHANNEL = check.GROUP | check.MEMBER
 check.ALL = check.SAMPLE | check.POSITION | check.CHANNEL
 
 -- A tensor's packing, as in normforge/types.h
-check.PER_BLOCK, check.BY_COLUMNS, check.SWIZZLED, check.PER_PAIR, check.INTERLEAVED, check.INDEXED = 2, 4, 8, 16, 32, 64
+check.PER_BLOCK, check.BY_COLUMNS, check.SWIZZLED = 2, 4, 8
+check.PER_PAIR, check.INTERLEAVED, check.INDEXED = 16, 32, 64
 
 function check.fail(format, ...) error(string.format(format, ...), 0) end
 

@@ -244,7 +244,9 @@ local function trace_kernel(new)
   open = new
   open.body = body_text()
   local y = apply_steps()
-  kernel.output({ name = "y", axes = check.ALL, dtype = open.out_dtype, packing = open.y_packing, span = open.y_span }, y)
+  kernel.output({
+    name = "y", axes = check.ALL, dtype = open.out_dtype, packing = open.y_packing, span = open.y_span,
+  }, y)
   check_widths()
   check_axes()
   check_named_dtypes()

@@ -11,14 +11,16 @@ local where, lt, eq, rsqrt = maths.where, maths.lt, maths.eq, maths.rsqrt
 -- A norm's `name` goes before that of each of its arguments.
 local function named(options, name) return options.name and kernel.free_name(options.name .. "_" .. name) or name end
 
-local function eps_of(options, default) return kernel.scalar(named(options, "eps"), options.eps or default or 1e-5) end
+local function eps_of(options) return kernel.scalar(named(options, "eps"), options.eps) end
 
 -- `eps` is a number, or nil for the run-time scalar.
 local function normalize(x, options, form, eps)
   local over = options.groups and form.over & ~check.GROUP or form.over
   local slot
   for _, statistic in ipairs(form.about_mean and { "mean", "rstd" } or { "rstd" }) do
-    slot = kernel.declare { name = named(options, statistic), role = "statistic", dtype = "f32", axes = check.ALL & ~over }
+    slot = kernel.declare {
+      name = named(options, statistic), role = "statistic", dtype = "f32", axes = check.ALL & ~over,
+    }
   end
   return trace.node({
     op = "normalize", name = "normalized", axes = check.ALL, over = over, divisor = form.divisor or "count",
@@ -45,7 +47,7 @@ end
 
 local function l2_norm(x, options, form)
   if not options.clamp then return normalize(x, options, form) end
-  local unit, eps = normalize(x, options, form, 0), eps_of(options, 1e-12)
+  local unit, eps = normalize(x, options, form, 0), eps_of(options)
   return where(lt(trace.statistic(unit, "deviation"), eps), x / eps, unit)
 end
 
@@ -82,7 +84,7 @@ end
 local function global_response_norm(x, options)
   local length = trace.statistic(normalize(x, options, { over = check.POSITION, divisor = "one" }, 0), "deviation")
   length = where(eq(length, 0), 0, length)
-  local response = length / (reductions.reduce_mean(length) + eps_of(options, 1e-6))
+  local response = length / (reductions.reduce_mean(length) + eps_of(options))
   local factor = trace.name(1 + parameter(options, "gamma", 0) * response, "response_factor")
   return x * factor + parameter(options, "beta", 0)
 end
@@ -100,15 +102,17 @@ local function check_name(value) return check.identifier(value, "name") end
 
 local norms = {}
 
-local function define(name, options, apply)
+local function define(name, eps, options, apply)
   norms[name] = step.new(name, {
-    { "eps", check.eps }, { "name", check_name }, { "axes", check.axes, check.CHANNEL }, { "dtype", check.stored_dtype },
-    table.unpack(options),
-  }, function(x, given)
+    { "eps", check.eps, eps }, { "name", check_name }, { "axes", check.axes, check.CHANNEL },
+    { "dtype", check.stored_dtype }, table.unpack(options),
+  }, function(x, given, stated)
+    if given.clamp and not stated.eps then given.eps = 1e-12 end
     local current, key = kernel.current(name), given.name or ""
     if current.norms[key] then
-      check.fail("'%s' follows %s, and %s; give one of them %s, as in %s { name = \"post\" }", name, current.norms[key],
-        given.name and "both are named '" .. key .. "'" or "neither has a name", given.name and "another" or "one", name)
+      check.fail("'%s' follows %s, and %s; give one of them %s, as in %s { name = \"post\" }", name,
+        current.norms[key], given.name and "both are named '" .. key .. "'" or "neither has a name",
+        given.name and "another" or "one", name)
     end
     current.norms[key] = name
     kernel.use_groups(given.groups, name)
@@ -132,10 +136,11 @@ for name, form in pairs {
     { "momentum", check.number, 0.1 }, { "training", check.boolean, true },
   },
 } do
-  define(name, { { "affine", check_affine, true }, { "zero_centered", check.boolean, false }, table.unpack(form) },
+  define(name, 1e-5,
+    { { "affine", check_affine, true }, { "zero_centered", check.boolean, false }, table.unpack(form) },
     function(x, options) return affine((form.apply or normalize)(x, options, form), options, form.centred) end)
 end
 
-define("global_response_norm", {}, global_response_norm)
+define("global_response_norm", 1e-6, {}, global_response_norm)
 
 return norms

@@ -20,7 +20,8 @@ local function axes_of(name, ...)
 end
 
 local function reduce(op, name, value, over, divisor)
-  return trace.node({ op = op, name = name, axes = trace.axes_of(value) & ~over, over = over, divisor = divisor }, value)
+  local axes = trace.axes_of(value) & ~over
+  return trace.node({ op = op, name = name, axes = axes, over = over, divisor = divisor }, value)
 end
 
 local function sum(value, over) return reduce("sum", "reduced_sum", value, over) end

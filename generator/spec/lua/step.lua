@@ -118,18 +118,18 @@ function Step:__call(x, ...)
   local kind = fields.kind
   if kind.variadic and x ~= nil then return (kind.apply(x, ...)) end
   if trace.is_value(x) or (type(x) == "number" and not next(kind.options)) then
-    local options = configured(fields, ...)
+    local options, given = configured(fields, ...)
     for _, name in ipairs(kind.required) do
       if options[name] == nil then check.fail("'%s' needs %s = ...", kind.name, name) end
     end
-    return (kind.apply(x, options))
+    return (kind.apply(x, options, given))
   end
   local options, given = fields.options, fields.given
   if x ~= nil then options, given = configured(fields, x, ...) end
   return make { kind = kind, options = options, given = given, line = place.here() }
 end
 
--- A new kind of step, from its name, its options and apply(x, options). Each option is
+-- A new kind of step, from its name, its options and apply(x, options, those stated). Each option is
 -- { name, check, default }, and may be marked `positional` or `required`.
 function step.new(name, options, apply)
   local kind = { name = name, apply = apply, options = {}, positional = {}, required = {} }

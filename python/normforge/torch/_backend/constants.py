@@ -54,7 +54,7 @@ def _constant_nodes(graph: fx.Graph) -> list[fx.Node]:
     unsafe: set[int | None] = set()
     while True:
         found: dict[fx.Node, int | None] = {}
-        read, count = set(), len(unsafe)
+        read, count = set[int | None](), len(unsafe)
         for node in graph.nodes:
             storages = {found[each] for each in node.all_input_nodes if each in found}
             is_made = all(each in found for each in node.all_input_nodes) and _may_fold(node)

@@ -61,7 +61,7 @@ def _is_fresh(node: fx.Node) -> bool:
 def _owners(graph: fx.Graph) -> dict[fx.Node, set[fx.Node]]:
     """By node, those that allocated what it may hold. The graph's output stands for the world."""
     owners: dict[fx.Node, set[fx.Node]] = {}
-    world = next(reversed(graph.nodes))
+    world = next(iter(reversed(graph.nodes)))
     for node in graph.nodes:
         own = _storages(node)
         owners[node] = set()
@@ -86,7 +86,7 @@ def reuse_memory(graph: fx.Graph) -> None:
     owners, last_user = _owners(graph), {}
     for node in graph.nodes:
         last_user.update({owner: node for each in node.all_input_nodes for owner in owners[each]})
-    world = next(reversed(graph.nodes))
+    world = next(iter(reversed(graph.nodes)))
 
     def is_spent(node: fx.Node, argument: Any) -> bool:
         if not isinstance(argument, fx.Node) or not owners[argument] or world in owners[argument]:

@@ -123,7 +123,7 @@ class _Program:
         )
         return is_at_hand or self._places.get(node, 0) > self._places[self._at]
 
-    def place(self, node: fx.Node) -> Place:
+    def place(self, node: fx.Node) -> Any:
         return Place([*self.inputs, *self.nodes].index(node))
 
     def instructions(self) -> list[Instruction]:

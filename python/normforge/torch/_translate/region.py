@@ -19,9 +19,9 @@ _MOST_DOUBTFUL = 3  # inputs for which a batch of one hides whether they have a 
 
 
 class Extent(NamedTuple):
-    """Of an atom: `count`, or a dimension of an input over `count`."""
+    """Of an atom: `number`, or a dimension of an input over `number`."""
 
-    count: int
+    number: int
     input: int = -1
     dim: int = 0
 
@@ -220,7 +220,8 @@ def _halved_again(members: Collection[Operation]) -> set[Operation]:
         while view and view.row and view.row.is_view:
             if view.row.halves and is_halved:
                 found.add(view)
-            view, is_halved = view.operands[0].producer, is_halved or view.row.halves
+            is_halved |= view.row.halves
+            view = view.operands[0].producer
     return found
 
 

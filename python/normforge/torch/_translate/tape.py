@@ -109,7 +109,7 @@ class Tape(TorchDispatchMode):
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         """Below autograd, operations such as layer_norm and dropout arrive whole."""
-        caches_casts = torch.is_autocast_cache_enabled()  # type: ignore[no-untyped-call]
+        caches_casts = torch.is_autocast_cache_enabled()
         torch.set_autocast_cache_enabled(False)  # a cached cast would go unrecorded
         try:
             with enable_python_dispatcher(), torch._C._AutoDispatchBelowAutograd(), self:
