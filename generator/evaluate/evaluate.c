@@ -185,7 +185,7 @@ static nf_estimate as_f32(double value) { return (nf_estimate){nf_dtype_round(NF
 static void compute(const evaluator *e, const nf_node *node) {
   nf_estimate *out = e->values[node->id];
   int length = node->axes >> e->inner & 1 ? e->length : 1, arity = nf_ops[node->op].arity;
-  nf_estimates args[3];
+  nf_estimates args[3] = {0};
   for (int i = 0; arity && i < 3; i++) args[i] = values_of(e, node->args[i < arity ? i : 0]);
   switch (node->op) {
   case NF_CONSTANT: *out = as_f32(node->constant); break;

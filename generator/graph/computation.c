@@ -15,8 +15,8 @@ int nf_second_half_of(const nf_computation *computation, int slot) {
 }
 
 static uint64_t slots_named(const nf_computation *computation, const char *a, const char *b) {
-  return UINT64_C(1) << nf_slot_named(computation, a) | UINT64_C(1)
-                                                            << nf_slot_named(computation, b);
+  int first = nf_slot_named(computation, a), second = nf_slot_named(computation, b);
+  return first < 0 || second < 0 ? 0 : UINT64_C(1) << first | UINT64_C(1) << second;
 }
 
 uint64_t nf_slots_read(const nf_computation *computation) {

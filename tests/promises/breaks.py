@@ -28,7 +28,7 @@ EDITS = [
     ("c_abi", f"{HEADERS}/tune.h", "void *reserved[8]", "void *more, *reserved[7]", None),
     ("c_abi", f"{HEADERS}/abi.h", "} nf_module;", "int32_t more;} nf_module;", None),
     ("c_abi", f"{HEADERS}/abi.h", "} nf_partition;", "int32_t more;} nf_partition;", "phases"),
-    ("python", f"{PACKAGE}/__init__.py", '"load", ', "", "normforge.load"),
+    ("python", f"{PACKAGE}/__init__.py", '"load",', "", "normforge.load"),
     ("python", f"{PACKAGE}/_kernel.py", "training: bool = True", "training=False", "training"),
     ("python", f"{PACKAGE}/_stats.py", "def stats(", "def stats(new", "stats requires"),
     ("python", f"{PACKAGE}/_stats.py", "def stats(", "def stats(new=0", None),

@@ -113,14 +113,15 @@ def test_it_needs_only_the_c_library(programs, tmp_path):
     assert "Redistribution and use" in notices["xxHash"]
 
 
-def test_the_wheel_is_typed_and_asks_only_for_numpy(wheel):
+def test_the_wheel_is_typed_and_asks_for_little(wheel):
     assert "-cp310-abi3-" in wheel.name
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
         metadata = archive.read(next(name for name in names if name.endswith("/METADATA"))).decode()
     assert {"normforge/py.typed", "normforge/_core.pyi"} <= set(names)
     assert all(re.match(r"normforge(/|-.*\.dist-info/)", name) for name in names)
-    assert re.findall(r"^Requires-Dist: (\w+)[^;\n]*$", metadata, re.MULTILINE) == ["numpy"]
+    needs = re.findall(r"^Requires-Dist: (\w+)[^;\n]*$", metadata, re.MULTILINE)
+    assert needs == ["numpy", "tqdm"]
 
 
 def test_the_sdist_holds_the_sources_and_no_more(sdist, tmp_path):
@@ -130,7 +131,7 @@ def test_the_sdist_holds_the_sources_and_no_more(sdist, tmp_path):
         str(file.relative_to(ROOT))
         for folder in ("cli", "cmake", "generator", "python", "runtime", "templates")
         for file in (ROOT / folder).rglob("*")
-        if file.is_file() and file.suffix not in (".so", ".pyc")
+        if file.is_file() and file.suffix not in (".so", ".pyc") and ".egg-info" not in str(file)
     }
     assert wanted <= names
     assert not [name for name in names if re.search(r"^(build|tests|\.)|\.(so|pyc)$", name)]

@@ -163,12 +163,8 @@ static void choose_preloading(const nf_program *program, nf_launch *launch, int6
   if (launch->preloads) store_early(program, first, last);
 }
 
-// Parameters come too, in the order of the steps, while there are registers for them. What is
-// computed between two reductions takes some of those.
+// Parameters come too, in the order of the steps, while there are registers for them.
 static void preload_parameters(const nf_program *program, nf_launch *launch, int64_t registers) {
-  int passes = 0;
-  NF_EACH(pass, launch->passes) passes += (*pass)->domain == program->computation.full;
-  if (passes > 2) registers += elements_of_line(program) / 2;
   for (uint64_t rest = inputs_of(program, launch, false); rest; rest &= rest - 1)
     if (registers + registers_for(program, launch->held | (rest & -rest)) <= DATA_REGISTERS)
       launch->held |= rest & -rest;

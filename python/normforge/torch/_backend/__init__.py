@@ -96,7 +96,8 @@ def _boxed(module: fx.GraphModule, _examples: Sequence[Any]) -> Callable[[list[A
         box = graph.placeholder("box")
         for index, node in enumerate(old):
             argument = graph.call_function(operator.getitem, (box, index))
-            if node.name.startswith("tangents"):  # no guard says that one is not lazily negated
+            # No guard says that an incoming gradient is not lazily negated.
+            if node.name.startswith("tangents") and isinstance(node.meta.get("val"), torch.Tensor):
                 argument = graph.call_method("resolve_neg", (argument,))
             node.replace_all_uses_with(argument)
         graph.call_method("clear", (box,))
