@@ -9,8 +9,9 @@ from torch._guards import CompileContext
 from torch._subclasses.fake_tensor import is_fake
 
 from .._call import Call, View, frame_for, seed_view
-from .._definition import definition_of
+from .._definition import Definition, definition_of
 from .._errors import UnavailableError
+from .._frame import Shape
 from .._placement import placement_of
 from ._host import example_view, host
 
@@ -20,6 +21,23 @@ def is_exporting() -> bool:
         return torch.compiler.is_exporting()
     # In the releases that lack it, nothing but torch.export makes this true outside Dynamo.
     return not torch.compiler.is_dynamo_compiling() and torch.compiler.is_compiling()
+
+
+def dense_views(
+    definition: Definition,
+    dtypes: Sequence[torch.dtype | None],
+    device: str,
+    shape: Shape,
+    channels_last: bool,
+    seeded: bool,
+) -> dict[str, View | None]:
+    """The seed and the inputs of a made-up call, whose x has its channels in dimension 1."""
+    frame = frame_for(definition, View("", device, shape, ()), 1, channels_last)
+    views: dict[str, View | None] = {"seed": seed_view(device) if seeded else None}
+    for slot, dtype in zip(definition.inputs, dtypes, strict=True):
+        placement, name = placement_of(frame, slot), str(dtype).removeprefix("torch.")
+        views[slot.name] = View(name, device, *placement.dense(placement.shape)) if dtype else None
+    return views
 
 
 @functools.lru_cache(maxsize=1024)
@@ -36,13 +54,8 @@ def why_unavailable(
     It plans an empty batch, which takes the module that a real one will and is never tuned.
     """
     definition = definition_of(key)
-    views: dict[str, View | None] = {"seed": seed_view(device) if seeded else None}
     try:
-        frame = frame_for(definition, View("", device, (0, channels, 2), ()), 1, channels_last)
-        for slot, dtype in zip(definition.inputs, dtypes, strict=True):
-            placement, name = placement_of(frame, slot), str(dtype).removeprefix("torch.")
-            view = View(name, device, *placement.dense(placement.shape))
-            views[slot.name] = view if dtype else None
+        views = dense_views(definition, dtypes, device, (0, channels, 2), channels_last, seeded)
         call = Call(definition, views, 1, channels_last)
         call.plan(host, call.outputs(True), call.places(0), 1)
     except UnavailableError as error:

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .flow import (
@@ -19,15 +18,14 @@ from .flow import (
     WRITES,
     call_node,
     example_of_node,
+    storage_of,
 )
 
 _MOST_ELEMENTS = 1 << 20  # of one constant, which lives as long as the graph does
 
 
 def _storage(node: fx.Node) -> int | None:
-    example = example_of_node(node)
-    is_plain = type(example) is FakeTensor and example.layout is torch.strided
-    return example.untyped_storage()._cdata if is_plain else None
+    return storage_of(example_of_node(node))
 
 
 def _may_fold(node: fx.Node) -> bool:

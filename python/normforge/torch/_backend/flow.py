@@ -41,6 +41,12 @@ def example_of_node(node: fx.Node) -> Any:
     return node.meta.get(EXAMPLE, node.meta.get("val"))
 
 
+def storage_of(example: Any) -> int | None:
+    """None unless it is a plain fake tensor."""
+    is_plain = type(example) is FakeTensor and example.layout is torch.strided
+    return example.untyped_storage()._cdata if is_plain else None
+
+
 class Kind(Enum):
     INPUT = auto()
     VIEW = auto()  # it computes nothing, so its users depend on what it does

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import torch
 from tqdm import tqdm
 
-from ..._call import Call, View, frame_for, seed_view
-from ..._definition import Definition, Slot, definition_of
+from ..._call import Call
+from ..._definition import Definition, definition_of
 from ..._errors import SpecError
-from ..._placement import placement_of
 from ..._stats import count_fallback
 from .._autograd import backward_of
+from .._availability import dense_views
 from .._host import host
 from .._translate.dimensions import UntranslatableError
 from .._translate.region import Translation
@@ -56,20 +56,8 @@ def _needs_of(translation: Translation) -> list[_Need]:
 
 
 def _plan(need: _Need, definition: Definition, samples: int) -> None:
-    shape = (samples, definition.channels, 2)
-    frame = frame_for(definition, View("", need.device, shape, ()), 1, need.channels_last)
-
-    def view(slot: Slot, dtype: torch.dtype) -> View:
-        placement = placement_of(frame, slot)
-        return View(
-            str(dtype).removeprefix("torch."), need.device, *placement.dense(placement.shape)
-        )
-
-    pairs = zip(definition.inputs, need.dtypes, strict=True)
-    views: dict[str, View | None] = {
-        slot.name: view(slot, dtype) if dtype else None for slot, dtype in pairs
-    }
-    views["seed"] = seed_view(need.device) if definition.probabilities else None
+    shape, seeded = (samples, definition.channels, 2), bool(definition.probabilities)
+    views = dense_views(definition, need.dtypes, need.device, shape, need.channels_last, seeded)
     call = Call(definition, views, 1, need.channels_last)
     made = call.outputs(True)
     if not need.wanted:

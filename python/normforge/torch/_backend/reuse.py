@@ -12,7 +12,7 @@ from torch import Tensor, fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.utils._pytree import tree_leaves
 
-from .flow import MAY_ALIAS, example_of_node
+from .flow import MAY_ALIAS, example_of_node, storage_of
 
 SITE = "normforge_site"  # a key of a node's meta
 
@@ -26,13 +26,11 @@ _IN_PLACE = {
 }
 
 
-def _storages(node: fx.Node) -> set[int] | None:
+def _storages(node: fx.Node) -> set[int | None] | None:
     """None if that is not known."""
-    leaves = [leaf for leaf in tree_leaves(example_of_node(node)) if isinstance(leaf, Tensor)]
-    is_plain = all(
-        type(t) is torch._subclasses.FakeTensor and t.layout is torch.strided for t in leaves
-    )
-    return {leaf.untyped_storage()._cdata for leaf in leaves} if leaves and is_plain else None
+    leaves = tree_leaves(example_of_node(node))
+    found = {storage_of(leaf) for leaf in leaves if isinstance(leaf, Tensor)}
+    return found if found and None not in found else None
 
 
 def _is_fresh(node: fx.Node) -> bool:
