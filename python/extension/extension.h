@@ -12,12 +12,13 @@
 
 typedef struct {
   PyObject *kernel_type, *plan_type, *host_type, *launcher_type, *keywords_type, *guard_type;
+  PyObject *node_type, *call;   // and the name under which a context has what its node noted
   long long launches, compiles; // guarded by the interpreter's lock
   PyObject *recordings;         // a tuple of dicts, or null while nothing records
 } nf_py_state;
 
 extern PyType_Spec nf_py_kernel_spec, nf_py_plan_spec, nf_py_host_spec, nf_py_launcher_spec,
-    nf_py_keywords_spec, nf_py_guard_spec;
+    nf_py_keywords_spec, nf_py_guard_spec, nf_py_node_spec;
 
 static inline nf_py_state *nf_py_state_of(void *object) {
   return PyType_GetModuleState(Py_TYPE((PyObject *)object));
@@ -159,6 +160,11 @@ PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments
 // ---- Launchers (launcher.c)
 
 PyObject *nf_py_offer(PyObject *self, PyObject *const *objects, Py_ssize_t count);
+
+// ---- Autograd (node.c)
+
+PyObject *nf_py_node_forward(PyObject *module, PyObject *const *given, Py_ssize_t count);
+PyObject *nf_py_node_backward(PyObject *module, PyObject *const *given, Py_ssize_t count);
 
 // ---- Recording (record.c)
 

@@ -55,7 +55,9 @@ static int fill(PyObject *module) {
                 add_type(module, &nf_py_host_spec, &state->host_type) &&
                 add_type(module, &nf_py_launcher_spec, &state->launcher_type) &&
                 add_type(module, &nf_py_keywords_spec, &state->keywords_type) &&
-                add_type(module, &nf_py_guard_spec, &state->guard_type);
+                add_type(module, &nf_py_guard_spec, &state->guard_type) &&
+                add_type(module, &nf_py_node_spec, &state->node_type) &&
+                (state->call = PyUnicode_InternFromString("call"));
   return filled ? PyModule_AddStringConstant(module, "VERSION", NF_VERSION) : -1;
 }
 
@@ -71,6 +73,8 @@ static PyMethodDef functions[] = {
     {"is_stream_capturing", nf_py_is_stream_capturing, METH_VARARGS},
     {"seed_at", nf_py_seed_at, METH_VARARGS},
     {"assumptions_hold", (PyCFunction)(void (*)(void))nf_py_assumptions_hold, METH_FASTCALL},
+    {"node_forward", (PyCFunction)(void (*)(void))nf_py_node_forward, METH_FASTCALL},
+    {"node_backward", (PyCFunction)(void (*)(void))nf_py_node_backward, METH_FASTCALL},
     {"counters", counters, METH_NOARGS},
     {"available_threads", available_threads, METH_NOARGS},
     {0},

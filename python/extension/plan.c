@@ -5,6 +5,9 @@
 // A shorter run is over before another thread could do much with the interpreter's lock.
 enum { LONG_RUN_ELEMENTS = 1 << 15 };
 
+// A CPU's workspace of up to this size is on the stack, which spares a small call a tensor.
+enum { SMALL_WORKSPACE_BYTES = 1 << 16 };
+
 // The slot of the result that is the workspace, which is not returned.
 enum { WORKSPACE = -1 };
 
@@ -251,6 +254,7 @@ static bool allocate_results(const plan_object *self, const nf_py_host *host,
       PyTuple_SetItem(returned, count++, Py_NewRef(given->objects[each->argument]));
       continue;
     }
+    if (each->slot == WORKSPACE && l->execution.workspace) continue;
     PyObject *tensor = PyObject_CallNoArgs(each->allocate);
     if (!tensor) return false;
     if (each->slot == WORKSPACE)
@@ -281,11 +285,14 @@ PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments
   plan_object *self = (plan_object *)plan;
   launch l;
   l.held_count = 0;
+  char room[SMALL_WORKSPACE_BYTES];
   // The flag is withdrawn if any tensor says that it is elsewhere.
   l.execution = (nf_execution){.workspace_bytes = nf_plan_workspace_bytes(&self->plan),
                                .parallel_for = host->pool.parallel_for,
                                .pool = &host->pool,
                                .flags = NF_POINTERS_ON_DEVICE};
+  if (self->device == NF_CPU && l.execution.workspace_bytes <= sizeof room)
+    l.execution.workspace = room;
   PyObject *returned = PyTuple_New(self->returned_count);
   bool done =
       returned && bind_arguments(self, arguments, &l) &&

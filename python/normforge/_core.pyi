@@ -166,6 +166,31 @@ class Keywords:
     # As Launcher.offer, but a single result is not in a tuple. None also for any wrong call.
     def offer(self, x: tuple[Any, ...], keywords: dict[str, Any], training: object, /) -> Any: ...
 
+Places: TypeAlias = tuple[int, ...]  # in a tuple; -1 gives None
+
+# Applies an autograd function whose methods are `node_forward` and `node_backward`.
+@final
+class Node:
+    def __init__(
+        self,
+        host: Host,
+        apply: Callable[..., tuple[Any, ...]],
+        # In a call: the inputs that want a gradient, the tensors to save, what else to note, and
+        # the outputs. What is noted follows the node itself in a tuple.
+        picks: tuple[Places, Places, Places, Places],
+        # Backward for a call that is not plain, from the noted, the saved and the gradients.
+        otherwise: Callable[[tuple[Any, ...], Any, Any], tuple[Any, ...]],
+        launcher: Launcher | None,
+        settings: tuple[object, ...],  # its first arguments
+        arguments: Places,  # the others, among the gradients, the saved and the noted, in a row
+        sources: Places,  # of each wanted gradient among its results
+        /,
+    ) -> None: ...
+    def record(self, call: tuple[Any, ...], /) -> tuple[Any, ...]: ...
+
+def node_forward(ctx: Any, *arguments: Any) -> Any: ...
+def node_backward(ctx: Any, *grad_outputs: Any) -> Any: ...
+
 # What is unset is missing, None or an empty dict.
 @final
 class Guard:

@@ -9,7 +9,7 @@ from .._definition import STATE, Definition, remembered
 from .._errors import UnavailableError
 from .._stats import count_fallback
 from . import _reference
-from ._host import INPUT_DTYPES, is_transformed
+from ._host import DTYPES, INPUT_DTYPES, is_transformed
 
 
 class Backward:
@@ -30,6 +30,7 @@ class Backward:
         self.definition, self.dtypes, self.wanted = definition, dtypes, wanted
         self.layout = (channel_dim, channels_last)
         self.output_count = len(definition.outputs)
+        self.y_dtype: torch.dtype | None = None  # known if the kernel has a backward
         # By input, the earlier one whose gradient is the very same tensor, where there is one.
         self.kept, self.twins = self._survey() if wanted and definition.differentiable else (0, {})
         self.made = wanted & ~sum(1 << index for index in self.twins)
@@ -57,6 +58,7 @@ class Backward:
         definition, inputs = self.definition, self.definition.inputs
         dtypes = [None if dtype is None else INPUT_DTYPES[dtype] for dtype in self.dtypes]
         variant = definition.variant(dtypes, self.layout[1], True)
+        self.y_dtype = DTYPES[variant.slots[definition.outputs[0].name].dtype]
         names = [slot.name for slot, dtype in zip(inputs, dtypes, strict=True) if dtype]
         names += [slot.name for slot in definition.keepable]
         names += [f"grad_{slot.name}" for slot in definition.outputs]

@@ -15,8 +15,9 @@ from ..._call import Call, view_of
 from ..._definition import definition_of
 from ..._errors import UnavailableError
 from .._autograd import backward_of
-from .._eager import Recorder, try_launch
+from .._eager import try_launch
 from .._host import DTYPES, host
+from .._node import recorder_for
 
 Steps = tuple[tuple[str, tuple[Any, ...]], ...]  # methods of a tensor, with their arguments
 
@@ -84,7 +85,7 @@ def _finisher(program: Program, call: Call, wanted: int, places: list[int], sour
     if wanted:
         dtypes = tuple([None if dtype is None else DTYPES[dtype] for dtype in call.dtypes])
         layout = call.frame.channel_dim, call.frame.channels_last
-        record = Recorder(backward_of(call.definition, *layout, dtypes, wanted), 0, None).record
+        record = recorder_for(backward_of(call.definition, *layout, dtypes, wanted), 0, None)
         finish = lambda done: record(pick(done))  # type: ignore[assignment]  # noqa: E731
     if not program.updates:
         return finish if wanted else None

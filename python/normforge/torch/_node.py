@@ -1,0 +1,92 @@
+"""Enters an eager call that has run in autograd's graph, and later runs its backward."""
+
+import functools
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _core
+from .._launchers import launchers_of
+from ._autograd import Backward
+from ._host import all_resolved, host, needs_operator
+from ._operators import backward_by_operator
+from ._seeds import seed_as_tensor
+
+Record = Callable[[tuple[Any, ...]], tuple[Tensor, ...]]
+
+
+class _Function(torch.autograd.Function):
+    forward = staticmethod(_core.node_forward)
+    backward = staticmethod(_core.node_backward)
+
+
+# Function.apply adds only what torch.func needs, and no call comes here while that is at work.
+_apply = super(torch.autograd.Function, _Function).apply
+# The engine calls a node's `apply`, which would only look `backward` up, in Python.
+_node_type: Any = _Function._backward_cls
+_node_type.apply = property(functools.partial(types.MethodType, _core.node_backward))
+
+
+def _launch(
+    backward: Backward, scalars: Sequence[float], tensors: Sequence[Tensor | None]
+) -> Sequence[Tensor]:
+    launcher = launchers_of(host, backward.definition).backward
+    masks = backward.wanted, backward.kept
+    return launcher.run(*backward.layout, *masks, None, *all_resolved(tensors), *scalars)
+
+
+def _any_backward(
+    backward: Backward, noted: tuple[Any, ...], saved: Sequence[Any], grads: Sequence[Any]
+) -> tuple[Tensor | None, ...]:
+    _, seed, shape, *scalars = noted
+    if seed is not None:
+        devices = [grad.device for grad in grads if grad is not None]
+        saved = (seed_as_tensor(seed, devices[0]) if devices else None, *saved[1:])
+    launch = backward_by_operator if needs_operator([*saved, *grads]) else _launch
+    return None, *backward.gradients(scalars, saved, grads, launch, shape)
+
+
+def _plain_backward(backward: Backward, has_host_seed: bool) -> tuple[Any, ...]:
+    """The rest of a node's arguments. y's gradient stands in for an input that was not kept."""
+    definition, count = backward.definition, backward.output_count
+    stand_ins = {place for place, dtype in backward.dropped if dtype is backward.y_dtype}
+    if not definition.differentiable or len(stand_ins) < len(backward.dropped):
+        return None, (), (), ()
+    noted = count + len(backward.saves) + 1
+    saved = [0 if place in stand_ins else count + place for place in range(len(backward.saves))]
+    saved[0] = noted if has_host_seed else saved[0]
+    scalars = range(noted + 2, noted + 2 + len(definition.scalars))
+    return (
+        launchers_of(host, definition).backward,
+        (*backward.layout, backward.made, backward.kept, None),
+        (*saved, *range(count), *scalars),
+        tuple(backward.sources),
+    )
+
+
+def recorder_for(backward: Backward, first: int, seed: type | None) -> Record:
+    """A function that gives a call's outputs, tracked.
+
+    It takes one tuple: from `first` on, the inputs, the scalars, the seed, the outputs and the
+    statistics. `seed` is the type of the seed, or None if the tuple has no place for one.
+    """
+    definition = backward.definition
+    inputs = range(first, first + len(definition.inputs))
+    scalars = range(inputs.stop, inputs.stop + len(definition.scalars))
+    y = scalars.stop + (seed is not None)
+    results = range(y, y + backward.output_count + len(definition.statistics))
+    places = [scalars.stop if seed is Tensor else -1, *inputs, *results]
+    shape = results.stop if backward.notes_shape else -1
+    picks = (
+        tuple([place for i, place in enumerate(inputs) if backward.wanted >> i & 1]),
+        tuple([at if saves else -1 for at, saves in zip(places, backward.saves, strict=True)]),
+        (scalars.stop if seed is bytes else -1, shape, *scalars),
+        tuple(results[: backward.output_count]),
+    )
+    otherwise = functools.partial(_any_backward, backward)
+    plain = _plain_backward(backward, seed is bytes)
+    record = _core.Node(host.native, _apply, picks, otherwise, *plain).record
+    return (lambda call: record((*call[:shape], call[y].shape))) if shape >= 0 else record
