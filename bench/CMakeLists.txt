@@ -1,5 +1,14 @@
-add_executable(bench_overhead overhead.c)
-target_link_libraries(bench_overhead PRIVATE normforge_jit)
+if(NOT CMAKE_CROSSCOMPILING)
+  set(library "${CMAKE_CURRENT_BINARY_DIR}/overhead")
+  add_custom_command(
+    OUTPUT "${library}/overhead.h" "${library}/liboverhead.a"
+    COMMAND normforge build "${CMAKE_CURRENT_SOURCE_DIR}/overhead.lua" --target native -o "${library}"
+    DEPENDS normforge overhead.lua
+    VERBATIM)
+  add_executable(bench_overhead overhead.c "${library}/overhead.h")
+  target_include_directories(bench_overhead SYSTEM PRIVATE "${library}")
+  target_link_libraries(bench_overhead PRIVATE "${library}/liboverhead.a" normforge_jit)
+endif()
 
 add_executable(bench_pack pack.c)
 target_link_libraries(bench_pack PRIVATE normforge_jit)

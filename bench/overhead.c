@@ -1,31 +1,44 @@
-// What nf_run adds to a call of the generated function.
+// What nf_run adds to a call of the generated function, and a library's typed function to that.
 #include <stdio.h>
 
 #include "must.h"
+#include "overhead.h"
 #include "runtime/core/planned.h"
 #include "runtime/tune/timing.h"
 
-static void through_the_api(void *trial) { nf_trial_run(trial, NF_FORWARD, NULL); }
+enum { WIDTH = 288 };
 
-static void directly(void *data) {
-  const nf_trial *trial = data;
-  const nf_planned *plan = nf_planned_of(&trial->plans[NF_FORWARD]);
-  plan->module->phases[0].run(&(nf_work){&plan->geometry, trial->data.args, NULL, NULL, 0, 1, 1});
+static _Alignas(64) float x[WIDTH], gamma[WIDTH], y[WIDTH];
+static nf_arg args[NF_MAX_SLOTS];
+
+static void directly(void *plan) {
+  const nf_planned *planned = nf_planned_of(plan);
+  planned->module->phases[0].run(&(nf_work){&planned->geometry, args, NULL, NULL, 0, 1, 1});
+}
+
+static void planned(void *plan) { nf_run(plan, args, NULL, NULL); }
+
+static void typed(void *error) {
+  must(overhead_norm_forward(x, gamma, y, NULL, 1, 1, WIDTH, overhead_norm_default_eps, 1, NULL,
+                             error),
+       error);
 }
 
 int main(void) {
-  nf_spec *spec;
-  nf_trial *trial;
+  nf_kernel *kernel = overhead_norm_kernel();
+  nf_plan plan;
   nf_error error;
-  must(nf_spec_parse(&spec, "kernel 'k' { layer_norm }", NULL, NULL, &error), &error);
-  must(nf_trial_open(&trial, nf_spec_kernel_at(spec, 0), &(nf_trial_options){1, 1, 768}, &error),
-       &error);
-  nf_contender contenders[] = {{through_the_api, trial}, {directly, trial}};
-  nf_race(contenders, 2, 0.5);
-  printf("1x768 LayerNorm: %.0f ns through nf_run, %.0f ns called directly, %.0f ns added\n",
-         contenders[0].seconds * 1e9, contenders[1].seconds * 1e9,
-         (contenders[0].seconds - contenders[1].seconds) * 1e9);
-  nf_trial_close(trial);
-  nf_spec_close(spec);
+  for (int i = 0; i < WIDTH; i++) x[i] = (float)(i % 7) - 3, gamma[i] = 1;
+  nf_kernel_defaults(kernel, args);
+  args[nf_kernel_slot(kernel, "x")].in = x;
+  args[nf_kernel_slot(kernel, "gamma")].in = gamma;
+  args[nf_kernel_slot(kernel, "y")].out = y;
+  must(nf_plan_init(&plan, kernel, &(nf_problem){NF_FORWARD, 1, 1, WIDTH}, &error), &error);
+  must(nf_run(&plan, args, NULL, &error), &error);
+  nf_contender contenders[] = {{directly, &plan}, {planned, &plan}, {typed, &error}};
+  nf_race(contenders, 3, 0.5);
+  printf(
+      "RMSNorm of 1x%d: %.0f ns called directly, %.0f through nf_run, %.0f as a typed function\n",
+      WIDTH, contenders[0].seconds * 1e9, contenders[1].seconds * 1e9, contenders[2].seconds * 1e9);
   return 0;
 }

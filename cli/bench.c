@@ -10,16 +10,21 @@ enum { BAR_WIDTH = 20 };
 static void print_row(const chosen_kernel *chosen, const char *shape, const char *target,
                       nf_direction direction, nf_timing timing, bool first) {
   if (first) {
-    printf("%-26s %-16s %-6s %-8s %11s %7s  share of the copy limit", "kernel", "shape", "target",
-           "pass", "time (us)", "GB/s");
+    printf("%-26s %-16s %-6s %-8s %11s %7s  %-10s  share of that floor", "kernel", "shape",
+           "target", "pass", "time (us)", "GB/s", "bound by");
     if (nf_spec_target(chosen->spec)->device == NF_CPU)
       printf(", %d thread%s", chosen->given->threads, chosen->given->threads == 1 ? "" : "s");
     putchar('\n');
   }
-  double share = timing.copy_seconds / timing.seconds;
-  printf("%-26s %-16s %-6s %-8s %11.*f %7.1f  ", chosen->definition->signature.name, shape, target,
-         nf_direction_words[direction], timing.seconds < 1e-5 ? 2 : timing.seconds < 1e-3,
-         timing.seconds * 1e6, timing.bytes / timing.seconds * 1e-9);
+  double share = nf_floor_of(&timing) / timing.seconds;
+  printf("%-26s %-16s %-6s %-8s %11.*f %7.1f  %-10s  ", chosen->definition->signature.name, shape,
+         target, nf_direction_words[direction],
+         timing.seconds < 1e-5 ? 2
+         : timing.seconds<1e-3, timing.seconds * 1e6, timing.bytes / timing.seconds * 1e-9,
+                          timing.arithmetic_seconds>
+                 timing.copy_seconds
+             ? "arithmetic"
+             : "copy");
   for (int cell = 0; cell < BAR_WIDTH; cell++)
     fputs(cell < lround(share * BAR_WIDTH) ? "█" : "░", stdout);
   printf(" %3.0f%%\n", share * 100);
@@ -30,10 +35,11 @@ static void print_object(const chosen_kernel *chosen, const char *shape, const c
                          nf_direction direction, nf_timing timing, bool first) {
   printf("%s\n  {\"kernel\": \"%s\", \"shape\": \"%s\", \"target\": \"%s\", \"pass\": \"%s\", "
          "\"threads\": %d, "
-         "\"bytes\": %.0f, \"seconds\": %.6g, \"copy_seconds\": %.6g}",
+         "\"bytes\": %.0f, \"seconds\": %.6g, \"copy_seconds\": %.6g, "
+         "\"arithmetic_seconds\": %.6g}",
          first ? "[" : ",", chosen->definition->signature.name, shape, target,
          nf_direction_words[direction], chosen->given->threads, timing.bytes, timing.seconds,
-         timing.copy_seconds);
+         timing.copy_seconds, timing.arithmetic_seconds);
 }
 
 static int bench_trial(const chosen_kernel *chosen, nf_trial *trial, const char *shape) {
@@ -42,7 +48,8 @@ static int bench_trial(const chosen_kernel *chosen, nf_trial *trial, const char 
        direction++) {
     nf_timing timing;
     nf_error error;
-    if (nf_trial_time(trial, direction, chosen->given->seconds, &timing, &error))
+    if (nf_trial_time(trial, chosen->definition, direction, chosen->given->seconds, &timing,
+                      &error))
       return fail("%s at %s: %s", chosen->definition->signature.name, shape, error.message);
     (chosen->given->json ? print_object : print_row)(
         chosen, shape, target_of(chosen, trial, direction), direction, timing, (*rows)++ == 0);

@@ -8,11 +8,16 @@ enum { AVX512 = NF_CPU_AVX2 | NF_CPU_AVX512 };
 #define AVX512_FLAGS "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"
 
 const nf_target nf_targets[] = {
-    {"avx512_bf16", "nf_avx512.h", 16, AVX512 | NF_CPU_AVX512_BF16, {AVX512_FLAGS, "-mavx512bf16"}},
-    {"avx512", "nf_avx512.h", 16, AVX512, {AVX512_FLAGS}},
-    {"avx2", "nf_avx2.h", 16, NF_CPU_AVX2, {"-mavx2", "-mfma", "-mf16c"}, .pairs_lanes = true},
-    {"neon", "nf_neon.h", 8, NF_CPU_NEON, {0}},
-    {"scalar", "nf_scalar.h", 1, 0, {0}},
+    {"avx512_bf16",
+     "nf_avx512.h",
+     16,
+     16,
+     AVX512 | NF_CPU_AVX512_BF16,
+     {AVX512_FLAGS, "-mavx512bf16"}},
+    {"avx512", "nf_avx512.h", 16, 16, AVX512, {AVX512_FLAGS}},
+    {"avx2", "nf_avx2.h", 16, 8, NF_CPU_AVX2, {"-mavx2", "-mfma", "-mf16c"}, .pairs_lanes = true},
+    {"neon", "nf_neon.h", 8, 4, NF_CPU_NEON, {0}},
+    {"scalar", "nf_scalar.h", 1, 1, 0, {0}},
     {0},
 };
 

@@ -11,7 +11,7 @@ enum { NF_OLDEST_ARCHITECTURE = 75 };
 typedef struct {
   const char *name;
   const char *header;
-  int lanes;
+  int lanes, register_lanes; // of a vec, and of one of the registers that hold it
   uint32_t features;
   const char *flags[8]; // for GCC and Clang; ends with null
   nf_device device;

@@ -141,6 +141,8 @@ def compare(problem: Problem, names: Sequence[str], libraries: Libraries, rules:
         except (FaultError, RuntimeError) as error:
             faults[name] = str(error)
     entries["copy"] = copies
+    if libraries.native:
+        entries["arithmetic"] = {"": native.Call(libraries.native, problem).arithmetic()}
     best = {name: fastest(each, rules) for name, each in entries.items()}
     contenders = {name: entries[name][way] for name, way in best.items()}
     notes = {

@@ -5,7 +5,7 @@
 #include <emmintrin.h>
 #endif
 
-#include "runtime/tune/timing.h"
+#include "runtime/tune/floor.h"
 
 enum { LINE = 64, PAGE = 4096 };
 

@@ -15,6 +15,7 @@ TITLES = {
     "normforge_c": "normforge in C",
     "onednn": "oneDNN",
     "copy": "copy",
+    "arithmetic": "arithmetic",
 }
 
 # Each peer, and the call of ours that is like it.
@@ -54,10 +55,12 @@ def lead_of(row: Record) -> Lead | None:
 
 
 def share_of(row: Record) -> float | None:
-    """Of the copy limit: from the C call, except on a GPU, where there is none."""
+    """Of the higher floor: from the C call, except on a GPU, where there is none."""
     seconds = row["seconds"]
     ours = seconds.get("normforge_c", seconds.get("normforge"))
-    return None if is_wrong(row) else float(seconds["copy"] / ours)
+    return (
+        None if is_wrong(row) else float(max(seconds["copy"], seconds.get("arithmetic", 0)) / ours)
+    )
 
 
 def summary_of(rows: Sequence[Record]) -> Summary | None:

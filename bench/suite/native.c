@@ -4,7 +4,9 @@
 #include <normforge/openmp.h>
 #include <stdlib.h>
 
+#include "runtime/compile/module.h"
 #include "runtime/os/error.h"
+#include "runtime/tune/floor.h"
 
 typedef struct {
   const char *name;
@@ -25,6 +27,7 @@ typedef struct {
   nf_kernel *kernel;
   int plan_count;
   nf_plan plans[2];
+  nf_arithmetic arithmetic[2];
   nf_arg args[NF_MAX_SLOTS];
   void *statistics[NF_MAX_SLOTS];
   int64_t bytes[NF_MAX_SLOTS]; // 0 for a scalar, and for a tensor that is absent
@@ -85,13 +88,21 @@ static nf_status plan(call *c, const request *r, nf_error *error) {
   return c->execution.workspace ? NF_OK : NF_REPORT(error, NF_ERROR_MEMORY, "out of memory");
 }
 
+static nf_status count_arithmetic(call *c, nf_error *error) {
+  nf_status status = NF_OK;
+  for (int i = 0; i < c->plan_count && !status; i++)
+    status = nf_arithmetic_for(&c->arithmetic[i], nf_definition_of(c->kernel), &c->plans[i],
+                               &c->execution, error);
+  return status;
+}
+
 // Null on failure.
 call *bench_call_open(const request *r, nf_error *error) {
   call *c = calloc(1, sizeof *c);
   if (!c) return (void)NF_REPORT(error, NF_ERROR_MEMORY, "out of memory"), NULL;
   if (!nf_spec_open(&c->spec, r->spec, NULL, error) &&
       !nf_spec_kernel(c->spec, r->kernel, &c->kernel, error) && !bind(c, r, error) &&
-      !plan(c, r, error))
+      !plan(c, r, error) && !count_arithmetic(c, error))
     return c;
   bench_call_close(c);
   return NULL;
@@ -103,6 +114,11 @@ nf_status bench_call_repeat(const call *c, int64_t count, nf_error *error) {
     for (int i = 0; i < c->plan_count && !status; i++)
       status = nf_run(&c->plans[i], c->args, &c->execution, error);
   return status;
+}
+
+void bench_call_repeat_arithmetic(call *c, int64_t count) {
+  while (count--)
+    for (int i = 0; i < c->plan_count; i++) nf_run_arithmetic(&c->arithmetic[i]);
 }
 
 // What one direction reads, or writes, with each tensor counted once.

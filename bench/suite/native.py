@@ -96,6 +96,11 @@ class Call:
     def contender(self) -> Contender:
         return Contender(self.repeat, self.results)
 
+    def arithmetic(self) -> Contender:
+        """As many vector instructions as the call has, with nothing to wait for."""
+        repeat = self._library.bench_call_repeat_arithmetic
+        return Contender(lambda count: repeat(self._call, c_int64(count)), list)
+
     def traffic(self) -> list[tuple[int, int]]:
         """The bytes that forward reads and writes, and then those of any backward."""
         count = self._library.bench_call_bytes

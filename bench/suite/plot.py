@@ -57,7 +57,7 @@ def _label(leads: Any, shares: Any, labels: list[str]) -> None:
     leads.xaxis.set_major_formatter("{x:g}")
     leads.set_yticks(range(len(labels)), labels)
     leads.set_ylim(len(labels) - 0.5, -0.5)
-    shares.set_xlabel("Share of the copy limit")
+    shares.set_xlabel("Share of the floor")
     shares.xaxis.set_major_formatter(PercentFormatter(1))
     for axes in (leads, shares):
         axes.axvline(1, color=INK, linewidth=1)

@@ -39,7 +39,7 @@ def table(head: Sequence[str], lines: Iterable[Sequence[object]], words: int) ->
 
 
 def verdict(row: Record) -> list[str]:
-    """The lead, the peer that it is over, and the share of the copy limit."""
+    """The lead, the peer that it is over, and the share of the floor."""
     lead, share = figures.lead_of(row), figures.share_of(row)
     if share is None:
         return ["wrong", "", ""]
@@ -63,7 +63,7 @@ def times_table(rows: Sequence[Record]) -> list[str]:
         ]
         for row in rows
     ]
-    text = table([*head, "Lead", "Over", "Share of the copy limit"], lines, 4)
+    text = table([*head, "Lead", "Over", "Share of the floor"], lines, 4)
     for summary in filter(None, map(figures.summary_of, figures.by_set(rows))):
         numbers, behind = summary.numbers, ", ".join(map(str, summary.behind)) or "none"
         mean = (

@@ -77,7 +77,7 @@ def _show(row: Record) -> None:
     times = [f"{name} {report.number(seconds[name], 1e-6)}" for name in TITLES if name in seconds]
     lead, _, share = report.verdict(row)
     start = f"{row['workload']:2} {row['pass']:2} on {row['threads']}"
-    print(f"{start}: lead {lead or '-'}, {share} of copy; {', '.join(times)}", flush=True)
+    print(f"{start}: lead {lead or '-'}, {share} of the floor; {', '.join(times)}", flush=True)
     for name, fault in row["faults"].items():
         print(f"   {name} was not timed: {fault}", flush=True)
 

@@ -11,9 +11,10 @@ enum { STAGING_BYTES = 16 * 1024, SHARED_ALIGNMENT = 16 };
 
 nf_nodes nf_results_of(nf_arena *arena, const nf_pass *pass) {
   nf_nodes results = {0};
-  for (int i = 0; i < pass->terms.count; i++)
-    for (int j = 0; j < 2 && pass->terms.items[i].factors[j]; j++)
-      NF_APPEND(arena, results, pass->terms.items[i].factors[j]);
+  NF_EACH(term, pass->terms) {
+    for (int i = 0; i < 2 && term->factors[i]; i++) NF_APPEND(arena, results, term->factors[i]);
+    if (term->weight) NF_APPEND(arena, results, term->weight);
+  }
   for (int i = 0; i < pass->stores.count; i++)
     NF_APPEND(arena, results, pass->stores.items[i].value);
   for (int i = 0; i < pass->keeps.count; i++) NF_APPEND(arena, results, pass->keeps.items[i].node);

@@ -68,6 +68,7 @@ typedef struct {
 typedef struct {
   nf_reduction *reduction;
   const nf_node *factors[2]; // the second is null unless the term is a product
+  const nf_node *weight;     // if not null, what a CPU multiplies the total of each run by
 } nf_term;
 
 typedef struct nf_pass nf_pass;
@@ -83,6 +84,7 @@ struct nf_pass {
   int cost;   // rough instructions for each vector
   int unroll; // on CUDA: the batch, or 0 for a plain loop over vectors
   int batch;  // vectors that go through one part of the loop before the next; 0 if it is not cut
+  int band;   // on a CPU: lines that go through one vector before the next; 0 for the usual order
   const nf_node *blocks; // the largest magnitudes of blocks, if the pass finds those
   // For each of its moments: a pass that sums them again in a better frame, when the first try is
   // not accurate.

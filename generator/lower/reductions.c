@@ -68,6 +68,36 @@ static nf_buffer *new_floats(nf_program *program, nf_launch *launch, const nf_re
                             : nf_new_buffer(program, launch, owner, role, NF_ITEM_FLOAT, axes, 1);
 }
 
+static bool is_gradient(const nf_program *program, const nf_node *node) {
+  const nf_graph *graph = program->computation.graph;
+  bool *under = NF_NEW(graph->arena, bool, graph->count);
+  nf_mark(node, under);
+  for (int id = 0; id <= node->id; id++)
+    if (under[id] && graph->nodes[id]->op == NF_LOAD &&
+        program->computation.slots[graph->nodes[id]->slot].role == NF_OUTPUT_GRADIENT)
+      return true;
+  return false;
+}
+
+// A norm's backward takes means of a gradient times the weight, which is the same along a plane.
+// Without that factor they are the sums for the parameters, and the two can share their totals.
+static nf_term take_weight_out(const nf_program *program, nf_term term) {
+  const nf_reduction *reduction = term.reduction;
+  if (nf_is_cuda(program) || program->strategy != NF_PLANES || !reduction->along ||
+      reduction->kind != NF_SUMS || reduction->node->divisor == NF_BY_ONE)
+    return term;
+  for (int i = 0; i < 2 && term.factors[i] && !term.weight; i++) {
+    const nf_node *product = term.factors[i];
+    while (product->op == NF_ROUND && product->dtype == NF_F32) product = product->args[0];
+    if (product->op != NF_MUL) continue;
+    int side = product->args[0]->axes & NF_POSITIONS ? 0 : 1;
+    const nf_node *gradient = product->args[side], *weight = product->args[1 - side];
+    if (weight->axes & NF_POSITIONS || !is_gradient(program, gradient)) continue;
+    term.factors[i] = gradient, term.weight = weight;
+  }
+  return term;
+}
+
 nf_term nf_give_accumulators(nf_program *program, nf_launch *launch, nf_reduction *reduction) {
   static const char *const roles[][2] = {
       {"cells", "lanes"}, {"sums", "sum_lanes"}, {"squares", "square_lanes"}};
@@ -91,9 +121,10 @@ nf_term nf_give_accumulators(nf_program *program, nf_launch *launch, nf_reductio
                                      frame_axes(program, reduction));
 
   const nf_node *term = reduction->node->args[0];
-  if (reduction->kind == NF_SUMS && term->op == NF_MUL)
-    return (nf_term){reduction, {term->args[0], term->args[1]}};
-  return (nf_term){reduction, {term}};
+  bool product = reduction->kind == NF_SUMS && term->op == NF_MUL;
+  return take_weight_out(
+      program,
+      (nf_term){reduction, {product ? term->args[0] : term, product ? term->args[1] : NULL}});
 }
 
 void nf_give_results(nf_program *program, nf_launch *launch, const nf_reduction *reduction) {

@@ -28,6 +28,7 @@ static const choice choices[] = {
     {CHOICE(prefetch), 0, 16, NULL, {0, 1, 2, 4, -1}, CPU},
     {CHOICE(fetch), 0, 2, fetch_names, {0, 1, 2, -1}, CPU},
     {CHOICE(segment), 0, 1 << 16, NULL, {0, 512, 1024, 2048, -1}, CPU},
+    {CHOICE(band), 0, 64, NULL, {0, 4, 8, 16, -1}, CPU},
     {CHOICE(stream), 0, 2, stream_names, {0, 1, 2, -1}, CPU},
     {CHOICE(keep), 0, 1 << 16, NULL, {1, 1000, 4, 16, -1}, CPU},
     {CHOICE(items), 1, 16, NULL, {1, 2, 4, 8, -1}, CUDA},
@@ -125,11 +126,17 @@ static double intensity_of(const nf_computation *computation) {
 #define MOST_INTENSITY_FOR_STREAMING 3.5
 #define MOST_INTENSITY_FOR_PREFETCHING 5.25
 
+// AVX-512 gets through a row soon enough to wait for memory, whatever it computes.
+static bool outruns_memory(const nf_computation *computation) {
+  return computation->target->features & NF_CPU_AVX512 && nf_strategy_of(computation) == NF_ROWS;
+}
+
 // Asking for the next tile beats a reader for narrow rows that are no further than the last cache.
 static nf_fetch default_fetch(const nf_computation *computation, double intensity) {
   if (computation->kernel->signature.layout != NF_CHANNELS_LAST) return NF_FETCH_BOTH;
-  if (intensity > MOST_INTENSITY_FOR_READER) return NF_FETCH_TILES;
-  return computation->variant.channels > 1024 ? NF_FETCH_READER : NF_FETCH_BOTH;
+  if (intensity > MOST_INTENSITY_FOR_READER || outruns_memory(computation)) return NF_FETCH_TILES;
+  bool wide_rows = nf_strategy_of(computation) == NF_ROWS && computation->variant.channels > 1024;
+  return wide_rows ? NF_FETCH_READER : NF_FETCH_BOTH;
 }
 
 // A single pass over f32 waits for memory too, and cutting it would make its loads and stores take
@@ -142,21 +149,18 @@ nf_schedule nf_default_schedule(const nf_computation *computation) {
   nf_device device = computation->target->device;
   double intensity = intensity_of(computation);
   bool streams = intensity <= MOST_INTENSITY_FOR_STREAMING;
-  // AVX-512 gets through the passes over a row soon enough to wait for its stores.
-  bool stores_lag = computation->target->features & NF_CPU_AVX512 &&
-                    nf_strategy_of(computation) == NF_ROWS && has_several_passes(computation) &&
-                    intensity <= MOST_INTENSITY_FOR_PREFETCHING;
   // A single pass never leaves memory idle. The many short runs of columns always need the help.
-  bool prefetches =
-      streams || nf_strategy_of(computation) == NF_COLUMNS ||
-      (has_several_passes(computation) && intensity <= MOST_INTENSITY_FOR_PREFETCHING);
+  bool prefetches = streams || nf_strategy_of(computation) == NF_COLUMNS ||
+                    (has_several_passes(computation) &&
+                     (intensity <= MOST_INTENSITY_FOR_PREFETCHING || outruns_memory(computation)));
   return (nf_schedule){.tile = default_tile(computation),
                        .unroll = 2,
                        .batch = default_batch(computation),
                        .prefetch = prefetches,
                        .fetch = default_fetch(computation, intensity),
                        .segment = 1024,
-                       .stream = streams || stores_lag,
+                       .band = 16,
+                       .stream = streams || outruns_memory(computation),
                        .keep = 4,
                        .chunks = device == NF_CUDA ? 512 : 64,
                        .items = default_items(computation),

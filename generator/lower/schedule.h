@@ -41,6 +41,7 @@ typedef struct {
   int prefetch; // tiles ahead that the last pass fetches; 0 for none
   int fetch;    // an nf_fetch
   int segment;  // channels that a pass with sums across wide rows takes at a time; 0 for all
+  int band;     // lines that a pass which only sums across them takes down one vector; 0 for one
   int stream;   // as in nf_partition
   int keep;     // a value that takes more instructions than this to recompute goes in a buffer
   int chunks;   // the most pieces that a sum over positions is split into

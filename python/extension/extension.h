@@ -12,13 +12,14 @@
 
 typedef struct {
   PyObject *kernel_type, *plan_type, *host_type, *launcher_type, *keywords_type, *guard_type;
-  PyObject *node_type, *call;   // and the name under which a context has what its node noted
+  PyObject *floats_type, *node_type;
+  PyObject *call;               // the name under which a context has what its node noted
   long long launches, compiles; // guarded by the interpreter's lock
   PyObject *recordings;         // a tuple of dicts, or null while nothing records
 } nf_py_state;
 
 extern PyType_Spec nf_py_kernel_spec, nf_py_plan_spec, nf_py_host_spec, nf_py_launcher_spec,
-    nf_py_keywords_spec, nf_py_guard_spec, nf_py_node_spec;
+    nf_py_keywords_spec, nf_py_guard_spec, nf_py_node_spec, nf_py_floats_spec;
 
 static inline nf_py_state *nf_py_state_of(void *object) {
   return PyType_GetModuleState(Py_TYPE((PyObject *)object));
@@ -58,6 +59,10 @@ typedef struct {
 PyObject *nf_py_read_spec(PyObject *module, PyObject *arguments);
 PyObject *nf_py_declarations_length(PyObject *module, PyObject *arguments);
 
+// ---- Floats (floats.c)
+
+void nf_py_view_floats(PyObject *object, nf_dl_tensor *view);
+
 // ---- Hosts (host.c, threads.c)
 
 // The threads of a library that is already loaded, or else threads that last for one call.
@@ -83,6 +88,7 @@ typedef struct {
   PyObject *export, *states, *stream, *capturing;
   PyObject *plain_types, *conditions, *lazy, *tracks, *tracking, *casting;
   PyTypeObject *base_type, *other_type; // the first and last of plain_types, or null
+  PyTypeObject *floats_type;
   nf_py_question is_lazy, is_tracking, is_casting, asked[NF_PY_MAX_CONDITIONS];
   PyObject *answers[NF_PY_MAX_CONDITIONS]; // that the conditions must give
   int condition_count;

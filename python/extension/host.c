@@ -76,6 +76,7 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywo
   Py_ssize_t types = PyTuple_Size(self->plain_types);
   self->base_type = types ? (PyTypeObject *)PyTuple_GetItem(self->plain_types, 0) : NULL;
   self->other_type = types ? (PyTypeObject *)PyTuple_GetItem(self->plain_types, types - 1) : NULL;
+  self->floats_type = (PyTypeObject *)nf_py_state_of(self)->floats_type;
   prepare_questions(self);
   nf_py_pool_init(&self->pool, *library ? library : NULL);
   return (PyObject *)self;
@@ -109,6 +110,7 @@ static bool open_capsule(PyObject *capsule, nf_dl_tensor *view) {
 
 bool nf_py_view(const nf_py_host *host, PyObject *tensor, nf_dl_tensor *view, PyObject **owner) {
   *owner = NULL;
+  if (Py_TYPE(tensor) == host->floats_type) return nf_py_view_floats(tensor, view), true;
   // The exchange API takes the object's type on trust.
   if (host->exchange && host->base_type && PyObject_TypeCheck(tensor, host->base_type))
     return host->exchange->view_of_object(tensor, view) == 0;
@@ -153,7 +155,8 @@ int nf_py_is_plain_call(const nf_py_host *host) {
 }
 
 int nf_py_is_plain_tensor(const nf_py_host *host, PyObject *tensor) {
-  if (Py_TYPE(tensor) != host->base_type && Py_TYPE(tensor) != host->other_type) return 0;
+  if (Py_TYPE(tensor) != host->base_type && Py_TYPE(tensor) != host->other_type)
+    return Py_TYPE(tensor) == host->floats_type;
   PyCFunction function = host->is_lazy.function;
   return is(function ? function(tensor, NULL)
                      : PyObject_CallFunctionObjArgs(host->lazy, tensor, NULL),

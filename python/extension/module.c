@@ -56,6 +56,7 @@ static int fill(PyObject *module) {
                 add_type(module, &nf_py_launcher_spec, &state->launcher_type) &&
                 add_type(module, &nf_py_keywords_spec, &state->keywords_type) &&
                 add_type(module, &nf_py_guard_spec, &state->guard_type) &&
+                add_type(module, &nf_py_floats_spec, &state->floats_type) &&
                 add_type(module, &nf_py_node_spec, &state->node_type) &&
                 (state->call = PyUnicode_InternFromString("call"));
   return filled ? PyModule_AddStringConstant(module, "VERSION", NF_VERSION) : -1;

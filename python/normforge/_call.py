@@ -19,6 +19,7 @@ from ._definition import (
     INPUT_GRADIENT,
     SCALAR,
     STATE,
+    STATISTIC,
     Definition,
     Slot,
 )
@@ -53,6 +54,8 @@ _WORKSPACE = -1
 # `patch` gives these to modules that it left alone in release 0.1.0. A model that runs from a pack
 # of that time must go on running, so for them a miss falls back even where compiling is forbidden.
 _NEVER_MISSED = ("region", "batch_norm", "instance_norm")
+
+_MOST_LOOSE_FLOATS = 512
 
 # A CUDA graph, or a launch that has not ended, may need a module when nothing here does.
 _ON_GPUS: set[_core.Kernel] = set()
@@ -321,6 +324,11 @@ class Call:
         slots = self.definition.outputs + (self.definition.statistics if statistics else [])
         return {slot.name: self._result(slot.name, None) for slot in slots}
 
+    def has_few_statistics(self) -> bool:
+        """Whether those for a backward are better held as `_core.Floats` than as tensors."""
+        counts = [self.frame.count(slot.axes) for slot in self.definition.statistics]
+        return self.device == "cpu" and all(0 < count <= _MOST_LOOSE_FLOATS for count in counts)
+
     def gradients(self, wanted: int) -> dict[str, View]:
         """What backward makes for this mask of inputs. Each has its input's shape."""
         return {
@@ -348,12 +356,14 @@ class Call:
         places: Mapping[str, int],
         threads: int,
         kept: int = -1,
+        loose: bool = False,
     ) -> Launch:
         """Finds or compiles the kernel, or raises UnavailableError.
 
         `places` says which of the launcher's arguments each slot is. A result that has a place but
         no view is written densely over that argument. `kept` is the mask of the slots whose values
-        are real; any tensor may stand in for another input.
+        are real; any tensor may stand in for another input. With `loose`, the statistics among the
+        results are `_core.Floats`.
         """
         slots, native = self._slots, self.variant.native
         places = {name: place for name, place in places.items() if name in slots}
@@ -377,8 +387,15 @@ class Call:
             raise UnavailableError("the gradient kernel at hand reads a tensor that was not kept")
         direct = [name for name in results if strides.get(name) is not None]
         direct += [name for name in results if name in places and name not in self.views]
+
+        def allocator(name: str, view: View) -> Callable[[], Any]:
+            is_loose = loose and slots[name].role == STATISTIC
+            return (
+                functools.partial(_core.Floats, *view.shape) if is_loose else host.allocator(view)
+            )
+
         made: list[tuple[int, Callable[[], Any] | int]] = [
-            (slots[name].number, places[name] if name in direct else host.allocator(view))
+            (slots[name].number, places[name] if name in direct else allocator(name, view))
             for name, view in results.items()
         ]
         if workspace:

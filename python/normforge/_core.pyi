@@ -166,6 +166,12 @@ class Keywords:
     # As Launcher.offer, but a single result is not in a tuple. None also for any wrong call.
     def offer(self, x: tuple[Any, ...], keywords: dict[str, Any], training: object, /) -> Any: ...
 
+# A backward's launcher takes it as a tensor of so many float32 on the CPU.
+@final
+class Floats:
+    def __init__(self, count: int, /) -> None: ...
+    def copy(self) -> bytearray: ...
+
 Places: TypeAlias = tuple[int, ...]  # in a tuple; -1 gives None
 
 # Applies an autograd function whose methods are `node_forward` and `node_backward`.

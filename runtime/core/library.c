@@ -127,53 +127,7 @@ nf_status nf_library_find(nf_kernel *base, const nf_request *request, const nf_m
                                   : report_no_module(kernel, &machine, error);
 }
 
-// ---- The typed functions
-
-// The optional tensors that are null. An input whose gradient is wanted was there in forward, even
-// if the caller has not kept it.
-static uint64_t null_slots(const nf_signature *kernel, const nf_arg *args) {
-  uint64_t nulls = 0, differentiated = 0;
-  for (int index = 0; index < kernel->slot_count; index++) {
-    const nf_slot *slot = &kernel->slots[index];
-    if (slot->optional && !args[index].in) nulls |= UINT64_C(1) << index;
-    if (slot->role == NF_INPUT_GRADIENT && args[index].in)
-      differentiated |= UINT64_C(1) << slot->primal;
-  }
-  return nulls & ~differentiated;
-}
-
-static nf_status plan_without(nf_plan *plan, nf_kernel *kernel, nf_problem problem, uint64_t absent,
-                              nf_error *error) {
-  nf_tensor_use uses[NF_MAX_SLOTS];
-  problem.tensors = uses;
-  for (; absent; absent &= absent - 1)
-    uses[problem.tensor_count++] =
-        (nf_tensor_use){kernel->signature->slots[__builtin_ctzll(absent)].name, NF_ABSENT, NULL};
-  return nf_plan_init(plan, kernel, &problem, error);
-}
-
-nf_status nf_library_call(nf_library_kernel *kernel, nf_problem problem, const nf_arg *args,
-                          const nf_execution *execution, nf_error *error) {
-  const nf_signature *signature = kernel->base.signature;
-  if (execution && execution->stream)
-    return NF_REFUSE(error,
-                     "the typed functions run on the CPU, but the execution has a stream: for a "
-                     "GPU, plan kernel '%s' with nf_plan_init",
-                     signature->name);
-  // A null output of forward counts as absent in backward only if the plan would read it, since the
-  // specialised modules are for problems with nothing absent.
-  uint64_t nulls = null_slots(signature, args), absent = nulls, missed;
-  for (int index = 0; problem.direction == NF_BACKWARD && index < signature->slot_count; index++)
-    if (signature->slots[index].role == NF_OUTPUT) absent &= ~(UINT64_C(1) << index);
-  nf_plan plan;
-  do {
-    nf_status status = plan_without(&plan, &kernel->base, problem, absent, error);
-    if (status) return status;
-    missed = nf_planned_of(&plan)->module->reads & nulls & ~absent;
-    absent |= missed;
-  } while (missed);
-  return nf_run(&plan, args, execution, error);
-}
+// ---- Workspaces
 
 // A kernel of one module, which it gives if that could serve the request with some flags or other.
 typedef struct {

@@ -39,8 +39,8 @@ typedef struct {
 nf_status nf_library_find(nf_kernel *base, const nf_request *request, const nf_module **module,
                           nf_error *error);
 
-// Plans on the stack and runs, on the CPU. The null pointers in `args` say what is absent.
-nf_status nf_library_call(nf_library_kernel *kernel, nf_problem problem, const nf_arg *args,
+// Runs on the CPU, on dense tensors. The null pointers in `args` say what is absent.
+nf_status nf_library_call(nf_library_kernel *kernel, const nf_problem *problem, const nf_arg *args,
                           const nf_execution *execution, nf_error *error);
 
 // Enough for nf_library_call, whatever is absent. 0 for a problem that it would refuse.

@@ -24,6 +24,10 @@ static const race_length confirming = {11, MAX_ROUNDS, 0.05};
 #define LEAST_GAIN 0.02
 #define LEAST_SURE_GAIN 0.01
 
+// Within this of its floor, a kernel has nothing to gain that a race could confirm.
+#define SHARE_AT_FLOOR 0.96
+enum { SAMPLES_FOR_FLOOR = 120 }; // what finding the floor costs
+
 typedef struct {
   nf_search *search;
   double start, budget;
@@ -208,6 +212,13 @@ static bool has_seen_enough(const nf_search *search) {
          (search->candidates[incumbent].rounds || search->candidates[incumbent].dropped);
 }
 
+static bool starts_at_floor(const searcher *s) {
+  const nf_search *search = s->search;
+  if (!search->share_of_floor || SAMPLES_FOR_FLOOR * s->sample_cost > 0.2 * s->budget) return false;
+  return (!search->incumbent || index_of(search, search->incumbent) == 0) &&
+         search->share_of_floor(search->data) >= SHARE_AT_FLOOR;
+}
+
 void nf_search_run(nf_search *search) {
   nf_arena *arena = search->computation->graph->arena;
   searcher s = {search, search->now(search->data)};
@@ -216,6 +227,10 @@ void nf_search_run(nf_search *search) {
   search->candidates[0] = (nf_candidate){nf_default_schedule(search->computation), true};
   search->count = 1;
   if (!race(&s, (int[]){0}, 1, (race_length){1, 3, 0.01})) return;
+  if (starts_at_floor(&s)) {
+    search->concluded = goes_on(&s);
+    return;
+  }
 
   nf_schedule *list = NF_NEW(arena, nf_schedule, s.single_count + 1);
   placing *order = NF_NEW(arena, placing, s.single_count);

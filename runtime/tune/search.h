@@ -30,13 +30,15 @@ struct nf_search {
   void (*prepare)(void *data, int first, int count, double deadline);
   double (*sample)(void *data, int candidate); // seconds
   void (*on_new_winner)(void *data);           // `winner` has changed
+  double (*share_of_floor)(void *data);        // the default's floor over its time; may be null
 
   // Candidate 0 is the default, which is ready from the start.
   nf_candidate candidates[NF_MAX_CANDIDATES];
   int count;
   nf_candidate winner; // as it was confirmed; until then its `rounds` are 0
   int winner_index;
-  bool concluded; // it timed candidates, gave the best a fair race and was not stopped
+  bool concluded; // it was not stopped, and found the default at its floor or gave the best a fair
+                  // race
 };
 
 // Allocates in the computation's arena, under nf_protect.

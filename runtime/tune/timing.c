@@ -5,10 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
+#include "floor.h"
 #include "runtime/os/error.h"
 #include "runtime/os/process.h"
 
@@ -168,39 +165,6 @@ nf_status nf_gpu_race(nf_trial *trial, nf_direction direction, double seconds, n
   return status;
 }
 
-// ---- The copy limit
-
-static void stream_lines(char *to, const char *from, size_t lines) {
-#ifdef __SSE2__
-  for (size_t line = 0; line < lines; line++, to += LINE, from += LINE) {
-    __builtin_prefetch(from + PAGE, 0, 2);
-    for (int i = 0; i < LINE / 16; i++)
-      _mm_stream_si128((__m128i *)to + i, _mm_load_si128((const __m128i *)from + i));
-  }
-  _mm_sfence();
-#else
-  memcpy(to, from, lines * LINE);
-#endif
-}
-
-static void copy_share(void *data, int index) {
-  const nf_copy *c = data;
-  size_t first = c->lines * (size_t)index / (size_t)c->threads;
-  size_t lines = c->lines * (size_t)(index + 1) / (size_t)c->threads - first;
-  if (c->streams)
-    stream_lines(c->to + first * LINE, c->from + first * LINE, lines);
-  else
-    memcpy(c->to + first * LINE, c->from + first * LINE, lines * LINE);
-}
-
-void nf_run_copy(void *data) {
-  const nf_copy *c = data;
-  if (c->threads > 1)
-    c->parallel_for(NULL, c->threads, copy_share, data);
-  else
-    copy_share(data, 0);
-}
-
 // ---- Trials
 
 typedef struct {
@@ -220,37 +184,46 @@ nf_status nf_gpu_check_timeable(const nf_gpu *gpu, nf_error *error) {
              "unset NORMFORGE_LIBCUDA on a machine with a GPU");
 }
 
-nf_status nf_trial_time(nf_trial *trial, nf_direction direction, double seconds, nf_timing *timing,
-                        nf_error *error) {
-  nf_status status = nf_gpu_check_timeable(&trial->gpu, error);
-  if (!status) status = nf_trial_run(trial, direction, error);
-  if (status) return status;
-  timing->bytes = nf_trial_minimum_bytes(trial, direction);
-  if (trial->options.device == NF_CUDA)
-    return nf_gpu_race(trial, direction, seconds, timing, error);
+static nf_status race_on_cpu(const nf_trial *trial, const nf_plan *plan, nf_arithmetic *arithmetic,
+                             double seconds, nf_timing *timing, nf_error *error) {
   size_t lines = (size_t)(timing->bytes / 2 / LINE) + 1, room = (lines * LINE / PAGE + 2) * PAGE;
   char *memory = aligned_alloc(PAGE, 2 * room);
   if (!memory) return NF_REPORT(error, NF_ERROR_MEMORY, "no memory to measure the copy limit");
   memset(memory, 0x3c, 2 * room);
 
   // A small copy is fastest on one thread, as a small kernel is.
-  int threads =
-      trial->options.parallel_for && trial->options.threads > 1 ? trial->options.threads : 1;
-  nf_copy copies[] = {{memory + room, memory, lines, threads, trial->options.parallel_for, false},
-                      {memory + room, memory, lines, threads, trial->options.parallel_for, true},
-                      {memory + room, memory, lines, 1, NULL, false}};
-  nf_contender contenders[] = {{run_plan, &(plan_call){trial, &trial->plans[direction]}},
+  const nf_trial_options *options = &trial->options;
+  int threads = options->parallel_for && options->threads > 1 ? options->threads : 1;
+  nf_copy copies[] = {
+      {memory + room, memory, lines, threads, options->parallel_for, false, options->pool},
+      {memory + room, memory, lines, threads, options->parallel_for, true, options->pool},
+      {memory + room, memory, lines, 1}};
+  nf_contender contenders[] = {{run_plan, &(plan_call){trial, plan}},
+                               {nf_run_arithmetic, arithmetic},
                                {nf_run_copy, &copies[0]},
                                {nf_run_copy, &copies[1]},
                                {nf_run_copy, &copies[2]}};
-  int count = threads > 1 && room < 1 << 20 ? 4 : 3;
+  int count = threads > 1 && room < 1 << 20 ? 5 : 4;
   nf_race(contenders, count, seconds);
   free(memory);
-  timing->seconds = contenders[0].seconds;
-  timing->copy_seconds = INFINITY;
-  for (int i = 1; i < count; i++)
+  *timing = (nf_timing){contenders[0].seconds, timing->bytes, INFINITY, contenders[1].seconds};
+  for (int i = 2; i < count; i++)
     timing->copy_seconds = fmin(timing->copy_seconds, contenders[i].seconds);
   return NF_OK;
+}
+
+nf_status nf_trial_time(nf_trial *trial, const nf_definition *kernel, nf_direction direction,
+                        double seconds, nf_timing *timing, nf_error *error) {
+  nf_status status = nf_gpu_check_timeable(&trial->gpu, error);
+  if (!status) status = nf_trial_run(trial, direction, error);
+  if (status) return status;
+  timing->bytes = nf_trial_minimum_bytes(trial, direction);
+  if (trial->options.device == NF_CUDA)
+    return nf_gpu_race(trial, direction, seconds, timing, error);
+  const nf_plan *plan = &trial->plans[direction];
+  nf_arithmetic arithmetic;
+  status = nf_arithmetic_for(&arithmetic, kernel, plan, &trial->execution, error);
+  return status ? status : race_on_cpu(trial, plan, &arithmetic, seconds, timing, error);
 }
 
 nf_status nf_trial_sample(const nf_trial *trial, const nf_plan *plan, double *seconds,

@@ -19,24 +19,19 @@ enum { NF_MAX_CONTENDERS = 8 };
 void nf_race(nf_contender *contenders, int count, double seconds);
 
 typedef struct {
-  char *to, *from; // each starts a cache line
-  size_t lines;    // of 64 bytes
-  int threads;
-  nf_parallel_for *parallel_for;
-  bool streams; // stores bypass the cache; otherwise it is memcpy
-} nf_copy;
-
-void nf_run_copy(void *data); // an nf_copy
-
-typedef struct {
   double seconds, bytes;
-  double copy_seconds; // to move those bytes, by the fastest copy on the trial's threads
+  double copy_seconds;       // to move those bytes, by the fastest copy on the trial's threads
+  double arithmetic_seconds; // of its vector instructions alone; 0 on a GPU
 } nf_timing;
 
-// Races one direction of a trial against the copy limit, which on a GPU is a device-to-device
-// copy.
-nf_status nf_trial_time(nf_trial *trial, nf_direction direction, double seconds, nf_timing *timing,
-                        nf_error *error);
+static inline double nf_floor_of(const nf_timing *timing) {
+  return timing->copy_seconds > timing->arithmetic_seconds ? timing->copy_seconds
+                                                           : timing->arithmetic_seconds;
+}
+
+// Races one direction of a trial of `kernel` against its floors. On a GPU there is just the copy.
+nf_status nf_trial_time(nf_trial *trial, const nf_definition *kernel, nf_direction direction,
+                        double seconds, nf_timing *timing, nf_error *error);
 
 // Races one direction of a trial, which has run, against a device-to-device copy that moves
 // timing->bytes. nf_trial_time is the usual way in.

@@ -100,6 +100,17 @@ static double sample(void *data, int candidate) {
   return fmax(seconds, 1e-9);
 }
 
+// Where the floor cannot be found, the search goes on without it.
+static double share_of_floor(void *data) {
+  const double SECONDS = 0.02;
+  tuner *t = data;
+  nf_timing timing;
+  if (nf_trial_time(t->verifier.full, t->kernel->definition, t->verifier.direction, SECONDS,
+                    &timing, NULL))
+    return 0;
+  return nf_floor_of(&timing) / timing.seconds;
+}
+
 // A candidate that is lost for want of memory has no fault, so the search must not conclude.
 static void run_out_of_memory(tuner *t) { t->status = NF_NO_MEMORY(t->error); }
 
@@ -217,7 +228,8 @@ static void run_search(nf_arena *arena, void *data) {
                         .goes_on = goes_on,
                         .prepare = prepare,
                         .sample = sample,
-                        .on_new_winner = record};
+                        .on_new_winner = record,
+                        .share_of_floor = t->clock ? NULL : share_of_floor};
   nf_search_run(search);
   for (int i = 1; i < search->count; i++) t->result->timed += search->candidates[i].rounds > 0;
   if (search->winner_index) return;
@@ -302,7 +314,8 @@ static nf_status ask_about_order(const tuner *first) {
 static nf_status tune_and_ask(tuner *t) {
   nf_status status = tune(t);
   bool asks = t->kernel->definition->invariant && nf_has_sums(t->reference->computation) &&
-              t->result->recorded && !t->result->stopped && now(t) < t->deadline;
+              t->result->recorded && t->search.count > 1 && !t->result->stopped &&
+              now(t) < t->deadline;
   return !status && asks ? ask_about_order(t) : status;
 }
 

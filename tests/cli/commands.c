@@ -205,11 +205,12 @@ Test(cli, bench_json) {
   cr_expect(field(out, "\"threads\":") == 1 && field(out, "\"bytes\":") >= sizeof(float[2][60]),
             "%s", out);
   cr_expect(field(out, "\"seconds\":") > 0 && field(out, "\"copy_seconds\":") > 0, "%s", out);
+  cr_expect(field(out, "\"arithmetic_seconds\":") > 0, "%s", out);
 }
 
 Test(cli, bench_table) {
   const char *out = expect_exit(0, "$NF bench a.lua --seconds 0.01").out;
-  expect_part(out, "share of the copy limit");
+  expect_part(out, "bound by    share of that floor");
   cr_expect_eq(count_of(out, "█") + count_of(out, "░"), 20, "%s", out);
 }
 

@@ -150,6 +150,7 @@ Test(refusals, timing_the_standin) {
   open_gpu();
   open_spec(NORM);
   open_tensors();
-  expect_failure(nf_trial_time(trial, NF_FORWARD, 0.01, &(nf_timing){0}, &error),
+  expect_failure(nf_trial_time(trial, nf_definition_of(trial->kernel), NF_FORWARD, 0.01,
+                               &(nf_timing){0}, &error),
                  NF_ERROR_UNSUPPORTED, "nothing to time");
 }

@@ -28,7 +28,7 @@ VALUE(i32x16, max, i, j)
 VALUE(i64x8, product, i, j)
 MASK(test, m, i, j)
 VALUE(i32x16, add_where, m, i, j, k)
-VALUE(i32x16, or_where, m, i, j, k)
+VALUE(vec, fix_up, a, b, k)
 VALUE(i64x8, logic, (i64x8)a, (i64x8)b, (i64x8)c, 0xca)
 
 VALUE(f32x8, half, b, 1)

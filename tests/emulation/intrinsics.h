@@ -22,8 +22,7 @@
 #define zmm_test(m, a, b) _mm512_mask_test_epi32_mask(m, (__m512i)(a), (__m512i)(b))
 #define zmm_add_where(m, a, b, other)                                                              \
   _mm512_mask_add_epi32((__m512i)(other), m, (__m512i)(a), (__m512i)(b))
-#define zmm_or_where(m, a, b, other)                                                               \
-  _mm512_mask_or_epi32((__m512i)(other), m, (__m512i)(a), (__m512i)(b))
+#define zmm_fix_up(a, b, table) _mm512_fixupimm_ps(a, b, (__m512i)(table), 0)
 #define zmm_logic(a, b, c, table)                                                                  \
   _mm512_ternarylogic_epi64((__m512i)(a), (__m512i)(b), (__m512i)(c), table)
 

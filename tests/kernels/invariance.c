@@ -167,7 +167,10 @@ CPU_TEST(invariance, schedules) {
       {"bias { axes = { 'sample', 'channel' } }, group_norm(4), silu()",
        "unroll=2,prefetch=2,stream=always,keep=0"},
       {"layout = 'channels_first', residual(), group_norm(4), modulate(), gate(gelu_tanh)",
-       "unroll=3,stream=always,keep=1000"}};
+       "unroll=3,stream=always,keep=1000"},
+      {"layout = 'channels_last', group_norm(4), silu()", "band=0"},
+      {"layout = 'channels_last', batch_norm()", "band=5,batch=0"},
+      {"layout = 'channels_first', layer_norm()", "band=0"}};
   for (int i = 0; i < COUNT(cases); i++) {
     const char *body = text("backward = true, %s", cases[i][0]);
     expect_same_as_usual(open_kernel(body), open_scheduled(body, cases[i][1]));

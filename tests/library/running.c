@@ -129,6 +129,29 @@ Test(running, typed_calls_give_the_bits_of_the_jit) {
   nf_spec_close(spec);
 }
 
+// Each width comes in turn with and without a weight, and there are more of them than plans are
+// kept.
+static void call_many_widths(void *wrong, int task) {
+  enum { WIDTHS = 150 };
+  forward_call *forward = (forward_call *)function_of(ONE, "one_norm_forward");
+  float x[2 * WIDTHS], zeros[2 * WIDTHS] = {0}, gamma[2 * WIDTHS], y[2 * WIDTHS + 1];
+  for (int i = 0; i < 2 * WIDTHS; i++) x[i] = i % 2 ? 1 : -1, gamma[i] = 3;
+  char workspace[1 << 14];
+  for (int call = 0; call < 40 * WIDTHS; call++) {
+    int width = 2 * (1 + (call / 4 + task) % WIDTHS), weighted = call % 2;
+    y[width - 1] = y[width] = 0;
+    nf_status status = forward(x, zeros, weighted ? gamma : NULL, NULL, NULL, y, NULL, NULL, 1, 1,
+                               width, 0, 1, &(nf_execution){workspace, sizeof workspace}, NULL);
+    ((int *)wrong)[task] += status || y[width - 1] != (weighted ? 3 : 1) || y[width] != 0;
+  }
+}
+
+Test(running, a_remembered_plan_serves_only_its_own_call) {
+  int wrong[THREADS] = {0};
+  nf_openmp_parallel_for(NULL, THREADS, call_many_widths, wrong);
+  for (int task = 0; task < THREADS; task++) cr_expect_eq(wrong[task], 0);
+}
+
 Test(running, a_wrong_call_is_refused) {
   cr_expect_eq(call_typed(NF_FORWARD, 1 << X), NF_ERROR_ARGUMENT);
   expect_part(error.message, "'x' is null");

@@ -12,6 +12,7 @@ typedef struct {
   uint64_t state;
   double now;
   int crowned;
+  double share_of_floor;
   nf_search search;
 } machine;
 
@@ -25,6 +26,8 @@ static bool goes_on(void *data) {
   return !((machine *)data)->stop_at || now(data) < ((machine *)data)->stop_at;
 }
 static void crown(void *data) { ((machine *)data)->crowned++; }
+
+static double share_of_floor(void *data) { return ((machine *)data)->share_of_floor; }
 
 static void prepare(void *data, int first, int count, double deadline) {
   machine *m = data;
@@ -55,7 +58,8 @@ static void run_search(nf_arena *arena, void *data) {
                           goes_on,
                           prepare,
                           sample,
-                          crown};
+                          crown,
+                          share_of_floor};
   nf_search_run(&m->search);
 }
 
@@ -87,6 +91,19 @@ Test(search, combines_what_helps_and_varies_the_winner) {
               winner->schedule.prefetch == 2);
     cr_expect_float_eq(winner->ratio, hilly(&winner->schedule), 0.02);
   }
+}
+
+Test(search, stops_at_once_at_the_floor) {
+  machine there = {hilly, 20, 0.05, 0.05, .share_of_floor = 0.98}, short_of_it = there;
+  run(&there);
+  cr_expect(there.search.concluded && there.search.count == 1 && there.now < 0.1);
+  short_of_it.share_of_floor = 0.9;
+  run(&short_of_it);
+  cr_expect(short_of_it.crowned);
+  nf_schedule earlier = short_of_it.search.winner.schedule;
+  machine tuned = {hilly, 20, 0.05, 0.05, .share_of_floor = 0.98, .search.incumbent = &earlier};
+  run(&tuned);
+  cr_expect(tuned.crowned, "an earlier winner was given up unheard");
 }
 
 Test(search, noise_wins_nothing) {

@@ -69,6 +69,20 @@ static void cut_loop(const nf_program *program, nf_pass *pass) {
   pass->batch = program->schedule.batch;
 }
 
+// ---- Bands
+
+static bool suits_band(const nf_program *program, const nf_pass *pass) {
+  if (program->strategy != NF_PIXELS && program->strategy != NF_COLUMNS) return false;
+  nf_axes lines = program->strategy == NF_PIXELS ? NF_POSITIONS : NF_MEMBERS;
+  bool suits = pass->terms.count && !pass->stores.count && !pass->draws.count &&
+               pass->flat == program->partition.flat;
+  NF_EACH(term, pass->terms)
+    suits &= !term->reduction->along && !(term->reduction->cell_axes & lines);
+  NF_EACH(value, pass->values)
+    suits &= value->node->op != NF_SWAP && !nf_is_per_pair(&program->computation, value->node);
+  return suits;
+}
+
 void nf_arrange_launch(nf_pass_builder *builder) {
   const nf_program *program = builder->program;
   store_early(builder);
@@ -76,6 +90,9 @@ void nf_arrange_launch(nf_pass_builder *builder) {
     nf_pass *pass = builder->launch->passes.items[i];
     if (pass->domain != program->computation.full) continue;
     cut_loop(program, pass);
+    if (suits_band(program, pass)) pass->band = program->schedule.band;
+    NF_EACH(retry, pass->retries)
+      if (suits_band(program, *retry)) (*retry)->band = program->schedule.band;
     if (pass->blocks) pass->batch = BLOCK_STRETCH / program->computation.target->lanes;
     // Two vectors of halfwords fill a line, which several streams need.
     if (pass->stores.count > 1 && program->schedule.stream && pass->unroll == 1) pass->unroll = 2;

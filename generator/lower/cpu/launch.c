@@ -2,8 +2,8 @@
 
 #include "prefetch.h"
 #include "reduce.h"
-#include "run.h"
 #include "totals.h"
+#include "vector.h"
 
 // A masked load may form the address of a vector's second half, so a ragged array has room for
 // that. A lone cell starts at 0, since GCC cannot see that the loop which clears it always runs.
@@ -52,6 +52,19 @@ static void end_streams(nf_loop_builder *b) {
   nf_end(b->ir);
 }
 
+static void open_chunks(nf_loop_builder *b) {
+  nf_axes single = b->partition->single, set = single & NF_CHANNELS;
+  const nf_expr *axes = nf_axes_constant(b, single);
+  if (set) nf_variable(b->ir, "nf_chunk", "chunk", EXPR("{{0}, {0}, {0}}"));
+  nf_loop(b->ir, NF_BLOCKS, "int64_t", "index", EXPR("work->first"), EXPR("work->last"), NULL)
+      ->comment = "This task's chunks";
+  if (set)
+    nf_do(b->ir, EXPR("nf_move_to_chunk(&chunk, work, LAYOUT, $, %s, index)", axes,
+                      set & NF_MEMBERS ? "NF_MEMBER" : "NF_GROUP"));
+  else
+    nf_let(b->ir, "nf_chunk", "chunk", EXPR("nf_chunk_at(geometry, LAYOUT, $, index)", axes));
+}
+
 static void build_launch(nf_loop_builder *b) {
   static const nf_level_builders cpu = {nf_build_cpu_gather, nf_build_cpu_pass};
   const nf_statement *function = b->ir->open;
@@ -61,12 +74,11 @@ static void build_launch(nf_loop_builder *b) {
   NF_EACH(nest, nests) prepare_pass(b, *nest);
 
   nf_build_level(b, nests, NF_PER_TASK, cpu);
-  nf_loop(b->ir, NF_BLOCKS, "int64_t", "index", EXPR("work->first"), EXPR("work->last"), NULL)
-      ->comment = "This task's chunks";
-  nf_let(
-      b->ir, "nf_chunk", "chunk",
-      EXPR("nf_chunk_at(geometry, LAYOUT, $, index)", nf_axes_constant(b, b->partition->single)));
+  open_chunks(b);
   NF_EACH(reduction, b->launch->splits) nf_clear_cpu_partial(b, *reduction);
+  if (b->partition->single & NF_MEMBERS)
+    nf_if(b->ir,
+          EXPR("$ < $", nf_first(b, NF_MEMBERS, NF_OF_CHUNK), nf_stop(b, NF_MEMBERS, NF_OF_CHUNK)));
   nf_build_level(b, nests, NF_PER_CHUNK, cpu);
   nf_loop_over(b, NF_SAMPLES, NF_OF_CHUNK);
   nf_build_level(b, nests, NF_PER_SAMPLE, cpu);

@@ -32,7 +32,7 @@ static choice choose(const nf_loop_builder *b, const nf_pass *pass) {
   if (by_tiles && pass == last) chosen.next_tiles = inputs;
   if (!b->channels_last || (by_tiles && schedule->fetch == NF_FETCH_TILES)) return chosen;
   chosen.readers = inputs;
-  chosen.reading = is_far(b, by_tiles);
+  chosen.reading = is_far(b, schedule->fetch != NF_FETCH_READER);
   chosen.lead = passes > 1 ? schedule->prefetch : 0;
   if (pass && before >= 0 && inputs.count)
     chosen.share = (SHARES * (before + pass->cost) + total / 2) / total -

@@ -6,8 +6,4 @@
 
 void nf_build_cpu_nest(nf_loop_builder *b, const nf_nest *nest);
 
-// Whether a store may bypass the cache, and whether it then goes through a writer: see nf_writer.h.
-bool nf_may_stream(const nf_loop_builder *b, nf_store store);
-bool nf_has_writer(const nf_loop_builder *b, nf_store store);
-
 #endif

@@ -56,7 +56,7 @@ static bool takes_turns(const nf_total *total) { return !total->reduction->cells
 
 void nf_start_run(nf_loop_builder *b, const nf_nest *nest) {
   NF_EACH(total, nest->totals) {
-    if (!total->reduction->along) continue;
+    if (!total->reduction->along || total->is_shared) continue;
     const nf_expr *start =
         nf_is_segmented(b, nest)
             ? EXPR("segment ? %s_carry[position - start] : w_zero()", total->name)
@@ -70,7 +70,7 @@ void nf_start_run(nf_loop_builder *b, const nf_nest *nest) {
 
 void nf_start_block(nf_loop_builder *b, const nf_nest *nest) {
   NF_EACH(total, nest->totals) {
-    if (!is_blocked(total)) continue;
+    if (!is_blocked(total) || total->is_shared) continue;
     nf_variable(b->ir, "vec", total->name, EXPR("v_splat(0)"));
     nf_variable(b->ir, "vec", TEXT("%s_other", total->name), EXPR("v_splat(0)"));
   }
@@ -79,13 +79,14 @@ void nf_start_block(nf_loop_builder *b, const nf_nest *nest) {
 void nf_add_terms(nf_loop_builder *b, const nf_nest *nest, bool part) {
   NF_EACH(total, nest->totals) {
     const nf_expr *running = EXPR("%s", total->name);
-    if (!total->reduction->along) {
+    if (total->is_shared) continue;
+    if (nest->pass->band) {
+      nf_add_term(b, total, running);
+    } else if (!total->reduction->along) {
       const nf_expr *lanes = nf_buffer_access(b, total->lanes, nest->at, part);
       nf_add(b->ir, (nf_statement){NF_STORE, lanes, nf_with_term(b, total, lanes)});
     } else if (part) {
-      bool wide = is_blocked(total);
-      nf_accumulate(b->ir, total->kind, wide ? NF_IN_WIDE_LANES : NF_IN_LANES,
-                    wide ? EXPR("%s_total", total->name) : running,
+      nf_accumulate(b->ir, total->kind, NF_IN_LANES, running,
                     starts_at_zero(total) ? EXPR("v_first($, part)", nf_term_of(b, total))
                                           : EXPR("v_where(v_lanes_below(part), $, $)",
                                                  nf_term_of(b, total), running));
@@ -100,7 +101,7 @@ void nf_add_terms(nf_loop_builder *b, const nf_nest *nest, bool part) {
 
 void nf_end_block(nf_loop_builder *b, const nf_nest *nest) {
   NF_EACH(total, nest->totals)
-    if (is_blocked(total))
+    if (is_blocked(total) && !total->is_shared)
       nf_accumulate(
           b->ir, total->kind, NF_IN_WIDE_LANES, EXPR("%s_total", total->name),
           EXPR(takes_turns(total) ? "v_add(%s, %s_other)" : "%s", total->name, total->name));
@@ -114,6 +115,7 @@ void nf_end_run(nf_loop_builder *b, const nf_nest *nest) {
       nf_set(b->ir, EXPR("%s_carry[position - start]", total->name), "=", running);
     const nf_expr *cell = nf_item_at(b, total->cells, nest->at);
     const nf_expr *result = EXPR("%s($)", nf_reducers[total->kind].over_lanes, running);
+    if (total->weight) result = EXPR("v_lane0($) * $", total->weight, result);
     if (nf_fills_cells(b, nest, total))
       nf_set(b->ir, cell, "=", result);
     else
@@ -189,14 +191,37 @@ static void flush(nf_loop_builder *b, const nf_nest *nest, const nf_total *total
   }
 }
 
-void nf_end_line(nf_loop_builder *b, const nf_nest *nest) {
+static const char *line_limit(const nf_reduction *reduction) {
+  return reduction->kind == NF_MOMENTS ? "NF_MOMENT_LINES" : "NF_SUM_LINES";
+}
+
+const nf_expr *nf_lines_until_flush(const nf_loop_builder *b, const nf_nest *nest,
+                                    const nf_expr *most) {
+  NF_EACH(term, nest->pass->terms) {
+    const nf_expr *counter = line_counter(b, term->reduction);
+    if (counter) most = EXPR("nf_least($, %s - $)", most, line_limit(term->reduction), counter);
+  }
+  return most;
+}
+
+void nf_take_lanes(nf_loop_builder *b, const nf_nest *nest, bool part) {
+  NF_EACH(total, nest->totals)
+    nf_variable(b->ir, "vec", total->name, nf_buffer_access(b, total->lanes, nest->at, part));
+}
+
+void nf_return_lanes(nf_loop_builder *b, const nf_nest *nest, bool part) {
+  NF_EACH(total, nest->totals)
+    nf_add(b->ir, (nf_statement){NF_STORE, nf_buffer_access(b, total->lanes, nest->at, part),
+                                 EXPR("%s", total->name)});
+}
+
+void nf_end_lines(nf_loop_builder *b, const nf_nest *nest, const nf_expr *lines) {
   NF_EACH(term, nest->pass->terms) {
     const nf_reduction *reduction = term->reduction;
     if (reduction->along) continue;
     const nf_expr *counter = line_counter(b, reduction);
-    const char *limit = reduction->kind == NF_MOMENTS ? "NF_MOMENT_LINES" : "NF_SUM_LINES";
-    if (counter) nf_set(b->ir, counter, "+=", EXPR("1"));
-    nf_if(b->ir, EXPR("$ || $", counter ? EXPR("$ == %s", counter, limit) : NULL,
+    if (counter) nf_set(b->ir, counter, "+=", lines);
+    nf_if(b->ir, EXPR("$ || $", counter ? EXPR("$ == %s", counter, line_limit(reduction)) : NULL,
                       is_last_line(b, reduction)));
     if (counter) nf_set(b->ir, counter, "=", EXPR("0"));
     NF_EACH(total, nest->totals)

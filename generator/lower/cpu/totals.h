@@ -31,7 +31,13 @@ void nf_start_block(nf_loop_builder *b, const nf_nest *nest);
 void nf_add_terms(nf_loop_builder *b, const nf_nest *nest, bool part);
 void nf_end_block(nf_loop_builder *b, const nf_nest *nest);
 void nf_end_run(nf_loop_builder *b, const nf_nest *nest);
-void nf_end_line(nf_loop_builder *b, const nf_nest *nest);
+void nf_end_lines(nf_loop_builder *b, const nf_nest *nest, const nf_expr *lines);
+
+// A band ends where lanes are emptied, and holds one vector of them in registers meanwhile.
+const nf_expr *nf_lines_until_flush(const nf_loop_builder *b, const nf_nest *nest,
+                                    const nf_expr *most);
+void nf_take_lanes(nf_loop_builder *b, const nf_nest *nest, bool part);
+void nf_return_lanes(nf_loop_builder *b, const nf_nest *nest, bool part);
 
 bool nf_sums_in_blocks(const nf_nest *nest);
 

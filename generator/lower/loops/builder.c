@@ -76,6 +76,10 @@ const nf_expr *nf_first(const nf_loop_builder *b, nf_axes axis, nf_range range) 
 const nf_expr *nf_stop(const nf_loop_builder *b, nf_axes axis, nf_range range) {
   if (axis == NF_POSITIONS && range == NF_OF_BUFFER) return EXPR("TILE");
   if (range >= NF_OF_PROBLEM || axis & b->partition->whole) return extent(b, axis);
+  // There is always a group, and a CPU makes no tiles of a chunk that lacks a sample or a member.
+  if ((range == NF_OF_TILE || axis == NF_GROUPS) && axis & b->partition->single &&
+      !nf_is_cuda(b->program))
+    return EXPR("$ + 1", nf_first(b, axis, range));
   return axis == NF_POSITIONS && range == NF_OF_TILE
              ? EXPR("stop")
              : as_index(b, of_axis(b, EXPR("chunk.end"), axis));

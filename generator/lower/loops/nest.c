@@ -9,6 +9,20 @@ const char *nf_name_of(const nf_loop_builder *b, const nf_node *node) {
   return b->namer->names[node->id];
 }
 
+static const nf_term *earlier_twin(const nf_loop_builder *b, const nf_pass *pass,
+                                   const nf_term *term) {
+  const nf_node *const *own = term->factors;
+  if (nf_is_cuda(b->program) || b->program->strategy != NF_PLANES) return NULL;
+  for (const nf_term *other = pass->terms.items; other < term; other++) {
+    const nf_node *const *its = other->factors;
+    if (term->reduction->kind == NF_SUMS && other->reduction->kind == NF_SUMS &&
+        term->reduction->along && other->reduction->along &&
+        ((own[0] == its[0] && own[1] == its[1]) || (own[0] == its[1] && own[1] == its[0])))
+      return other;
+  }
+  return NULL;
+}
+
 static void add_totals(nf_loop_builder *b, nf_nest *nest, const nf_term *term) {
   const nf_reduction *reduction = term->reduction;
   bool moments = reduction->kind == NF_MOMENTS;
@@ -21,7 +35,10 @@ static void add_totals(nf_loop_builder *b, nf_nest *nest, const nf_term *term) {
                       reduction->cells[i],
                       reduction->lanes[i],
                       {EXPR("%s", nf_name_of(b, term->factors[0])),
-                       second ? EXPR("%s", nf_name_of(b, second)) : NULL}};
+                       second ? EXPR("%s", nf_name_of(b, second)) : NULL},
+                      term->weight ? EXPR("%s", nf_name_of(b, term->weight)) : NULL};
+    const nf_term *twin = earlier_twin(b, nest->pass, term);
+    if (twin) total.name = twin->reduction->totals[0], total.is_shared = true;
     NF_APPEND(b->arena, nest->totals, total);
   }
 }
@@ -167,7 +184,8 @@ void nf_store_one(nf_loop_builder *b, nf_store store, nf_at at, const nf_expr *v
 // ---- Reductions
 
 const char *nf_describe_term(const nf_loop_builder *b, const nf_term *term) {
-  return TEXT("%s of %s%s%s", nf_reducers[term->reduction->kind].name,
+  return TEXT("%s%s%s of %s%s%s", term->weight ? nf_name_of(b, term->weight) : "",
+              term->weight ? " * " : "", nf_reducers[term->reduction->kind].name,
               nf_name_of(b, term->factors[0]), term->factors[1] ? " * " : "",
               term->factors[1] ? nf_name_of(b, term->factors[1]) : "");
 }

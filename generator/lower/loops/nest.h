@@ -14,6 +14,8 @@ typedef struct {
   const char *name;
   const nf_buffer *cells, *lanes;
   const nf_expr *factors[2]; // the second is null unless the term is a product
+  const nf_expr *weight;     // as in nf_term
+  bool is_shared;            // an earlier total takes the same terms, and this has its name
 } nf_total;
 
 // A pass, with its values and totals as expressions.

@@ -24,10 +24,12 @@ from ._writing import update_states
 _recorder_of = remembered(recorder_for)
 
 
-def _recorder_for(call: Call, wanted: int, first: int, seed: type | None) -> Record:
+def recorder_of(
+    call: Call, wanted: int, first: int, seed: type | None = None, loose: bool = False
+) -> Record:
     dtypes = tuple([None if dtype is None else DTYPES[dtype] for dtype in call.dtypes])
     layout = call.frame.channel_dim, call.frame.channels_last
-    return _recorder_of(backward_of(call.definition, *layout, dtypes, wanted), first, seed)
+    return _recorder_of(backward_of(call.definition, *layout, dtypes, wanted), first, seed, loose)
 
 
 def _with_seed(
@@ -42,9 +44,7 @@ def _with_seed(
     launcher, end = launchers_of(host, definition).forward, first + len(definition.inputs)
     other = functools.partial(launcher.run, frame.channel_dim, frame.channels_last, is_saved, None)
     records = {
-        kind is bytes: _recorder_for(call, wanted, first, kind)
-        for kind in (bytes, Tensor)
-        if wanted
+        kind is bytes: recorder_of(call, wanted, first, kind) for kind in (bytes, Tensor) if wanted
     }
 
     def draw_and_run(*arguments: Any) -> tuple[Tensor, ...]:
@@ -108,14 +108,17 @@ def plan_call(
     finish: Callable[[tuple[Any, ...]], tuple[Tensor, ...]]
     try:
         call = Call(definition, views, *layout)
-        launch = call.plan(host, call.outputs(bool(wanted)), call.places(first), threads)
+        loose = not random and call.has_few_statistics()
+        launch = call.plan(
+            host, call.outputs(bool(wanted)), call.places(first), threads, loose=loose
+        )
         if into:
             launch = _into_with_seed(call, first) if random else launch
             finish = functools.partial(_note_destinations, len(definition.outputs))
         elif random:
             return _with_seed(call, launch, wanted, first)
         elif wanted:
-            finish = _recorder_for(call, wanted, first, None)
+            finish = recorder_of(call, wanted, first, loose=loose)
         else:
             return launch
     except (TypeError, ValueError, UnavailableError):
@@ -170,7 +173,7 @@ def launch_or_fall_back(
     """
     call = Call(definition, input_views(definition, tensors), *layout)
     wanted = wanting_gradients(tensors) if torch.is_grad_enabled() else 0
-    record = _recorder_for(call, wanted, 0, Tensor) if wanted else None
+    record = recorder_of(call, wanted, 0, Tensor) if wanted else None
     used, layout = all_resolved(tensors), (layout[0], call.frame.channels_last)
     assert used[0] is not None
     seed = draw_seed(definition, scalars, used[0])

@@ -41,7 +41,9 @@ def _launch(
 def _any_backward(
     backward: Backward, noted: tuple[Any, ...], saved: Sequence[Any], grads: Sequence[Any]
 ) -> tuple[Tensor | None, ...]:
-    _, seed, shape, *scalars = noted
+    end = 3 + len(backward.definition.scalars)
+    (_, seed, shape), scalars, loose = noted[:3], noted[3:end], noted[end:]
+    saved = (*saved, *[torch.frombuffer(each.copy(), dtype=torch.float32) for each in loose])
     if seed is not None:
         devices = [grad.device for grad in grads if grad is not None]
         saved = (seed_as_tensor(seed, devices[0]) if devices else None, *saved[1:])
@@ -49,44 +51,48 @@ def _any_backward(
     return None, *backward.gradients(scalars, saved, grads, launch, shape)
 
 
-def _plain_backward(backward: Backward, has_host_seed: bool) -> tuple[Any, ...]:
+def _plain_backward(backward: Backward, has_host_seed: bool, saved_count: int) -> tuple[Any, ...]:
     """The rest of a node's arguments. y's gradient stands in for an input that was not kept."""
     definition, count = backward.definition, backward.output_count
     stand_ins = {place for place, dtype in backward.dropped if dtype is backward.y_dtype}
     if not definition.differentiable or len(stand_ins) < len(backward.dropped):
         return None, (), (), ()
-    noted = count + len(backward.saves) + 1
-    saved = [0 if place in stand_ins else count + place for place in range(len(backward.saves))]
-    saved[0] = noted if has_host_seed else saved[0]
-    scalars = range(noted + 2, noted + 2 + len(definition.scalars))
+    seed = count + saved_count + 1
+    scalars = range(seed + 2, seed + 2 + len(definition.scalars))
+    saved = [0 if place in stand_ins else count + place for place in range(saved_count)]
+    saved[0] = seed if has_host_seed else saved[0]
+    loose = range(scalars.stop, scalars.stop + len(backward.saves) - saved_count)
     return (
         launchers_of(host, definition).backward,
         (*backward.layout, backward.made, backward.kept, None),
-        (*saved, *range(count), *scalars),
+        (*saved, *loose, *range(count), *scalars),
         tuple(backward.sources),
     )
 
 
-def recorder_for(backward: Backward, first: int, seed: type | None) -> Record:
+def recorder_for(backward: Backward, first: int, seed: type | None, loose: bool) -> Record:
     """A function that gives a call's outputs, tracked.
 
     It takes one tuple: from `first` on, the inputs, the scalars, the seed, the outputs and the
-    statistics. `seed` is the type of the seed, or None if the tuple has no place for one.
+    statistics. `seed` is the type of the seed, or None if the tuple has no place for one. With
+    `loose` the statistics are `_core.Floats`, which the node holds itself.
     """
     definition = backward.definition
     inputs = range(first, first + len(definition.inputs))
     scalars = range(inputs.stop, inputs.stop + len(definition.scalars))
     y = scalars.stop + (seed is not None)
-    results = range(y, y + backward.output_count + len(definition.statistics))
-    places = [scalars.stop if seed is Tensor else -1, *inputs, *results]
-    shape = results.stop if backward.notes_shape else -1
+    outputs = range(y, y + backward.output_count)
+    statistics = range(outputs.stop, outputs.stop + len(definition.statistics))
+    places = [scalars.stop if seed is Tensor else -1, *inputs, *outputs]
+    places += [] if loose else statistics
+    shape = statistics.stop if backward.notes_shape else -1
     picks = (
         tuple([place for i, place in enumerate(inputs) if backward.wanted >> i & 1]),
-        tuple([at if saves else -1 for at, saves in zip(places, backward.saves, strict=True)]),
-        (scalars.stop if seed is bytes else -1, shape, *scalars),
-        tuple(results[: backward.output_count]),
+        tuple([place if backward.saves[i] else -1 for i, place in enumerate(places)]),
+        (scalars.stop if seed is bytes else -1, shape, *scalars, *(statistics if loose else ())),
+        tuple(outputs),
     )
     otherwise = functools.partial(_any_backward, backward)
-    plain = _plain_backward(backward, seed is bytes)
+    plain = _plain_backward(backward, seed is bytes, len(places))
     record = _core.Node(host.native, _apply, picks, otherwise, *plain).record
-    return (lambda call: record((*call[:shape], call[y].shape))) if shape >= 0 else record
+    return (lambda call: record((*call, call[y].shape))) if shape >= 0 else record

@@ -159,10 +159,9 @@ typedef struct {
 
 // The product of `counts` over some axes.
 static inline int64_t nf_product(const int64_t counts[NF_AXIS_COUNT], nf_axes axes) {
-  int64_t product = 1;
-  for (int axis = 0; axis < NF_AXIS_COUNT; axis++)
-    if (axes >> axis & 1) product *= counts[axis];
-  return product;
+  return (axes & NF_SAMPLES ? counts[NF_SAMPLE] : 1) *
+         (axes & NF_POSITIONS ? counts[NF_POSITION] : 1) *
+         (axes & NF_GROUPS ? counts[NF_GROUP] : 1) * (axes & NF_MEMBERS ? counts[NF_MEMBER] : 1);
 }
 
 // A chunk along positions in channels_first starts on a multiple of this.

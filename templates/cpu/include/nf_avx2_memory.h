@@ -243,7 +243,10 @@ NF_INLINE void nf_stream_fence(void) { __builtin_ia32_sfence(); }
 // ---- Sums in f64
 
 NF_INLINE wide w_zero(void) { return (wide){0}; }
-NF_INLINE double w_total(wide sum) { return (sum[0] + sum[2]) + (sum[1] + sum[3]); }
+NF_INLINE double w_total(wide sum) {
+  f64x2 pairs = (f64x2){sum[0], sum[1]} + (f64x2){sum[2], sum[3]};
+  return pairs[0] + pairs[1];
+}
 
 NF_INLINE wide w_add(wide sum, vec a) {
 #ifdef NF_PAIRED_LANES

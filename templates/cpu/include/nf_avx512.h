@@ -18,6 +18,7 @@ typedef int i32x16 __attribute__((vector_size(64)));
 typedef long long i64x8 __attribute__((vector_size(64)));
 typedef float f32x4 __attribute__((vector_size(16)));
 typedef float f32x8 __attribute__((vector_size(32)));
+typedef double f64x2 __attribute__((vector_size(16)));
 typedef double f64x8 __attribute__((vector_size(64)));
 
 typedef float vec __attribute__((vector_size(64)));
@@ -44,7 +45,6 @@ enum { ZMM_ALL = -1, ZMM_USUAL = 4 }; // every lane; the rounding mode in force
 #define zmm_max(a, b) __builtin_elementwise_max(a, b)
 #define zmm_select(m, a, b) __builtin_ia32_selectps_512(m, a, b)
 #define zmm_add_where(m, a, b, other) __builtin_ia32_selectd_512(m, (a) + (b), other)
-#define zmm_or_where(m, a, b, other) __builtin_ia32_selectd_512(m, (a) | (b), other)
 #define zmm_test(m, a, b) __builtin_ia32_cmpd512_mask((a) & (b), (i32x16){0}, 4, m)
 #define zmm_pick_halfwords(m, picks, a)                                                            \
   __builtin_ia32_selectw_512(m, __builtin_ia32_permvarhi512(a, picks), (i16x32){0})
@@ -66,7 +66,6 @@ typedef signed char i8x16_signed __attribute__((vector_size(16)));
 #define zmm_max(a, b) ZMM(pmaxsd512, i32x16, a, b)
 #define zmm_select(m, a, b) __builtin_ia32_movaps512_mask(a, b, m)
 #define zmm_add_where(m, a, b, other) __builtin_ia32_paddd512_mask(a, b, other, m)
-#define zmm_or_where(m, a, b, other) __builtin_ia32_pord512_mask(a, b, other, m)
 #define zmm_test(m, a, b) __builtin_ia32_ptestmd512(a, b, m)
 #define zmm_pick_halfwords(m, picks, a) __builtin_ia32_permvarhi512_mask(a, picks, (i16x32){0}, m)
 #define zmm_from_low(a) __builtin_ia32_ps512_256ps(a)
@@ -84,6 +83,8 @@ typedef signed char i8x16_signed __attribute__((vector_size(16)));
 #define zmm_round(a, how) __builtin_ia32_rndscaleps_mask(a, how, (vec){0}, ZMM_ALL, ZMM_USUAL)
 #define zmm_compare(a, b, how) __builtin_ia32_cmpps512_mask(a, b, how, ZMM_ALL, ZMM_USUAL)
 #define zmm_classify(a, classes) __builtin_ia32_fpclassps512_mask(a, classes, ZMM_ALL)
+#define zmm_fix_up(a, b, table)                                                                    \
+  __builtin_ia32_fixupimmps512_mask(a, b, table, 0, ZMM_ALL, ZMM_USUAL)
 #define zmm_product(a, b) ZMM(pmuludq512, i64x8, a, b)
 #define zmm_logic(a, b, c, table) __builtin_ia32_pternlogq512_mask(a, b, c, table, ZMM_ALL)
 
@@ -213,36 +214,31 @@ NF_INLINE hvec v_to_rounded_bf16(vec a) {
   return (hvec)zmm_half((vec)zmm_pick_halfwords(0xffffffff, upper, (i16x32)a), 0);
 }
 
-// Rounds the upper halfwords of the lanes in `m`. Adding a half is right unless it would take a tie
-// away from even, and then the bits tested are all zero.
-NF_INLINE vec zmm_raise(mask m, vec a) {
-  mask raised = zmm_test(m, (i32x16)a, (i32x16)i_splat(0x17fff));
-  return (vec)zmm_add_where(raised, (i32x16)a, (i32x16)i_splat(0x8000), (i32x16)a);
+// Rounds the upper halfwords. Adding a half is right unless it would take a tie away from even, and
+// then the bits tested are all zero. A NaN keeps its upper halfword and becomes quiet.
+NF_INLINE vec zmm_raise(vec a) {
+  enum { NANS_FROM_SECOND = 0x22 };
+  mask raised = zmm_test(0xffff, (i32x16)a, (i32x16)i_splat(0x17fff));
+  vec sum = (vec)zmm_add_where(raised, (i32x16)a, (i32x16)i_splat(0x8000), (i32x16)a);
+  return zmm_fix_up(sum, a, (i32x16)i_splat(NANS_FROM_SECOND));
 }
 
-// A NaN keeps its upper halfword and becomes quiet, as it does in vcvtneps2bf16.
-NF_INLINE vec zmm_raise_any(vec a) {
-  i32x16 raised = (i32x16)zmm_raise(0xffff, a);
-  return (vec)zmm_or_where(v_ne(a, a), (i32x16)a, (i32x16)i_splat(0x400000), raised);
-}
-
-NF_INLINE vec v_round_bf16(vec a) { return (vec)((ivec)zmm_raise_any(a) & 0xffff0000); }
+NF_INLINE vec v_round_bf16(vec a) { return (vec)((ivec)zmm_raise(a) & 0xffff0000); }
 
 #ifdef zmm_to_bf16
 // The instruction is exact but for subnormals, which it takes for zeros.
 NF_INLINE hvec v_to_bf16(vec a) {
   enum { SUBNORMAL = 0x20 };
-  if (NF_UNLIKELY(v_any(zmm_classify(a, SUBNORMAL)))) return v_to_rounded_bf16(zmm_raise_any(a));
+  if (NF_UNLIKELY(v_any(zmm_classify(a, SUBNORMAL)))) return v_to_rounded_bf16(zmm_raise(a));
   hvec rounded;
   zmm_to_bf16(rounded, a);
   return rounded;
 }
+#else
+NF_INLINE hvec v_to_bf16(vec a) { return v_to_rounded_bf16(zmm_raise(a)); }
+#endif
 
 NF_INLINE hvec v_to_quiet_bf16(vec a) { return v_to_bf16(a); }
-#else
-NF_INLINE hvec v_to_bf16(vec a) { return v_to_rounded_bf16(zmm_raise_any(a)); }
-NF_INLINE hvec v_to_quiet_bf16(vec a) { return v_to_rounded_bf16(zmm_raise(v_eq(a, a), a)); }
-#endif
 
 // ---- Memory. A masked move neither touches nor faults on the elements that it leaves out.
 
@@ -293,7 +289,10 @@ NF_INLINE void nf_stream_fence(void) { zmm_fence(); }
 // ---- Sums in f64
 
 NF_INLINE wide w_zero(void) { return (wide){0}; }
-NF_INLINE double w_total(wide sum) { return (sum[0] + sum[2]) + (sum[1] + sum[3]); }
+NF_INLINE double w_total(wide sum) {
+  f64x2 pairs = (f64x2){sum[0], sum[1]} + (f64x2){sum[2], sum[3]};
+  return pairs[0] + pairs[1];
+}
 
 NF_INLINE wide w_add(wide sum, vec a) {
   f32x8 pairs = zmm_half(a, 0) + zmm_half(a, 1);

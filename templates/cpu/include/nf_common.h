@@ -15,6 +15,7 @@ typedef struct {
 // Which copy of a shared buffer over `axes` belongs to a chunk.
 NF_INLINE int64_t nf_copy_of(const nf_geometry *geometry, const nf_chunk *chunk, nf_axes axes) {
   int64_t copy = 0;
+  NF_UNROLL
   for (int axis = 0; axis < NF_AXIS_COUNT; axis++)
     if (!(axes >> axis & 1)) copy = copy * geometry->cuts[axis] + chunk->place[axis];
   return copy;

@@ -70,6 +70,18 @@ NF_OUTLINE nf_chunk nf_chunk_at(const nf_geometry *geometry, nf_layout layout, n
   return chunk;
 }
 
+// The same, given the chunk before, if `index` is not the first. Where each chunk is all that there
+// is of some indices of `single`, it usually just moves on by one.
+NF_INLINE void nf_move_to_chunk(nf_chunk *chunk, const nf_work *work, nf_layout layout,
+                                nf_axes single, nf_axis innermost, int64_t index) {
+  const nf_geometry *const geometry = work->geometry;
+  if (index == work->first || chunk->end[innermost] == geometry->extent[innermost] ||
+      geometry->chunks != nf_product(geometry->cuts, single))
+    *chunk = nf_chunk_at(geometry, layout, single, index);
+  else
+    chunk->place[innermost]++, chunk->first[innermost]++, chunk->end[innermost]++;
+}
+
 // Elements that are `step` apart in a tensor from `offset` on, up to dense index `end`.
 typedef struct {
   int64_t offset, step, end;
@@ -97,10 +109,14 @@ NF_OUTLINE nf_stretch nf_stretch_at(const nf_geometry *geometry, nf_layout layou
 
 // ---- Cells
 
+// Four sums side by side, since each addition waits for the last.
 NF_INLINE double nf_total(const double *cells, int64_t count) {
-  double total = 0;
-  for (int64_t i = 0; i < count; i++) total += cells[i];
-  return total;
+  const int64_t whole = count & -4;
+  double a = 0, b = 0, c = 0, d = 0;
+  for (int64_t i = 0; i < whole; i += 4)
+    a += cells[i], b += cells[i + 1], c += cells[i + 2], d += cells[i + 3];
+  for (int64_t i = whole; i < count; i++) a += cells[i];
+  return (a + b) + (c + d);
 }
 
 NF_INLINE void nf_add_doubles(double *to, const double *from, int64_t count) {
@@ -129,8 +145,14 @@ NF_OUTLINE void nf_flush(double *cells, float *lanes, int64_t count) {
 }
 
 NF_OUTLINE void nf_flush_total(double *cell, float *lanes, int64_t count) {
-  double total = 0;
-  for (int64_t i = 0; i < count; i++) total += lanes[i], lanes[i] = 0;
+  const int64_t whole = count - count % LANES;
+  wide vectors = w_zero();
+  for (int64_t i = 0; i < whole; i += LANES) {
+    vectors = w_add(vectors, v_load_lanes(lanes + i));
+    v_store_lanes(lanes + i, v_splat(0));
+  }
+  double total = w_total(vectors);
+  for (int64_t i = whole; i < count; i++) total += lanes[i], lanes[i] = 0;
   *cell += total;
 }
 

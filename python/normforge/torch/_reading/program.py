@@ -14,10 +14,8 @@ from ... import _core
 from ..._call import Call, view_of
 from ..._definition import definition_of
 from ..._errors import UnavailableError
-from .._autograd import backward_of
-from .._eager import try_launch
-from .._host import DTYPES, host
-from .._node import recorder_for
+from .._eager import recorder_of, try_launch
+from .._host import host
 
 Steps = tuple[tuple[str, tuple[Any, ...]], ...]  # methods of a tensor, with their arguments
 
@@ -83,9 +81,7 @@ def _finisher(program: Program, call: Call, wanted: int, places: list[int], sour
     count += len(call.definition.statistics) if wanted else 0
     pick, finish = itemgetter(*places, *range(-count, 0)), itemgetter(slice(-count, None))
     if wanted:
-        dtypes = tuple([None if dtype is None else DTYPES[dtype] for dtype in call.dtypes])
-        layout = call.frame.channel_dim, call.frame.channels_last
-        record = recorder_for(backward_of(call.definition, *layout, dtypes, wanted), 0, None)
+        record = recorder_of(call, wanted, 0, loose=call.has_few_statistics())
         finish = lambda done: record(pick(done))  # type: ignore[assignment]  # noqa: E731
     if not program.updates:
         return finish if wanted else None
@@ -119,7 +115,9 @@ def plan(
     views = {name: view_of(raw[place]) for name, place in named.items()}
     try:
         call = Call(definition, views, program.channel_dim, program.channels_last)
-        launch = call.plan(host, call.outputs(bool(wanted)), named, threads)
+        launch = call.plan(
+            host, call.outputs(bool(wanted)), named, threads, loose=call.has_few_statistics()
+        )
     except (TypeError, ValueError, UnavailableError):
         return None
     finish = _finisher(program, call, wanted, places, sources)

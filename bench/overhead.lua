@@ -1,0 +1,1 @@
+kernel "norm" { rms_norm {}, shapes = { { 1, 288 } } }
