@@ -11,7 +11,7 @@ import torch.nn.functional as F
 import normforge
 import normforge.torch as nft
 
-ROUNDS, ROUND_SECONDS = 41, 0.004
+ROUNDS, ROUND_SECONDS = 31, 0.003
 NAMES = {"F": F, "nft": nft, "grad": torch.autograd.grad, "np": np}
 
 
@@ -28,11 +28,21 @@ def medians(statements, names):
     return [statistics.median(times) * 1e6 for times in zip(*rounds, strict=True)]
 
 
-def report(title, ours, theirs, names):
+def without_fallback(statements, names):
     before = normforge.stats()["fallbacks"]
-    mine, other = medians([ours, theirs], names)
+    found = medians(statements, names)
     if normforge.stats()["fallbacks"] != before:
-        raise SystemExit(f"{title}: a call fell back")
+        raise SystemExit(f"{statements[0]}: a call fell back")
+    return found
+
+
+def other_over_mine(ours, theirs, names):
+    mine, other = without_fallback([ours, theirs], names)
+    return other / mine
+
+
+def report(title, ours, theirs, names):
+    mine, other = without_fallback([ours, theirs], names)
     print(f"| {title} | {mine:.1f} | {other:.1f} | {other / mine:.2f} |")
 
 
@@ -57,13 +67,6 @@ def functions():
             names["x"] = names["x"].clone()
             report_function(f"The same with Parameters, under `{mode.__name__}`", call, names)
     report_function("The same, recording a gradient", call, tensors((1, 768), tracked=True))
-    for rows in (1, 128):
-        names = tensors((rows, 768), tracked=True)
-        title = f"LayerNorm {rows}x768, forward and backward"
-        report_function(title, f"grad({call}, (x, w, b), g)", names)
-    report_function("RMSNorm 1x4096", "{}.rms_norm(x, (4096,), w, 1e-6)", tensors((1, 4096)))
-    names = tensors((1, 64, 8, 8), channel_dim=1)
-    report_function("GroupNorm 1x64x8x8", "{}.group_norm(x, 8, w, b)", names)
 
 
 def kernels():
@@ -88,6 +91,42 @@ def kernels():
     )
 
 
+def speed_ups(call, leaves, shapes, layout, tracked):
+    for shape in shapes:
+        names = tensors(shape, tracked, channel_dim=1)
+        names |= {"mean": torch.zeros(shape[1]), "variance": torch.ones(shape[1])}
+        for name in ("x", "g"):
+            names[name] = names[name].detach().contiguous(memory_format=layout)
+        names["x"].requires_grad_(tracked)
+        whole = f"grad({call}, ({leaves}), g)" if tracked else call
+        yield other_over_mine(whole.format("nft"), whole.format("F"), names)
+
+
+def sizes(heading, shapes, cases):
+    """A table of how many times as fast as PyTorch's each function is."""
+    print(f"\n| {heading} | Pass | {' | '.join('x'.join(map(str, s)) for s in shapes)} |")
+    print(f"|---|---|{'--:|' * len(shapes)}")
+    for title, (call, leaves, layout) in cases.items():
+        for tracked in (False, True):
+            cells = [f"{each:.2f}" for each in speed_ups(call, leaves, shapes, layout, tracked)]
+            print(f"| {title} | {'FB' if tracked else 'F'} | {' | '.join(cells)} |", flush=True)
+
+
+def all_sizes():
+    usual, last = torch.contiguous_format, torch.channels_last
+    group = "{}.group_norm(x, 8, w, b)", "x, w, b"
+    batch = "{}.batch_norm(x, mean, variance, w, b, True)", "x, w, b"
+    rows = {
+        "LayerNorm": ("{}.layer_norm(x, (768,), w, b, 1e-5)", "x, w, b", usual),
+        "RMSNorm": ("{}.rms_norm(x, (768,), w, 1e-6)", "x, w", usual),
+    }
+    sizes("Rows", [(count, 768) for count in (1, 4, 16, 64, 128, 512, 2048)], rows)
+    images = [(2, 64, 2, 2), (1, 64, 8, 8), (8, 64, 8, 8), (2, 64, 32, 32), (8, 512, 7, 7)]
+    cases = {"GroupNorm, NCHW": (*group, usual), "GroupNorm, NHWC": (*group, last)}
+    cases |= {"BatchNorm, NCHW": (*batch, usual), "BatchNorm, NHWC": (*batch, last)}
+    sizes("Images", [*images, (8, 64, 32, 32)], cases)
+
+
 def planning(title, tracked):
     """The first call with each batch size, less the second."""
     extra = []
@@ -109,6 +148,7 @@ if __name__ == "__main__":
     print("| Call | normforge, µs | PyTorch, µs | Times as fast |\n|---|--:|--:|--:|")
     functions()
     kernels()
+    all_sizes()
     print()
     planning("a forward call", False)
     planning("a forward and backward call", True)

@@ -76,6 +76,11 @@ static int clamp(int64_t value, int low, int high) {
   return value < low ? low : value > high ? high : (int)value;
 }
 
+// AVX-512 gets through a row soon enough to wait for memory, whatever it computes.
+static bool outruns_memory(const nf_computation *computation) {
+  return computation->target->features & NF_CPU_AVX512 && nf_strategy_of(computation) == NF_ROWS;
+}
+
 // Only `rows` may go by the width: elsewhere the tile sets the order of sums, which must be the
 // same in a general kernel.
 static int default_tile(const nf_computation *computation) {
@@ -83,7 +88,8 @@ static int default_tile(const nf_computation *computation) {
   switch (nf_strategy_of(computation)) {
   case NF_ROWS:
     // Wide rows in backward share their trips to the parameters' running totals.
-    if (computation->variant.direction == NF_BACKWARD && channels >= 2048 && channels <= 8192)
+    if (computation->variant.direction == NF_BACKWARD && channels >= 2048 && channels <= 8192 &&
+        !outruns_memory(computation))
       return 2;
     return clamp(3072 / channels, 1, 16); // enough to hide the latency of the statistics
   case NF_COLUMNS:
@@ -126,11 +132,6 @@ static double intensity_of(const nf_computation *computation) {
 #define MOST_INTENSITY_FOR_STREAMING 3.5
 #define MOST_INTENSITY_FOR_PREFETCHING 5.25
 
-// AVX-512 gets through a row soon enough to wait for memory, whatever it computes.
-static bool outruns_memory(const nf_computation *computation) {
-  return computation->target->features & NF_CPU_AVX512 && nf_strategy_of(computation) == NF_ROWS;
-}
-
 // Asking for the next tile beats a reader for narrow rows that are no further than the last cache.
 static nf_fetch default_fetch(const nf_computation *computation, double intensity) {
   if (computation->kernel->signature.layout != NF_CHANNELS_LAST) return NF_FETCH_BOTH;
@@ -148,6 +149,7 @@ static int default_batch(const nf_computation *computation) {
 nf_schedule nf_default_schedule(const nf_computation *computation) {
   nf_device device = computation->target->device;
   double intensity = intensity_of(computation);
+  bool is_backward = computation->variant.direction == NF_BACKWARD;
   bool streams = intensity <= MOST_INTENSITY_FOR_STREAMING;
   // A single pass never leaves memory idle. The many short runs of columns always need the help.
   bool prefetches = streams || nf_strategy_of(computation) == NF_COLUMNS ||
@@ -161,7 +163,7 @@ nf_schedule nf_default_schedule(const nf_computation *computation) {
                        .segment = 1024,
                        .band = 16,
                        .stream = streams || outruns_memory(computation),
-                       .keep = 4,
+                       .keep = is_backward && outruns_memory(computation) ? 6 : 4,
                        .chunks = device == NF_CUDA ? 512 : 64,
                        .items = default_items(computation),
                        .hold = NF_HOLD_REGISTERS,

@@ -5,6 +5,10 @@
 // A shorter run is over before another thread could do much with the interpreter's lock.
 enum { LONG_RUN_ELEMENTS = 1 << 15 };
 
+// Microseconds of work that are worth one of a framework's threads, which the operation before has
+// usually left awake.
+enum { FRAMEWORK_GRAIN = 4 };
+
 // A CPU's workspace of up to this size is on the stack, which spares a small call a tensor.
 enum { SMALL_WORKSPACE_BYTES = 1 << 16 };
 
@@ -97,6 +101,7 @@ bool nf_py_read_problem(const nf_py_state *state, PyObject *arguments, nf_py_pro
                         &PyTuple_Type, &list))
     return false;
   read->host = (nf_py_host *)host;
+  problem->grain = read->host->pool.entry ? FRAMEWORK_GRAIN : 0;
   problem->direction = (nf_direction)direction;
   problem->device = (nf_device)device;
   problem->samples = samples, problem->positions = positions, problem->channels = channels;
