@@ -68,9 +68,9 @@ def test_a_first_call_is_checked_and_planned_once(copied, training, monkeypatch)
     steps = []
     for name in ("__init__", "plan"):
 
-        def noted(*given, name=name, method=getattr(Call, name)):  # noqa: B008
+        def noted(*given, name=name, method=getattr(Call, name), **more):  # noqa: B008
             steps.append(name)
-            return method(*given)
+            return method(*given, **more)
 
         monkeypatch.setattr(Call, name, noted)
     spec = f"{SPEC} -- called nowhere else: {copied}, {training}"

@@ -34,7 +34,7 @@ KERNELS = {
     "rms_norm": 'scale(), drop_path(0.5), rms_norm { groups = 4, axes = "member" }, gate(gelu)',
     "simple_norm": "simple_norm { zero_centered = true }, modulate(), dropout(0.2), dropout(0.2)",
     "l2_norm": 'l2_norm(), clamp(-0.2, 0.3), scale { axes = "position" }',
-    "group_norm": 'bias { axes = "group" }, group_norm(4), dropout(0.5), silu()',
+    "group_norm": 'group_norm(4), bias { axes = "group" }, dropout(0.5), silu()',
     "instance_norm": 'instance_norm(), clamp { axes = "channel" }, scale { axes = {} }',
 }
 

@@ -103,10 +103,10 @@ static const nf_expr *conclude_at_once(nf_loop_builder *b, const nf_reduction *m
   NF_EACH(value, moments->values) to[(*value)->statistic] = b->launch->home[(*value)->id]->name;
   nf_let(b->ir, "nf_statistics_at", "places",
          EXPR("{%s, %s, %s, %s, %s, %s, %s}", to[0], to[1], to[2], to[3], to[4], to[5], to[6]));
-  return EXPR("NF_UNLIKELY(!nf_conclude_plainly(places, %s, %s, $, $, $, $))",
+  return EXPR("NF_UNLIKELY(!nf_conclude_plainly(places, %s, %s, $, %l, $, $, $))",
               moments->cells[0] ? moments->cells[0]->name : "0", moments->cells[1]->name,
-              nf_count(b, axes, NF_OF_TILE), terms_in_tile(b, moments), nf_divisor_of(b, moments),
-              nf_eps_of(b, moments));
+              nf_count(b, axes, NF_OF_TILE), most, terms_in_tile(b, moments),
+              nf_divisor_of(b, moments), nf_eps_of(b, moments));
 }
 
 void nf_build_cpu_pass(nf_loop_builder *b, const nf_nest *nest) {

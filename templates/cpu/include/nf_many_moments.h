@@ -25,12 +25,13 @@ NF_INLINE int64_t nf_conclude_one(nf_statistics_at to, int64_t at, nf_sums sums,
          (rstd >= 0x1p-100) & (rstd <= 0x1p100);
 }
 
-// For `groups` groups of `count` terms; `sums` is null if no mean is taken. Unless it returns true,
-// what it wrote is worthless.
+// For `groups` groups of `count` terms, of which there are never more than `most`. `sums` is null
+// if no mean is taken. Unless it returns true, what it wrote is worthless.
 NF_INLINE int nf_conclude_plainly(nf_statistics_at to, const double *sums, const double *squares,
-                                  int64_t groups, int64_t count, int64_t divisor, float eps) {
+                                  int64_t groups, int64_t most, int64_t count, int64_t divisor,
+                                  float eps) {
   enum { AT_ONCE = 8 };
-  int64_t plain = 1, whole = groups & -AT_ONCE;
+  int64_t plain = 1, whole = most < AT_ONCE ? 0 : groups & -AT_ONCE;
   for (int64_t i = 0; i < whole; i++)
     plain &= nf_conclude_one(to, i, (nf_sums){count, sums ? sums[i] : 0, squares[i]}, divisor, eps);
   for (int64_t i = whole; i < groups; i++)
