@@ -4,7 +4,7 @@
 // x         f32, 768 channels
 // layout    channels_last, as rows
 // target    avx512, compiled with -ffp-contract=off -mavx512f -mavx512bw -mavx512dq -mavx512vl
-// schedule  tile=4,unroll=2,batch=16,prefetch=1,fetch=both,segment=1024,stream=auto,keep=4,
+// schedule  tile=4,unroll=2,batch=0,prefetch=1,fetch=tiles,segment=1024,band=16,stream=auto,keep=4,
 //           chunks=64
 // reads     x, eps, gamma, beta
 // writes    mean, rstd, y
@@ -13,7 +13,6 @@
 #include "nf_kernel.h"
 #include "nf_moments.h"
 #include "nf_many_moments.h"
-#include "nf_reader.h"
 #include "nf_writer.h"
 
 #define LAYOUT NF_CHANNELS_LAST
@@ -53,11 +52,6 @@ static void bert_norm_forward_avx512_launch(const nf_work *work) {
   for (int64_t index = work->first; index < work->last; index++) {
     const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, 0, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
-      nf_reader x_reader = {0};
-      if (geometry->distance == NF_IN_MEMORY) {
-        x_reader = nf_reader_at(x_data + sample * x_per_sample +
-            chunk.first[NF_POSITION] * x_per_position, CHANNELS, x_per_position, TILE, 4);
-      }
       for (int64_t start = chunk.first[NF_POSITION]; start < chunk.end[NF_POSITION];
           start += TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
@@ -72,9 +66,6 @@ static void bert_norm_forward_avx512_launch(const nf_work *work) {
               const int64_t block_end = nf_least(block + NF_BLOCK, CHANNELS);
               vec sum = v_splat(0);
               vec squares = v_splat(0);
-              if (geometry->distance == NF_IN_MEMORY) {
-                nf_read_ahead(&x_reader, (block_end - block) * 8);
-              }
               for (int64_t next = block; next < block_end; next += 2 * LANES) {
                 NF_UNROLL
                 for (int64_t turn = 0; turn < 2; turn++) {
@@ -92,7 +83,7 @@ static void bert_norm_forward_avx512_launch(const nf_work *work) {
           }
           const nf_statistics_at places =
               {mean_of, rstd_of, unit_of, scaled_mean_of, scaled_rstd_of, 0, 0};
-          if (NF_UNLIKELY(!nf_conclude_plainly(places, norm_sums, norm_squares, stop - start,
+          if (NF_UNLIKELY(!nf_conclude_plainly(places, norm_sums, norm_squares, stop - start, 4,
               CHANNELS, CHANNELS, eps_value))) {
             // Rarely, these are not accurate: then sum again, rescaled or about the mean
             for (int attempt = 0;; attempt++) {
@@ -158,9 +149,6 @@ static void bert_norm_forward_avx512_launch(const nf_work *work) {
             const nf_route y_route = nf_route_of(y_at, CHANNELS, 4, geometry->stream);
             for (int64_t block = 0; block < CHANNELS; block += NF_BLOCK) {
               const int64_t block_end = nf_least(block + NF_BLOCK, CHANNELS);
-              if (geometry->distance == NF_IN_MEMORY) {
-                nf_read_ahead(&x_reader, (block_end - block) * 24);
-              }
               float *const y_to =
                   nf_place(&y_writer, y_route, y_at + block, (block_end - block) * 4);
               for (int64_t next = block; next < block_end; next += 2 * LANES) {
@@ -240,7 +228,7 @@ const nf_module bert_norm_forward_avx512 = {
   .writes = 0x46,
   .partition.whole = NF_CHANNELS,
   .partition.max_chunks = 64,
-  .partition.min_chunk = 32768,
+  .partition.min_chunk = 16384,
   .partition.min_lines = 4,
   .partition.tile = 4,
   .partition.rows_alike = 1,

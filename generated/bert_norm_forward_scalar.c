@@ -4,7 +4,7 @@
 // x         f32, 768 channels
 // layout    channels_last, as rows
 // target    scalar, compiled with -ffp-contract=off
-// schedule  tile=4,unroll=2,batch=16,prefetch=1,fetch=both,segment=1024,stream=auto,keep=4,
+// schedule  tile=4,unroll=2,batch=16,prefetch=1,fetch=both,segment=1024,band=16,stream=auto,keep=4,
 //           chunks=64
 // reads     x, eps, gamma, beta
 // writes    mean, rstd, y
@@ -76,7 +76,7 @@ static void bert_norm_forward_scalar_launch(const nf_work *work) {
           }
           const nf_statistics_at places =
               {mean_of, rstd_of, unit_of, scaled_mean_of, scaled_rstd_of, 0, 0};
-          if (NF_UNLIKELY(!nf_conclude_plainly(places, norm_sums, norm_squares, stop - start,
+          if (NF_UNLIKELY(!nf_conclude_plainly(places, norm_sums, norm_squares, stop - start, 4,
               CHANNELS, CHANNELS, eps_value))) {
             // Rarely, these are not accurate: then sum again, rescaled or about the mean
             for (int attempt = 0;; attempt++) {
@@ -199,7 +199,7 @@ const nf_module bert_norm_forward_scalar = {
   .writes = 0x46,
   .partition.whole = NF_CHANNELS,
   .partition.max_chunks = 64,
-  .partition.min_chunk = 32768,
+  .partition.min_chunk = 16384,
   .partition.min_lines = 4,
   .partition.tile = 4,
   .partition.rows_alike = 1,

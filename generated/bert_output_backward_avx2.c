@@ -4,8 +4,8 @@
 // x         bf16, 768 channels
 // layout    channels_last, as rows
 // target    avx2, compiled with -ffp-contract=off -mavx2 -mfma -mf16c
-// schedule  tile=4,unroll=2,batch=16,prefetch=0,fetch=tiles,segment=1024,stream=never,keep=4,
-//           chunks=64
+// schedule  tile=4,unroll=2,batch=16,prefetch=0,fetch=tiles,segment=1024,band=16,stream=never,
+//           keep=4,chunks=64
 // reads     x, bias, seed, offset, p, residual, mean, rstd, gamma, grad_y
 // writes    grad_x, grad_bias, grad_residual, grad_gamma, grad_beta
 
@@ -401,7 +401,7 @@ const nf_module bert_output_backward_avx2 = {
   .partition.whole = NF_CHANNELS,
   .partition.fixed = 1,
   .partition.max_chunks = 64,
-  .partition.min_chunk = 32768,
+  .partition.min_chunk = 16384,
   .partition.min_lines = 4,
   .partition.tile = 4,
   .partition.rows_alike = 1,

@@ -4,8 +4,8 @@
 // x         bf16, 768 channels
 // layout    channels_last, as rows
 // target    avx2, compiled with -ffp-contract=off -mavx2 -mfma -mf16c
-// schedule  tile=4,unroll=2,batch=16,prefetch=0,fetch=tiles,segment=1024,stream=never,keep=4,
-//           chunks=64
+// schedule  tile=4,unroll=2,batch=16,prefetch=0,fetch=tiles,segment=1024,band=16,stream=never,
+//           keep=4,chunks=64
 // reads     x, bias, seed, offset, p, residual, eps, gamma, beta
 // writes    mean, rstd, y
 
@@ -144,7 +144,7 @@ static void bert_output_forward_avx2_launch(const nf_work *work) {
           }
           const nf_statistics_at places =
               {mean_of, rstd_of, unit_of, scaled_mean_of, scaled_rstd_of, 0, 0};
-          if (NF_UNLIKELY(!nf_conclude_plainly(places, norm_sums, norm_squares, stop - start,
+          if (NF_UNLIKELY(!nf_conclude_plainly(places, norm_sums, norm_squares, stop - start, 4,
               CHANNELS, CHANNELS, eps_value))) {
             // Rarely, these are not accurate: then sum again, rescaled or about the mean
             for (int attempt = 0;; attempt++) {
@@ -294,7 +294,7 @@ const nf_module bert_output_forward_avx2 = {
   .writes = 0x8c0,
   .partition.whole = NF_CHANNELS,
   .partition.max_chunks = 64,
-  .partition.min_chunk = 32768,
+  .partition.min_chunk = 16384,
   .partition.min_lines = 4,
   .partition.tile = 4,
   .partition.rows_alike = 1,

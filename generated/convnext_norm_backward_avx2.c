@@ -4,8 +4,8 @@
 // x         f32, any number of channels
 // layout    channels_first, as columns
 // target    avx2, compiled with -ffp-contract=off -mavx2 -mfma -mf16c
-// schedule  tile=256,unroll=2,batch=16,prefetch=1,fetch=both,segment=1024,stream=auto,keep=4,
-//           chunks=64
+// schedule  tile=256,unroll=2,batch=16,prefetch=1,fetch=both,segment=1024,band=16,stream=auto,
+//           keep=4,chunks=64
 // reads     x, mean, rstd, gamma, grad_y
 // writes    grad_x, grad_gamma, grad_beta
 
@@ -74,7 +74,7 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
         // Keep half_mean
         {
           const float *const mean_at = mean_data + sample * mean_per_sample;
-          const int part = (int)((stop - start) % LANES);
+          const int part = (int)((uint64_t)(stop - start) % LANES);
           const int64_t whole = stop - part;
           for (int64_t position = start; position < whole; position += LANES) {
             const vec mean_in = v_load_f32(&mean_at[position]);
@@ -92,7 +92,7 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
         // Keep twice_rstd
         {
           const float *const rstd_at = rstd_data + sample * rstd_per_sample;
-          const int part = (int)((stop - start) % LANES);
+          const int part = (int)((uint64_t)(stop - start) % LANES);
           const int64_t whole = stop - part;
           for (int64_t position = start; position < whole; position += LANES) {
             const vec rstd_in = v_load_f32(&rstd_at[position]);
@@ -121,19 +121,19 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
             const float *const grad_y_at =
                 grad_y_data + sample * grad_y_per_sample + channel * grad_y_per_channel;
             const float *const x_at = x_data + sample * x_per_sample + channel * x_per_channel;
-            const int part = (int)((stop - start) % LANES);
-            const int64_t whole = stop - part;
             wide grad_gamma_sum_acc_total = w_zero();
             wide grad_beta_sum_acc_total = w_zero();
-            for (int64_t block = start; block < whole; block += NF_BLOCK) {
-              const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+            for (int64_t block = start; block < stop; block += NF_BLOCK) {
+              const int64_t block_end = nf_least(block + NF_BLOCK, stop);
               vec grad_gamma_sum_acc = v_splat(0);
               vec grad_beta_sum_acc = v_splat(0);
-              for (int64_t next = block; next < block_end; next += 2 * LANES) {
+              const int part = (int)((uint64_t)(block_end - block) % LANES);
+              const int64_t whole = block_end - part;
+              for (int64_t next = block; next < whole; next += 2 * LANES) {
                 NF_UNROLL
                 for (int64_t turn = 0; turn < 2; turn++) {
                   const int64_t position = next + turn * LANES;
-                  if (position >= block_end) break;
+                  if (position >= whole) break;
                   const vec grad_y_in = v_load_f32(&grad_y_at[position]);
                   const vec g = v_mul(grad_y_in, gamma_in);
                   const vec x_in = v_load_f32(&x_at[position]);
@@ -149,27 +149,27 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
                   grad_beta_sum_acc = v_add(grad_beta_sum_acc, grad_y_in);
                 }
               }
+              if (part) {
+                const int64_t position = whole;
+                const vec grad_y_in = v_load_f32_part(&grad_y_at[position], part);
+                const vec g = v_mul(grad_y_in, gamma_in);
+                const vec x_in = v_load_f32_part(&x_at[position], part);
+                const vec half_mean = v_load_f32_part(&half_mean_table[position - start], part);
+                const vec twice_rstd = v_load_f32_part(&twice_rstd_table[position - start], part);
+                const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
+                v_store_f32_part(&normalized_kept[channel * TILE + position - start], normalized,
+                    part);
+                v_store_f32_part(&g_mean_lanes[position - start],
+                    v_add(v_load_f32_part(&g_mean_lanes[position - start], part), g), part);
+                v_store_f32_part(&g_dot_u_lanes[position - start],
+                    v_fma(g, normalized, v_load_f32_part(&g_dot_u_lanes[position - start], part)),
+                    part);
+                grad_gamma_sum_acc =
+                    v_add(grad_gamma_sum_acc, v_first(v_mul(grad_y_in, normalized), part));
+                grad_beta_sum_acc = v_add(grad_beta_sum_acc, v_first(grad_y_in, part));
+              }
               grad_gamma_sum_acc_total = w_add(grad_gamma_sum_acc_total, grad_gamma_sum_acc);
               grad_beta_sum_acc_total = w_add(grad_beta_sum_acc_total, grad_beta_sum_acc);
-            }
-            if (part) {
-              const int64_t position = whole;
-              const vec grad_y_in = v_load_f32_part(&grad_y_at[position], part);
-              const vec g = v_mul(grad_y_in, gamma_in);
-              const vec x_in = v_load_f32_part(&x_at[position], part);
-              const vec half_mean = v_load_f32_part(&half_mean_table[position - start], part);
-              const vec twice_rstd = v_load_f32_part(&twice_rstd_table[position - start], part);
-              const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
-              v_store_f32_part(&normalized_kept[channel * TILE + position - start], normalized,
-                  part);
-              v_store_f32_part(&g_mean_lanes[position - start],
-                  v_add(v_load_f32_part(&g_mean_lanes[position - start], part), g), part);
-              v_store_f32_part(&g_dot_u_lanes[position - start],
-                  v_fma(g, normalized, v_load_f32_part(&g_dot_u_lanes[position - start], part)),
-                  part);
-              grad_gamma_sum_acc_total =
-                  w_add(grad_gamma_sum_acc_total, v_first(v_mul(grad_y_in, normalized), part));
-              grad_beta_sum_acc_total = w_add(grad_beta_sum_acc_total, v_first(grad_y_in, part));
             }
             grad_gamma_sum_partial_here[channel] += w_total(grad_gamma_sum_acc_total);
             grad_beta_sum_partial_here[channel] += w_total(grad_beta_sum_acc_total);
@@ -211,13 +211,13 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
                 (uintptr_t)(x_data + sample * x_per_sample + channel * x_per_channel) + 4 * TILE;
             const nf_route grad_x_route =
                 nf_route_of(grad_x_at + start, stop - start, 4, geometry->stream);
-            const int part = (int)((stop - start) % LANES);
-            const int64_t whole = stop - part;
-            for (int64_t block = start; block < whole; block += NF_BLOCK) {
-              const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+            for (int64_t block = start; block < stop; block += NF_BLOCK) {
+              const int64_t block_end = nf_least(block + NF_BLOCK, stop);
               float *const grad_x_to = nf_place(&grad_x_writer, grad_x_route, grad_x_at + block,
                   (block_end - block) * 4);
-              for (int64_t next = block; next < block_end; next += 2 * LANES) {
+              const int part = (int)((uint64_t)(block_end - block) % LANES);
+              const int64_t whole = block_end - part;
+              for (int64_t next = block; next < whole; next += 2 * LANES) {
                 if (fetches) {
                   nf_prefetch_near(grad_y_next + next * 4);
                   nf_prefetch_near(grad_y_next + next * 4 + 64);
@@ -227,7 +227,7 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
                 NF_UNROLL
                 for (int64_t turn = 0; turn < 2; turn++) {
                   const int64_t position = next + turn * LANES;
-                  if (position >= block_end) break;
+                  if (position >= whole) break;
                   const vec normalized =
                       v_load_lanes(&normalized_kept[channel * TILE + position - start]);
                   const vec g_dot_u = v_load_lanes(&g_dot_u_of[position - start]);
@@ -240,21 +240,19 @@ static void convnext_norm_backward_avx2_launch(const nf_work *work) {
                   v_send_f32(&grad_x_to[position - block], t2, grad_x_route);
                 }
               }
-            }
-            if (part) {
-              const int64_t position = whole;
-              float *const grad_x_to =
-                  nf_place(&grad_x_writer, grad_x_route, grad_x_at + whole, (int64_t)part * 4);
-              const vec normalized =
-                  v_load_f32_part(&normalized_kept[channel * TILE + position - start], part);
-              const vec g_dot_u = v_load_f32_part(&g_dot_u_of[position - start], part);
-              const vec grad_y_in = v_load_f32_part(&grad_y_at[position], part);
-              const vec g = v_mul(grad_y_in, gamma_in);
-              const vec g_mean = v_load_f32_part(&g_mean_of[position - start], part);
-              const vec t1 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
-              const vec rstd_in = v_load_f32_part(&rstd_at[position], part);
-              const vec t2 = v_mul(t1, rstd_in);
-              v_store_f32_part(grad_x_to, t2, part);
+              if (part) {
+                const int64_t position = whole;
+                const vec normalized =
+                    v_load_f32_part(&normalized_kept[channel * TILE + position - start], part);
+                const vec g_dot_u = v_load_f32_part(&g_dot_u_of[position - start], part);
+                const vec grad_y_in = v_load_f32_part(&grad_y_at[position], part);
+                const vec g = v_mul(grad_y_in, gamma_in);
+                const vec g_mean = v_load_f32_part(&g_mean_of[position - start], part);
+                const vec t1 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
+                const vec rstd_in = v_load_f32_part(&rstd_at[position], part);
+                const vec t2 = v_mul(t1, rstd_in);
+                v_store_f32_part(&grad_x_to[position - block], t2, part);
+              }
             }
           }
         }
@@ -375,7 +373,7 @@ const nf_module convnext_norm_backward_avx2 = {
   .partition.whole = NF_CHANNELS,
   .partition.fixed = 1,
   .partition.max_chunks = 64,
-  .partition.min_chunk = 32768,
+  .partition.min_chunk = 16384,
   .partition.min_lines = 32,
   .partition.tile = 256,
   .partition.cost = 20,

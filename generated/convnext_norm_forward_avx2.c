@@ -4,8 +4,8 @@
 // x         f32, any number of channels
 // layout    channels_first, as columns
 // target    avx2, compiled with -ffp-contract=off -mavx2 -mfma -mf16c
-// schedule  tile=256,unroll=2,batch=16,prefetch=1,fetch=both,segment=1024,stream=auto,keep=4,
-//           chunks=64
+// schedule  tile=256,unroll=2,batch=16,prefetch=1,fetch=both,segment=1024,band=16,stream=auto,
+//           keep=4,chunks=64
 // reads     x, eps, gamma, beta
 // writes    mean, rstd, y
 
@@ -69,32 +69,46 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
           for (int64_t position = start; position < stop; position++) {
             norm_squares[position - start] = 0;
           }
-          for (int64_t channel = 0; channel < channels; channel++) {
-            const float *const x_at = x_data + sample * x_per_sample + channel * x_per_channel;
-            const int part = (int)((stop - start) % LANES);
+          const int longest = geometry->distance == NF_IN_CORE ? 16 : 2;
+          int64_t band = 0;
+          while (band < channels) {
+            const int64_t lines =
+                nf_least(nf_least(channels - band, longest), NF_MOMENT_LINES - norm_acc_lines);
+            const int part = (int)((uint64_t)(stop - start) % LANES);
             const int64_t whole = stop - part;
-            for (int64_t next = start; next < whole; next += 2 * LANES) {
-              NF_UNROLL
-              for (int64_t turn = 0; turn < 2; turn++) {
-                const int64_t position = next + turn * LANES;
-                if (position >= whole) break;
+            NF_ROLLED
+            for (int64_t position = start; position < whole; position += LANES) {
+              vec sum = v_load_lanes(&norm_sum_lanes[position - start]);
+              vec squares = v_load_lanes(&norm_square_lanes[position - start]);
+              NF_ROLLED
+              for (int64_t turn = 0; turn < lines; turn++) {
+                const int64_t channel = band + turn;
+                const float *const x_at = x_data + sample * x_per_sample + channel * x_per_channel;
                 const vec x_in = v_load_f32(&x_at[position]);
-                v_store_lanes(&norm_sum_lanes[position - start],
-                    v_add(v_load_lanes(&norm_sum_lanes[position - start]), x_in));
-                v_store_lanes(&norm_square_lanes[position - start],
-                    v_fma(x_in, x_in, v_load_lanes(&norm_square_lanes[position - start])));
+                sum = v_add(sum, x_in);
+                squares = v_fma(x_in, x_in, squares);
               }
+              v_store_lanes(&norm_sum_lanes[position - start], sum);
+              v_store_lanes(&norm_square_lanes[position - start], squares);
             }
             if (part) {
               const int64_t position = whole;
-              const vec x_in = v_load_f32_part(&x_at[position], part);
-              v_store_f32_part(&norm_sum_lanes[position - start],
-                  v_add(v_load_f32_part(&norm_sum_lanes[position - start], part), x_in), part);
-              v_store_f32_part(&norm_square_lanes[position - start],
-                  v_fma(x_in, x_in, v_load_f32_part(&norm_square_lanes[position - start], part)),
-                  part);
+              vec sum = v_load_f32_part(&norm_sum_lanes[position - start], part);
+              vec squares = v_load_f32_part(&norm_square_lanes[position - start], part);
+              NF_ROLLED
+              for (int64_t turn = 0; turn < lines; turn++) {
+                const int64_t channel = band + turn;
+                const float *const x_at = x_data + sample * x_per_sample + channel * x_per_channel;
+                const vec x_in = v_load_f32_part(&x_at[position], part);
+                sum = v_add(sum, x_in);
+                squares = v_fma(x_in, x_in, squares);
+              }
+              v_store_f32_part(&norm_sum_lanes[position - start], sum, part);
+              v_store_f32_part(&norm_square_lanes[position - start], squares, part);
             }
-            norm_acc_lines += 1;
+            band += lines;
+            const int64_t channel = band - 1;
+            norm_acc_lines += lines;
             if (norm_acc_lines == NF_MOMENT_LINES || channel + 1 == channels) {
               norm_acc_lines = 0;
               nf_flush(norm_sums, norm_sum_lanes, stop - start);
@@ -103,7 +117,7 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
           }
           const nf_statistics_at places =
               {mean_of, rstd_of, unit_of, scaled_mean_of, scaled_rstd_of, 0, 0};
-          if (NF_UNLIKELY(!nf_conclude_plainly(places, norm_sums, norm_squares, stop - start,
+          if (NF_UNLIKELY(!nf_conclude_plainly(places, norm_sums, norm_squares, stop - start, 256,
               channels, channels, eps_value))) {
             // Rarely, these are not accurate: then sum again, rescaled or about the mean
             for (int attempt = 0;; attempt++) {
@@ -121,34 +135,54 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
               for (int64_t position = start; position < stop; position++) {
                 norm_squares[position - start] = 0;
               }
-              for (int64_t channel = 0; channel < channels; channel++) {
-                const float *const x_at = x_data + sample * x_per_sample + channel * x_per_channel;
-                const int part = (int)((stop - start) % LANES);
+              const int longest = geometry->distance == NF_IN_CORE ? 16 : 2;
+              int64_t band = 0;
+              while (band < channels) {
+                const int64_t lines =
+                    nf_least(nf_least(channels - band, longest), NF_MOMENT_LINES - norm_acc_lines);
+                const int part = (int)((uint64_t)(stop - start) % LANES);
                 const int64_t whole = stop - part;
+                NF_ROLLED
                 for (int64_t position = start; position < whole; position += LANES) {
-                  const vec x_in = v_load_f32(&x_at[position]);
                   const vec frame_unit = v_load_lanes(&frame_units[position - start]);
                   const vec frame_centre = v_load_lanes(&frame_centres[position - start]);
-                  const vec framed = v_fms(x_in, frame_unit, frame_centre);
-                  v_store_lanes(&norm_sum_lanes[position - start],
-                      v_add(v_load_lanes(&norm_sum_lanes[position - start]), framed));
-                  v_store_lanes(&norm_square_lanes[position - start],
-                      v_fma(framed, framed, v_load_lanes(&norm_square_lanes[position - start])));
+                  vec sum = v_load_lanes(&norm_sum_lanes[position - start]);
+                  vec squares = v_load_lanes(&norm_square_lanes[position - start]);
+                  NF_ROLLED
+                  for (int64_t turn = 0; turn < lines; turn++) {
+                    const int64_t channel = band + turn;
+                    const float *const x_at =
+                        x_data + sample * x_per_sample + channel * x_per_channel;
+                    const vec x_in = v_load_f32(&x_at[position]);
+                    const vec framed = v_fms(x_in, frame_unit, frame_centre);
+                    sum = v_add(sum, framed);
+                    squares = v_fma(framed, framed, squares);
+                  }
+                  v_store_lanes(&norm_sum_lanes[position - start], sum);
+                  v_store_lanes(&norm_square_lanes[position - start], squares);
                 }
                 if (part) {
                   const int64_t position = whole;
-                  const vec x_in = v_load_f32_part(&x_at[position], part);
                   const vec frame_unit = v_load_f32_part(&frame_units[position - start], part);
                   const vec frame_centre = v_load_f32_part(&frame_centres[position - start], part);
-                  const vec framed = v_fms(x_in, frame_unit, frame_centre);
-                  v_store_f32_part(&norm_sum_lanes[position - start],
-                      v_add(v_load_f32_part(&norm_sum_lanes[position - start], part), framed),
-                      part);
-                  v_store_f32_part(&norm_square_lanes[position - start],
-                      v_fma(framed, framed, v_load_f32_part(&norm_square_lanes[position - start],
-                      part)), part);
+                  vec sum = v_load_f32_part(&norm_sum_lanes[position - start], part);
+                  vec squares = v_load_f32_part(&norm_square_lanes[position - start], part);
+                  NF_ROLLED
+                  for (int64_t turn = 0; turn < lines; turn++) {
+                    const int64_t channel = band + turn;
+                    const float *const x_at =
+                        x_data + sample * x_per_sample + channel * x_per_channel;
+                    const vec x_in = v_load_f32_part(&x_at[position], part);
+                    const vec framed = v_fms(x_in, frame_unit, frame_centre);
+                    sum = v_add(sum, framed);
+                    squares = v_fma(framed, framed, squares);
+                  }
+                  v_store_f32_part(&norm_sum_lanes[position - start], sum, part);
+                  v_store_f32_part(&norm_square_lanes[position - start], squares, part);
                 }
-                norm_acc_lines += 1;
+                band += lines;
+                const int64_t channel = band - 1;
+                norm_acc_lines += lines;
                 if (norm_acc_lines == NF_MOMENT_LINES || channel + 1 == channels) {
                   norm_acc_lines = 0;
                   nf_flush(norm_sums, norm_sum_lanes, stop - start);
@@ -181,13 +215,13 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
             const uintptr_t x_next =
                 (uintptr_t)(x_data + sample * x_per_sample + channel * x_per_channel) + 4 * TILE;
             const nf_route y_route = nf_route_of(y_at + start, stop - start, 4, geometry->stream);
-            const int part = (int)((stop - start) % LANES);
-            const int64_t whole = stop - part;
-            for (int64_t block = start; block < whole; block += NF_BLOCK) {
-              const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+            for (int64_t block = start; block < stop; block += NF_BLOCK) {
+              const int64_t block_end = nf_least(block + NF_BLOCK, stop);
               float *const y_to =
                   nf_place(&y_writer, y_route, y_at + block, (block_end - block) * 4);
-              for (int64_t next = block; next < block_end; next += 2 * LANES) {
+              const int part = (int)((uint64_t)(block_end - block) % LANES);
+              const int64_t whole = block_end - part;
+              for (int64_t next = block; next < whole; next += 2 * LANES) {
                 if (fetches) {
                   nf_prefetch_near(x_next + next * 4);
                   nf_prefetch_near(x_next + next * 4 + 64);
@@ -195,7 +229,7 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
                 NF_UNROLL
                 for (int64_t turn = 0; turn < 2; turn++) {
                   const int64_t position = next + turn * LANES;
-                  if (position >= block_end) break;
+                  if (position >= whole) break;
                   const vec x_in = v_load_f32(&x_at[position]);
                   const vec unit = v_load_lanes(&unit_of[position - start]);
                   const vec scaled_mean = v_load_lanes(&scaled_mean_of[position - start]);
@@ -205,17 +239,16 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
                   v_send_f32(&y_to[position - block], layer_norm_out, y_route);
                 }
               }
-            }
-            if (part) {
-              const int64_t position = whole;
-              float *const y_to = nf_place(&y_writer, y_route, y_at + whole, (int64_t)part * 4);
-              const vec x_in = v_load_f32_part(&x_at[position], part);
-              const vec unit = v_load_f32_part(&unit_of[position - start], part);
-              const vec scaled_mean = v_load_f32_part(&scaled_mean_of[position - start], part);
-              const vec scaled_rstd = v_load_f32_part(&scaled_rstd_of[position - start], part);
-              const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
-              const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
-              v_store_f32_part(y_to, layer_norm_out, part);
+              if (part) {
+                const int64_t position = whole;
+                const vec x_in = v_load_f32_part(&x_at[position], part);
+                const vec unit = v_load_f32_part(&unit_of[position - start], part);
+                const vec scaled_mean = v_load_f32_part(&scaled_mean_of[position - start], part);
+                const vec scaled_rstd = v_load_f32_part(&scaled_rstd_of[position - start], part);
+                const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
+                const vec layer_norm_out = v_fma(normalized, gamma_in, beta_in);
+                v_store_f32_part(&y_to[position - block], layer_norm_out, part);
+              }
             }
           }
         }
@@ -223,7 +256,7 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
         // Write mean
         if (mean_data) {
           float *const mean_at = mean_data + sample * mean_per_sample;
-          const int part = (int)((stop - start) % LANES);
+          const int part = (int)((uint64_t)(stop - start) % LANES);
           const int64_t whole = stop - part;
           for (int64_t position = start; position < whole; position += LANES) {
             const vec mean = v_load_lanes(&mean_of[position - start]);
@@ -239,7 +272,7 @@ static void convnext_norm_forward_avx2_launch(const nf_work *work) {
         // Write rstd
         if (rstd_data) {
           float *const rstd_at = rstd_data + sample * rstd_per_sample;
-          const int part = (int)((stop - start) % LANES);
+          const int part = (int)((uint64_t)(stop - start) % LANES);
           const int64_t whole = stop - part;
           for (int64_t position = start; position < whole; position += LANES) {
             const vec rstd = v_load_lanes(&rstd_of[position - start]);
@@ -295,7 +328,7 @@ const nf_module convnext_norm_forward_avx2 = {
   .writes = 0x46,
   .partition.whole = NF_CHANNELS,
   .partition.max_chunks = 64,
-  .partition.min_chunk = 32768,
+  .partition.min_chunk = 16384,
   .partition.min_lines = 32,
   .partition.tile = 256,
   .partition.cost = 20,

@@ -4,8 +4,8 @@
 // x         bf16, any number of channels
 // layout    channels_last, as rows
 // target    avx2, compiled with -ffp-contract=off -mavx2 -mfma -mf16c
-// schedule  tile=3,unroll=2,batch=16,prefetch=1,fetch=tiles,segment=1024,stream=auto,keep=4,
-//           chunks=64
+// schedule  tile=3,unroll=2,batch=16,prefetch=1,fetch=tiles,segment=1024,band=16,stream=auto,
+//           keep=4,chunks=64
 // reads     sum, rstd, gamma, grad_sum, grad_y
 // writes    grad_x, grad_residual, grad_gamma
 
@@ -71,17 +71,17 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
             const uint16_t *const gamma_at = gamma_data;
             const uint16_t *const sum_at =
                 sum_data + sample * sum_per_sample + position * sum_per_position;
-            const int part = (int)(channels % LANES);
-            const int64_t whole = channels - part;
             wide g_dot_u_acc_total = w_zero();
-            for (int64_t block = 0; block < whole; block += NF_BLOCK) {
-              const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+            for (int64_t block = 0; block < channels; block += NF_BLOCK) {
+              const int64_t block_end = nf_least(block + NF_BLOCK, channels);
               vec g_dot_u_acc = v_splat(0);
-              for (int64_t next = block; next < block_end; next += 2 * LANES) {
+              const int part = (int)((uint64_t)(block_end - block) % LANES);
+              const int64_t whole = block_end - part;
+              for (int64_t next = block; next < whole; next += 2 * LANES) {
                 NF_UNROLL
                 for (int64_t turn = 0; turn < 2; turn++) {
                   const int64_t channel = next + turn * LANES;
-                  if (channel >= block_end) break;
+                  if (channel >= whole) break;
                   const vec grad_y_in = v_load_bf16(&grad_y_at[channel]);
                   const vec gamma_in = v_load_bf16(&gamma_at[channel]);
                   const vec g = v_mul(grad_y_in, gamma_in);
@@ -94,21 +94,21 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
                       v_fma(grad_y_in, t1, v_load_lanes(&grad_gamma_sum_lanes[channel])));
                 }
               }
+              if (part) {
+                const int64_t channel = whole;
+                const vec grad_y_in = v_load_bf16_part(&grad_y_at[channel], part);
+                const vec gamma_in = v_load_bf16_part(&gamma_at[channel], part);
+                const vec g = v_mul(grad_y_in, gamma_in);
+                const vec sum_in = v_load_bf16_part(&sum_at[channel], part);
+                const vec normalized = v_mul(sum_in, rstd_in);
+                const vec t1 = v_round_normalized_bf16(normalized);
+                v_store_f32_part(&g_kept[(position - start) * channels + channel], g, part);
+                g_dot_u_acc = v_add(g_dot_u_acc, v_first(v_mul(g, normalized), part));
+                v_store_f32_part(&grad_gamma_sum_lanes[channel],
+                    v_fma(grad_y_in, t1, v_load_f32_part(&grad_gamma_sum_lanes[channel], part)),
+                    part);
+              }
               g_dot_u_acc_total = w_add(g_dot_u_acc_total, g_dot_u_acc);
-            }
-            if (part) {
-              const int64_t channel = whole;
-              const vec grad_y_in = v_load_bf16_part(&grad_y_at[channel], part);
-              const vec gamma_in = v_load_bf16_part(&gamma_at[channel], part);
-              const vec g = v_mul(grad_y_in, gamma_in);
-              const vec sum_in = v_load_bf16_part(&sum_at[channel], part);
-              const vec normalized = v_mul(sum_in, rstd_in);
-              const vec t1 = v_round_normalized_bf16(normalized);
-              v_store_f32_part(&g_kept[(position - start) * channels + channel], g, part);
-              g_dot_u_acc_total = w_add(g_dot_u_acc_total, v_first(v_mul(g, normalized), part));
-              v_store_f32_part(&grad_gamma_sum_lanes[channel],
-                  v_fma(grad_y_in, t1, v_load_f32_part(&grad_gamma_sum_lanes[channel], part)),
-                  part);
             }
             g_dot_u_cells[position - start] = w_total(g_dot_u_acc_total);
             grad_gamma_sum_acc_lines += 1;
@@ -150,7 +150,7 @@ static void llama_add_norm_backward_avx2_launch(const nf_work *work) {
             const nf_route grad_x_route = nf_route_of(grad_x_at, channels, 2, geometry->stream);
             const nf_route grad_residual_route =
                 nf_route_of(grad_residual_at, channels, 2, geometry->stream);
-            const int part = (int)(channels % LANES);
+            const int part = (int)((uint64_t)channels % LANES);
             const int64_t whole = channels - part;
             for (int64_t next = 0; next < whole; next += 2 * LANES) {
               hvec grad_x_waiting[2];
@@ -285,7 +285,7 @@ const nf_module llama_add_norm_backward_avx2 = {
   .partition.whole = NF_CHANNELS,
   .partition.fixed = 1,
   .partition.max_chunks = 64,
-  .partition.min_chunk = 32768,
+  .partition.min_chunk = 16384,
   .partition.min_lines = 4,
   .partition.tile = 3,
   .partition.rows_alike = 1,

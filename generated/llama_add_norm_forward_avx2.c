@@ -4,8 +4,8 @@
 // x         bf16, any number of channels
 // layout    channels_last, as rows
 // target    avx2, compiled with -ffp-contract=off -mavx2 -mfma -mf16c
-// schedule  tile=3,unroll=2,batch=16,prefetch=1,fetch=tiles,segment=1024,stream=auto,keep=4,
-//           chunks=64
+// schedule  tile=3,unroll=2,batch=16,prefetch=1,fetch=tiles,segment=1024,band=16,stream=auto,
+//           keep=4,chunks=64
 // reads     x, residual, eps, gamma
 // writes    sum, rstd, y
 
@@ -63,18 +63,18 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
             uint16_t *const sum_at =
                 sum_data + sample * sum_per_sample + position * sum_per_position;
             const nf_route sum_route = nf_route_of(sum_at, channels, 2, geometry->stream);
-            const int part = (int)(channels % LANES);
-            const int64_t whole = channels - part;
             wide squares_total = w_zero();
-            for (int64_t block = 0; block < whole; block += NF_BLOCK) {
-              const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+            for (int64_t block = 0; block < channels; block += NF_BLOCK) {
+              const int64_t block_end = nf_least(block + NF_BLOCK, channels);
               vec squares = v_splat(0);
               vec squares_other = v_splat(0);
-              for (int64_t next = block; next < block_end; next += 2 * LANES) {
+              const int part = (int)((uint64_t)(block_end - block) % LANES);
+              const int64_t whole = block_end - part;
+              for (int64_t next = block; next < whole; next += 2 * LANES) {
                 NF_UNROLL
                 for (int64_t turn = 0; turn < 2; turn++) {
                   const int64_t channel = next + turn * LANES;
-                  if (channel >= block_end) break;
+                  if (channel >= whole) break;
                   const vec x_in = v_load_bf16(&x_at[channel]);
                   const vec residual_in = v_load_bf16(&residual_at[channel]);
                   const vec residual_out = v_add(x_in, residual_in);
@@ -84,18 +84,18 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
                   h_send(&sum_at[channel], v_to_rounded_bf16(sum_out), sum_route);
                 }
               }
+              if (part) {
+                const int64_t channel = whole;
+                const vec x_in = v_load_bf16_part(&x_at[channel], part);
+                const vec residual_in = v_load_bf16_part(&residual_at[channel], part);
+                const vec residual_out = v_add(x_in, residual_in);
+                const vec sum_out = v_round_quiet_bf16(residual_out);
+                v_store_f32_part(&sum_out_kept[(position - start) * channels + channel], sum_out,
+                    part);
+                squares = v_add(squares, v_first(v_mul(sum_out, sum_out), part));
+                v_store_bf16_part(&sum_at[channel], sum_out, part);
+              }
               squares_total = w_add(squares_total, v_add(squares, squares_other));
-            }
-            if (part) {
-              const int64_t channel = whole;
-              const vec x_in = v_load_bf16_part(&x_at[channel], part);
-              const vec residual_in = v_load_bf16_part(&residual_at[channel], part);
-              const vec residual_out = v_add(x_in, residual_in);
-              const vec sum_out = v_round_quiet_bf16(residual_out);
-              v_store_f32_part(&sum_out_kept[(position - start) * channels + channel], sum_out,
-                  part);
-              squares_total = w_add(squares_total, v_first(v_mul(sum_out, sum_out), part));
-              v_store_bf16_part(&sum_at[channel], sum_out, part);
             }
             norm_squares[position - start] = w_total(squares_total);
           }
@@ -110,27 +110,27 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
             if (!NF_UNLIKELY(again)) break;
             for (int64_t position = start; position < stop; position++) {
               const vec frame_unit = v_load_f32_one(&frame_units[position - start]);
-              const int part = (int)(channels % LANES);
-              const int64_t whole = channels - part;
               wide squares_total = w_zero();
-              for (int64_t block = 0; block < whole; block += NF_BLOCK) {
-                const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+              for (int64_t block = 0; block < channels; block += NF_BLOCK) {
+                const int64_t block_end = nf_least(block + NF_BLOCK, channels);
                 vec squares = v_splat(0);
                 vec squares_other = v_splat(0);
-                for (int64_t channel = block; channel < block_end; channel += LANES) {
+                const int part = (int)((uint64_t)(block_end - block) % LANES);
+                const int64_t whole = block_end - part;
+                for (int64_t channel = block; channel < whole; channel += LANES) {
                   const vec sum_out =
                       v_load_lanes(&sum_out_kept[(position - start) * channels + channel]);
                   const vec framed = v_mul(sum_out, frame_unit);
                   squares = nf_take_turns(v_fma(framed, framed, squares), &squares_other);
                 }
+                if (part) {
+                  const int64_t channel = whole;
+                  const vec sum_out =
+                      v_load_f32_part(&sum_out_kept[(position - start) * channels + channel], part);
+                  const vec framed = v_mul(sum_out, frame_unit);
+                  squares = v_add(squares, v_first(v_mul(framed, framed), part));
+                }
                 squares_total = w_add(squares_total, v_add(squares, squares_other));
-              }
-              if (part) {
-                const int64_t channel = whole;
-                const vec sum_out =
-                    v_load_f32_part(&sum_out_kept[(position - start) * channels + channel], part);
-                const vec framed = v_mul(sum_out, frame_unit);
-                squares_total = w_add(squares_total, v_first(v_mul(framed, framed), part));
               }
               norm_squares[position - start] = w_total(squares_total);
             }
@@ -159,7 +159,7 @@ static void llama_add_norm_forward_avx2_launch(const nf_work *work) {
                 (uintptr_t)(residual_data + sample * residual_per_sample +
                 position * residual_per_position) + 2 * TILE * residual_per_position;
             const nf_route y_route = nf_route_of(y_at, channels, 2, geometry->stream);
-            const int part = (int)(channels % LANES);
+            const int part = (int)((uint64_t)channels % LANES);
             const int64_t whole = channels - part;
             for (int64_t next = 0; next < whole; next += 2 * LANES) {
               if (fetches) {
@@ -245,7 +245,7 @@ const nf_module llama_add_norm_forward_avx2 = {
   .writes = 0x4c,
   .partition.whole = NF_CHANNELS,
   .partition.max_chunks = 64,
-  .partition.min_chunk = 32768,
+  .partition.min_chunk = 16384,
   .partition.min_lines = 4,
   .partition.tile = 3,
   .partition.rows_alike = 1,

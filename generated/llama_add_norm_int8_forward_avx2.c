@@ -4,8 +4,8 @@
 // x         bf16, any number of channels
 // layout    channels_last, as rows
 // target    avx2, compiled with -ffp-contract=off -mavx2 -mfma -mf16c
-// schedule  tile=3,unroll=2,batch=16,prefetch=1,fetch=tiles,segment=1024,stream=never,keep=4,
-//           chunks=64
+// schedule  tile=3,unroll=2,batch=16,prefetch=1,fetch=tiles,segment=1024,band=16,stream=never,
+//           keep=4,chunks=64
 // reads     x, residual, eps, gamma
 // writes    rstd, y_scale, y
 
@@ -62,18 +62,18 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
             const uint16_t *const x_at = x_data + sample * x_per_sample + position * x_per_position;
             const uint16_t *const residual_at =
                 residual_data + sample * residual_per_sample + position * residual_per_position;
-            const int part = (int)(channels % LANES);
-            const int64_t whole = channels - part;
             wide squares_total = w_zero();
-            for (int64_t block = 0; block < whole; block += NF_BLOCK) {
-              const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+            for (int64_t block = 0; block < channels; block += NF_BLOCK) {
+              const int64_t block_end = nf_least(block + NF_BLOCK, channels);
               vec squares = v_splat(0);
               vec squares_other = v_splat(0);
-              for (int64_t next = block; next < block_end; next += 2 * LANES) {
+              const int part = (int)((uint64_t)(block_end - block) % LANES);
+              const int64_t whole = block_end - part;
+              for (int64_t next = block; next < whole; next += 2 * LANES) {
                 NF_UNROLL
                 for (int64_t turn = 0; turn < 2; turn++) {
                   const int64_t channel = next + turn * LANES;
-                  if (channel >= block_end) break;
+                  if (channel >= whole) break;
                   const vec x_in = v_load_bf16(&x_at[channel]);
                   const vec residual_in = v_load_bf16(&residual_at[channel]);
                   const vec residual_out = v_add(x_in, residual_in);
@@ -83,17 +83,16 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
                       nf_take_turns(v_fma(residual_out, residual_out, squares), &squares_other);
                 }
               }
+              if (part) {
+                const int64_t channel = whole;
+                const vec x_in = v_load_bf16_part(&x_at[channel], part);
+                const vec residual_in = v_load_bf16_part(&residual_at[channel], part);
+                const vec residual_out = v_add(x_in, residual_in);
+                v_store_f32_part(&residual_out_kept[(position - start) * channels + channel],
+                    residual_out, part);
+                squares = v_add(squares, v_first(v_mul(residual_out, residual_out), part));
+              }
               squares_total = w_add(squares_total, v_add(squares, squares_other));
-            }
-            if (part) {
-              const int64_t channel = whole;
-              const vec x_in = v_load_bf16_part(&x_at[channel], part);
-              const vec residual_in = v_load_bf16_part(&residual_at[channel], part);
-              const vec residual_out = v_add(x_in, residual_in);
-              v_store_f32_part(&residual_out_kept[(position - start) * channels + channel],
-                  residual_out, part);
-              squares_total =
-                  w_add(squares_total, v_first(v_mul(residual_out, residual_out), part));
             }
             norm_squares[position - start] = w_total(squares_total);
           }
@@ -108,27 +107,27 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
             if (!NF_UNLIKELY(again)) break;
             for (int64_t position = start; position < stop; position++) {
               const vec frame_unit = v_load_f32_one(&frame_units[position - start]);
-              const int part = (int)(channels % LANES);
-              const int64_t whole = channels - part;
               wide squares_total = w_zero();
-              for (int64_t block = 0; block < whole; block += NF_BLOCK) {
-                const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+              for (int64_t block = 0; block < channels; block += NF_BLOCK) {
+                const int64_t block_end = nf_least(block + NF_BLOCK, channels);
                 vec squares = v_splat(0);
                 vec squares_other = v_splat(0);
-                for (int64_t channel = block; channel < block_end; channel += LANES) {
+                const int part = (int)((uint64_t)(block_end - block) % LANES);
+                const int64_t whole = block_end - part;
+                for (int64_t channel = block; channel < whole; channel += LANES) {
                   const vec residual_out =
                       v_load_lanes(&residual_out_kept[(position - start) * channels + channel]);
                   const vec framed = v_mul(residual_out, frame_unit);
                   squares = nf_take_turns(v_fma(framed, framed, squares), &squares_other);
                 }
+                if (part) {
+                  const int64_t channel = whole;
+                  const vec residual_out = v_load_f32_part(&residual_out_kept[(position - start) *
+                      channels + channel], part);
+                  const vec framed = v_mul(residual_out, frame_unit);
+                  squares = v_add(squares, v_first(v_mul(framed, framed), part));
+                }
                 squares_total = w_add(squares_total, v_add(squares, squares_other));
-              }
-              if (part) {
-                const int64_t channel = whole;
-                const vec residual_out = v_load_f32_part(&residual_out_kept[(position - start) *
-                    channels + channel], part);
-                const vec framed = v_mul(residual_out, frame_unit);
-                squares_total = w_add(squares_total, v_first(v_mul(framed, framed), part));
               }
               norm_squares[position - start] = w_total(squares_total);
             }
@@ -149,9 +148,9 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
             const vec unit = v_load_f32_one(&unit_of[position - start]);
             const vec scaled_rstd = v_load_f32_one(&scaled_rstd_of[position - start]);
             const uint16_t *const gamma_at = gamma_data;
-            const int part = (int)(channels % LANES);
-            const int64_t whole = channels - part;
             vec peak_acc = v_splat(0);
+            const int part = (int)((uint64_t)channels % LANES);
+            const int64_t whole = channels - part;
             for (int64_t next = 0; next < whole; next += 2 * LANES) {
               NF_UNROLL
               for (int64_t turn = 0; turn < 2; turn++) {
@@ -199,7 +198,7 @@ static void llama_add_norm_int8_forward_avx2_launch(const nf_work *work) {
             const uintptr_t residual_next =
                 (uintptr_t)(residual_data + sample * residual_per_sample +
                 position * residual_per_position) + 2 * TILE * residual_per_position;
-            const int part = (int)(channels % LANES);
+            const int part = (int)((uint64_t)channels % LANES);
             const int64_t whole = channels - part;
             for (int64_t channel = 0; channel < whole; channel += LANES) {
               if (fetches) {
@@ -283,7 +282,7 @@ const nf_module llama_add_norm_int8_forward_avx2 = {
   .writes = 0x64,
   .partition.whole = NF_CHANNELS,
   .partition.max_chunks = 64,
-  .partition.min_chunk = 32768,
+  .partition.min_chunk = 16384,
   .partition.min_lines = 4,
   .partition.tile = 3,
   .partition.rows_alike = 1,

@@ -4,8 +4,8 @@
 // x         bf16, 1024 channels in 8 groups
 // layout    channels_last, as rows
 // target    avx2, compiled with -ffp-contract=off -mavx2 -mfma -mf16c
-// schedule  tile=3,unroll=2,batch=16,prefetch=1,fetch=tiles,segment=1024,stream=auto,keep=4,
-//           chunks=64
+// schedule  tile=3,unroll=2,batch=16,prefetch=1,fetch=tiles,segment=1024,band=16,stream=auto,
+//           keep=4,chunks=64
 // reads     x, rstd, gamma, grad_y
 // writes    grad_x, grad_gamma
 
@@ -245,7 +245,7 @@ const nf_module qwen3_k_norm_backward_avx2 = {
   .partition.whole = NF_CHANNELS,
   .partition.fixed = 1,
   .partition.max_chunks = 64,
-  .partition.min_chunk = 32768,
+  .partition.min_chunk = 16384,
   .partition.min_lines = 4,
   .partition.tile = 3,
   .partition.rows_alike = 1,

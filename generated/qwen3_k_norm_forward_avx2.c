@@ -4,8 +4,8 @@
 // x         bf16, 1024 channels in 8 groups
 // layout    channels_last, as rows
 // target    avx2, compiled with -ffp-contract=off -mavx2 -mfma -mf16c
-// schedule  tile=3,unroll=2,batch=16,prefetch=1,fetch=tiles,segment=1024,stream=auto,keep=4,
-//           chunks=64
+// schedule  tile=3,unroll=2,batch=16,prefetch=1,fetch=tiles,segment=1024,band=16,stream=auto,
+//           keep=4,chunks=64
 // reads     x, eps, gamma
 // writes    rstd, y
 
@@ -87,7 +87,7 @@ static void qwen3_k_norm_forward_avx2_launch(const nf_work *work) {
             }
           }
           const nf_statistics_at places = {0, rstd_of, unit_of, 0, scaled_rstd_of, 0, 0};
-          if (NF_UNLIKELY(!nf_conclude_plainly(places, 0, norm_squares, (stop - start) * GROUPS,
+          if (NF_UNLIKELY(!nf_conclude_plainly(places, 0, norm_squares, (stop - start) * GROUPS, 24,
               MEMBERS, MEMBERS, eps_value))) {
             // Rarely, these are not accurate: then sum again, rescaled or about the mean
             for (int attempt = 0;; attempt++) {
@@ -218,7 +218,7 @@ const nf_module qwen3_k_norm_forward_avx2 = {
   .writes = 0x12,
   .partition.whole = NF_CHANNELS,
   .partition.max_chunks = 64,
-  .partition.min_chunk = 32768,
+  .partition.min_chunk = 16384,
   .partition.min_lines = 4,
   .partition.tile = 3,
   .partition.rows_alike = 1,

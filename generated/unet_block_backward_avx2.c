@@ -4,8 +4,8 @@
 // x         f32, any number of channels in 32 groups
 // layout    channels_first, as planes
 // target    avx2, compiled with -ffp-contract=off -mavx2 -mfma -mf16c
-// schedule  tile=8192,unroll=2,batch=16,prefetch=1,fetch=both,segment=1024,stream=auto,keep=4,
-//           chunks=64
+// schedule  tile=8192,unroll=2,batch=16,prefetch=1,fetch=both,segment=1024,band=16,stream=auto,
+//           keep=4,chunks=64
 // reads     x, mean, rstd, gamma, beta, grad_y
 // writes    grad_x, grad_gamma, grad_beta
 
@@ -46,17 +46,18 @@ static void unet_block_backward_avx2_launch1(const nf_work *work) {
   double *restrict const g_dot_u_partial = (double *)(work->shared + geometry->offset[1]);
   double *restrict const grad_gamma_sum_partial = (double *)(work->shared + geometry->offset[2]);
   double *restrict const grad_beta_sum_partial = (double *)(work->shared + geometry->offset[3]);
-  float *restrict const g_relay = (float *)(scratch + geometry->offset[4]);
-  float *g_relay_next1 = g_relay;
+  float *restrict const grad_group_norm_out_relay = (float *)(scratch + geometry->offset[4]);
+  float *grad_group_norm_out_relay_next1 = grad_group_norm_out_relay;
+  nf_chunk chunk = {{0}, {0}, {0}};
 
   // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
-    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, NF_SAMPLES | NF_GROUPS, index);
+    nf_move_to_chunk(&chunk, work, LAYOUT, NF_SAMPLES | NF_GROUPS, NF_GROUP, index);
     double *const g_mean_partial_here = g_mean_partial +
         nf_copy_of(geometry, &chunk, NF_SAMPLES | NF_GROUPS) *
         nf_product(geometry->extent, NF_SAMPLES | NF_GROUPS);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
-      for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+      for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1; group++) {
         g_mean_partial_here[sample * GROUPS + group] = 0;
       }
     }
@@ -64,20 +65,20 @@ static void unet_block_backward_avx2_launch1(const nf_work *work) {
         nf_copy_of(geometry, &chunk, NF_SAMPLES | NF_GROUPS) *
         nf_product(geometry->extent, NF_SAMPLES | NF_GROUPS);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
-      for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+      for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1; group++) {
         g_dot_u_partial_here[sample * GROUPS + group] = 0;
       }
     }
     double *const grad_gamma_sum_partial_here = grad_gamma_sum_partial +
         nf_copy_of(geometry, &chunk, NF_CHANNELS) * nf_product(geometry->extent, NF_CHANNELS);
-    for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+    for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1; group++) {
       for (int64_t member = chunk.first[NF_MEMBER]; member < chunk.end[NF_MEMBER]; member++) {
         grad_gamma_sum_partial_here[group * members + member] = 0;
       }
     }
     double *const grad_beta_sum_partial_here = grad_beta_sum_partial +
         nf_copy_of(geometry, &chunk, NF_CHANNELS) * nf_product(geometry->extent, NF_CHANNELS);
-    for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+    for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1; group++) {
       for (int64_t member = chunk.first[NF_MEMBER]; member < chunk.end[NF_MEMBER]; member++) {
         grad_beta_sum_partial_here[group * members + member] = 0;
       }
@@ -87,10 +88,11 @@ static void unet_block_backward_avx2_launch1(const nf_work *work) {
           start += TILE) {
         const int64_t stop = nf_least(start + TILE, chunk.end[NF_POSITION]);
 
-        // Sum of g, sum of g * normalized, sum of grad_group_norm_out * normalized, sum of
-        // grad_group_norm_out, keep g
+        // Gamma_in * sum of grad_group_norm_out, gamma_in * sum of grad_group_norm_out *
+        // normalized, sum of grad_group_norm_out * normalized, sum of grad_group_norm_out, keep
+        // grad_group_norm_out
         {
-          for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+          for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1; group++) {
             const vec mean_in =
                 v_load_f32_one(&mean_data[sample * mean_per_sample + group * mean_per_group]);
             const vec half_mean = v_mul(mean_in, v_splat(0.5f));
@@ -106,28 +108,24 @@ static void unet_block_backward_avx2_launch1(const nf_work *work) {
                   group * grad_y_per_group + member * grad_y_per_member;
               const float *const x_at =
                   x_data + sample * x_per_sample + group * x_per_group + member * x_per_member;
-              float *const g_relay_here = g_relay_next1;
-              g_relay_next1 += stop - start;
-              const int part = (int)((stop - start) % LANES);
-              const int64_t whole = stop - part;
+              float *const grad_group_norm_out_relay_here = grad_group_norm_out_relay_next1;
+              grad_group_norm_out_relay_next1 += stop - start;
               wide g_mean_acc_total = w_zero();
               wide g_dot_u_acc_total = w_zero();
-              wide grad_gamma_sum_acc_total = w_zero();
-              wide grad_beta_sum_acc_total = w_zero();
-              for (int64_t block = start; block < whole; block += NF_BLOCK) {
-                const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+              for (int64_t block = start; block < stop; block += NF_BLOCK) {
+                const int64_t block_end = nf_least(block + NF_BLOCK, stop);
                 vec g_mean_acc = v_splat(0);
                 vec g_dot_u_acc = v_splat(0);
-                vec grad_gamma_sum_acc = v_splat(0);
-                vec grad_beta_sum_acc = v_splat(0);
-                for (int64_t next = block; next < block_end; next += 16 * LANES) {
+                const int part = (int)((uint64_t)(block_end - block) % LANES);
+                const int64_t whole = block_end - part;
+                for (int64_t next = block; next < whole; next += 16 * LANES) {
                   vec normalized_batch[16];
                   vec group_norm_out_batch[16];
                   vec t1_batch[16];
                   NF_ROLLED
                   for (int64_t turn = 0; turn < 16; turn++) {
                     const int64_t position = next + turn * LANES;
-                    if (position >= block_end) break;
+                    if (position >= whole) break;
                     const vec x_in = v_load_f32(&x_at[position]);
                     const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
                     const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
@@ -139,7 +137,7 @@ static void unet_block_backward_avx2_launch1(const nf_work *work) {
                   NF_ROLLED
                   for (int64_t turn = 0; turn < 16; turn++) {
                     const int64_t position = next + turn * LANES;
-                    if (position >= block_end) break;
+                    if (position >= whole) break;
                     const vec normalized = normalized_batch[turn];
                     const vec group_norm_out = group_norm_out_batch[turn];
                     const vec t1 = t1_batch[turn];
@@ -147,44 +145,37 @@ static void unet_block_backward_avx2_launch1(const nf_work *work) {
                     const vec t2 = v_mul(v_mul(grad_y_in, group_norm_out),
                         v_mul(t1, v_sub(v_splat(1.0f), t1)));
                     const vec grad_group_norm_out = v_fma(grad_y_in, t1, t2);
-                    const vec g = v_mul(grad_group_norm_out, gamma_in);
-                    v_store_lanes(&g_relay_here[position - start], g);
-                    g_mean_acc = v_add(g_mean_acc, g);
-                    g_dot_u_acc = v_fma(g, normalized, g_dot_u_acc);
-                    grad_gamma_sum_acc = v_fma(grad_group_norm_out, normalized, grad_gamma_sum_acc);
-                    grad_beta_sum_acc = v_add(grad_beta_sum_acc, grad_group_norm_out);
+                    v_store_lanes(&grad_group_norm_out_relay_here[position - start],
+                        grad_group_norm_out);
+                    g_mean_acc = v_add(g_mean_acc, grad_group_norm_out);
+                    g_dot_u_acc = v_fma(grad_group_norm_out, normalized, g_dot_u_acc);
                   }
+                }
+                if (part) {
+                  const int64_t position = whole;
+                  const vec grad_y_in = v_load_f32_part(&grad_y_at[position], part);
+                  const vec x_in = v_load_f32_part(&x_at[position], part);
+                  const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
+                  const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
+                  const vec t1 = v_short_sigmoid(group_norm_out);
+                  const vec t2 =
+                      v_mul(v_mul(grad_y_in, group_norm_out), v_mul(t1, v_sub(v_splat(1.0f), t1)));
+                  const vec grad_group_norm_out = v_fma(grad_y_in, t1, t2);
+                  v_store_f32_part(&grad_group_norm_out_relay_here[position - start],
+                      grad_group_norm_out, part);
+                  g_mean_acc = v_add(g_mean_acc, v_first(grad_group_norm_out, part));
+                  g_dot_u_acc =
+                      v_add(g_dot_u_acc, v_first(v_mul(grad_group_norm_out, normalized), part));
                 }
                 g_mean_acc_total = w_add(g_mean_acc_total, g_mean_acc);
                 g_dot_u_acc_total = w_add(g_dot_u_acc_total, g_dot_u_acc);
-                grad_gamma_sum_acc_total = w_add(grad_gamma_sum_acc_total, grad_gamma_sum_acc);
-                grad_beta_sum_acc_total = w_add(grad_beta_sum_acc_total, grad_beta_sum_acc);
               }
-              if (part) {
-                const int64_t position = whole;
-                const vec grad_y_in = v_load_f32_part(&grad_y_at[position], part);
-                const vec x_in = v_load_f32_part(&x_at[position], part);
-                const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
-                const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
-                const vec t1 = v_short_sigmoid(group_norm_out);
-                const vec t2 =
-                    v_mul(v_mul(grad_y_in, group_norm_out), v_mul(t1, v_sub(v_splat(1.0f), t1)));
-                const vec grad_group_norm_out = v_fma(grad_y_in, t1, t2);
-                const vec g = v_mul(grad_group_norm_out, gamma_in);
-                v_store_f32_part(&g_relay_here[position - start], g, part);
-                g_mean_acc_total = w_add(g_mean_acc_total, v_first(g, part));
-                g_dot_u_acc_total = w_add(g_dot_u_acc_total, v_first(v_mul(g, normalized), part));
-                grad_gamma_sum_acc_total = w_add(grad_gamma_sum_acc_total,
-                    v_first(v_mul(grad_group_norm_out, normalized), part));
-                grad_beta_sum_acc_total =
-                    w_add(grad_beta_sum_acc_total, v_first(grad_group_norm_out, part));
-              }
-              g_mean_partial_here[sample * GROUPS + group] += w_total(g_mean_acc_total);
-              g_dot_u_partial_here[sample * GROUPS + group] += w_total(g_dot_u_acc_total);
-              grad_gamma_sum_partial_here[group * members + member] +=
-                  w_total(grad_gamma_sum_acc_total);
-              grad_beta_sum_partial_here[group * members + member] +=
-                  w_total(grad_beta_sum_acc_total);
+              g_mean_partial_here[sample * GROUPS + group] +=
+                  v_lane0(gamma_in) * w_total(g_mean_acc_total);
+              g_dot_u_partial_here[sample * GROUPS + group] +=
+                  v_lane0(gamma_in) * w_total(g_dot_u_acc_total);
+              grad_gamma_sum_partial_here[group * members + member] += w_total(g_dot_u_acc_total);
+              grad_beta_sum_partial_here[group * members + member] += w_total(g_mean_acc_total);
             }
           }
         }
@@ -207,6 +198,9 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
   const float *const rstd_data = (const float *)work->args[2].in;
   const int64_t rstd_per_sample = geometry->stride[2][NF_SAMPLE];
   const int64_t rstd_per_group = geometry->stride[2][NF_GROUP];
+  const float *const gamma_data = (const float *)work->args[4].in;
+  const int64_t gamma_per_group = geometry->stride[4][NF_GROUP];
+  const int64_t gamma_per_member = geometry->stride[4][NF_MEMBER];
   float *const grad_x_data = (float *)work->args[7].out;
   const int64_t grad_x_per_sample = geometry->stride[7][NF_SAMPLE];
   const int64_t grad_x_per_group = geometry->stride[7][NF_GROUP];
@@ -214,22 +208,23 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
   char *const scratch = work->scratch;
   double *restrict const g_mean_partial = (double *)(work->shared + geometry->offset[0]);
   double *restrict const g_dot_u_partial = (double *)(work->shared + geometry->offset[1]);
-  float *restrict const g_relay = (float *)(scratch + geometry->offset[4]);
+  float *restrict const grad_group_norm_out_relay = (float *)(scratch + geometry->offset[4]);
   float g_dot_u_of[1] = {0};
   float g_mean_of[1] = {0};
-  float *g_relay_next1 = g_relay;
+  float *grad_group_norm_out_relay_next1 = grad_group_norm_out_relay;
   nf_stage_room grad_x_stage;
   nf_writer grad_x_writer = {grad_x_stage.bytes, 0, 0, 0};
+  nf_chunk chunk = {{0}, {0}, {0}};
 
   // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
-    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, NF_SAMPLES | NF_GROUPS, index);
+    nf_move_to_chunk(&chunk, work, LAYOUT, NF_SAMPLES | NF_GROUPS, NF_GROUP, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       // Gather g_dot_u_partial
       {
         const int64_t size = nf_product(geometry->extent, NF_SAMPLES | NF_GROUPS);
         const int64_t copies = nf_product(geometry->cuts, NF_POSITIONS | NF_MEMBERS);
-        for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+        for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1; group++) {
           double total = 0;
           for (int64_t copy = 0; copy < copies; copy++) {
             total += g_dot_u_partial[copy * size + sample * GROUPS + group];
@@ -242,7 +237,7 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
       {
         const int64_t size = nf_product(geometry->extent, NF_SAMPLES | NF_GROUPS);
         const int64_t copies = nf_product(geometry->cuts, NF_POSITIONS | NF_MEMBERS);
-        for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+        for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1; group++) {
           double total = 0;
           for (int64_t copy = 0; copy < copies; copy++) {
             total += g_mean_partial[copy * size + sample * GROUPS + group];
@@ -258,7 +253,7 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
         {
           const vec g_dot_u = v_load_f32_one(g_dot_u_of);
           const vec g_mean = v_load_f32_one(g_mean_of);
-          for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+          for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1; group++) {
             const vec mean_in =
                 v_load_f32_one(&mean_data[sample * mean_per_sample + group * mean_per_group]);
             const vec half_mean = v_mul(mean_in, v_splat(0.5f));
@@ -266,44 +261,48 @@ static void unet_block_backward_avx2_launch2(const nf_work *work) {
                 v_load_f32_one(&rstd_data[sample * rstd_per_sample + group * rstd_per_group]);
             const vec twice_rstd = v_add(rstd_in, rstd_in);
             for (int64_t member = chunk.first[NF_MEMBER]; member < chunk.end[NF_MEMBER]; member++) {
+              const vec gamma_in =
+                  v_load_f32_one(&gamma_data[group * gamma_per_group + member * gamma_per_member]);
               const float *const x_at =
                   x_data + sample * x_per_sample + group * x_per_group + member * x_per_member;
               float *const grad_x_at = grad_x_data + sample * grad_x_per_sample +
                   group * grad_x_per_group + member * grad_x_per_member;
-              float *const g_relay_here = g_relay_next1;
-              g_relay_next1 += stop - start;
+              float *const grad_group_norm_out_relay_here = grad_group_norm_out_relay_next1;
+              grad_group_norm_out_relay_next1 += stop - start;
               const nf_route grad_x_route =
                   nf_route_of(grad_x_at + start, stop - start, 4, geometry->stream);
-              const int part = (int)((stop - start) % LANES);
-              const int64_t whole = stop - part;
-              for (int64_t block = start; block < whole; block += NF_BLOCK) {
-                const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+              for (int64_t block = start; block < stop; block += NF_BLOCK) {
+                const int64_t block_end = nf_least(block + NF_BLOCK, stop);
                 float *const grad_x_to = nf_place(&grad_x_writer, grad_x_route, grad_x_at + block,
                     (block_end - block) * 4);
-                for (int64_t next = block; next < block_end; next += 2 * LANES) {
+                const int part = (int)((uint64_t)(block_end - block) % LANES);
+                const int64_t whole = block_end - part;
+                for (int64_t next = block; next < whole; next += 2 * LANES) {
                   NF_UNROLL
                   for (int64_t turn = 0; turn < 2; turn++) {
                     const int64_t position = next + turn * LANES;
-                    if (position >= block_end) break;
+                    if (position >= whole) break;
                     const vec x_in = v_load_f32(&x_at[position]);
                     const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
-                    const vec g = v_load_lanes(&g_relay_here[position - start]);
+                    const vec grad_group_norm_out =
+                        v_load_lanes(&grad_group_norm_out_relay_here[position - start]);
+                    const vec g = v_mul(grad_group_norm_out, gamma_in);
                     const vec t3 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
                     const vec t4 = v_mul(t3, rstd_in);
                     v_send_f32(&grad_x_to[position - block], t4, grad_x_route);
                   }
                 }
-              }
-              if (part) {
-                const int64_t position = whole;
-                float *const grad_x_to =
-                    nf_place(&grad_x_writer, grad_x_route, grad_x_at + whole, (int64_t)part * 4);
-                const vec x_in = v_load_f32_part(&x_at[position], part);
-                const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
-                const vec g = v_load_f32_part(&g_relay_here[position - start], part);
-                const vec t3 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
-                const vec t4 = v_mul(t3, rstd_in);
-                v_store_f32_part(grad_x_to, t4, part);
+                if (part) {
+                  const int64_t position = whole;
+                  const vec x_in = v_load_f32_part(&x_at[position], part);
+                  const vec normalized = v_mul(v_fms(x_in, v_splat(0.5f), half_mean), twice_rstd);
+                  const vec grad_group_norm_out =
+                      v_load_f32_part(&grad_group_norm_out_relay_here[position - start], part);
+                  const vec g = v_mul(grad_group_norm_out, gamma_in);
+                  const vec t3 = v_fnma(normalized, g_dot_u, v_sub(g, g_mean));
+                  const vec t4 = v_mul(t3, rstd_in);
+                  v_store_f32_part(&grad_x_to[position - block], t4, part);
+                }
               }
             }
           }
@@ -403,7 +402,7 @@ static const nf_buffer_shape buffers[] = {
   {.axes = NF_CHANNELS, .item_bytes = 8, .shared = 1, .fan = 1},
   // grad_beta_sum_partial
   {.axes = NF_CHANNELS, .item_bytes = 8, .shared = 1, .fan = 1},
-  // g_relay
+  // grad_group_norm_out_relay
   {.axes = NF_ALL_AXES, .item_bytes = 4, .fan = 1},
 };
 
@@ -430,7 +429,7 @@ const nf_module unet_block_backward_avx2 = {
   .partition.single = NF_SAMPLES | NF_GROUPS,
   .partition.fixed = 1,
   .partition.max_chunks = 64,
-  .partition.min_chunk = 32768,
+  .partition.min_chunk = 16384,
   .partition.tile = 8192,
   .partition.cost = 40,
   .partition.stream = 1,

@@ -4,8 +4,8 @@
 // x         f32, any number of channels in 32 groups
 // layout    channels_first, as planes
 // target    avx2, compiled with -ffp-contract=off -mavx2 -mfma -mf16c
-// schedule  tile=8192,unroll=2,batch=16,prefetch=1,fetch=both,segment=1024,stream=auto,keep=4,
-//           chunks=64
+// schedule  tile=8192,unroll=2,batch=16,prefetch=1,fetch=both,segment=1024,band=16,stream=auto,
+//           keep=4,chunks=64
 // reads     x, eps, gamma, beta
 // writes    mean, rstd, y
 
@@ -31,15 +31,16 @@ static void unet_block_forward_avx2_launch1(const nf_work *work) {
   double norm_squares[1] = {0};
   float frame_units[1] = {0};
   float frame_centres[1] = {0};
+  nf_chunk chunk = {{0}, {0}, {0}};
 
   // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
-    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, NF_SAMPLES | NF_GROUPS, index);
+    nf_move_to_chunk(&chunk, work, LAYOUT, NF_SAMPLES | NF_GROUPS, NF_GROUP, index);
     nf_moments *const norm_partial_here = norm_partial +
         nf_copy_of(geometry, &chunk, NF_SAMPLES | NF_GROUPS) *
         nf_product(geometry->extent, NF_SAMPLES | NF_GROUPS);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
-      for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+      for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1; group++) {
         norm_partial_here[sample * GROUPS + group] = (nf_moments){0};
       }
     }
@@ -50,42 +51,42 @@ static void unet_block_forward_avx2_launch1(const nf_work *work) {
 
         // Moments of x_in
         {
-          for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+          for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1; group++) {
             norm_sums[0] = 0;
           }
-          for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+          for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1; group++) {
             norm_squares[0] = 0;
           }
-          for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+          for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1; group++) {
             for (int64_t member = chunk.first[NF_MEMBER]; member < chunk.end[NF_MEMBER]; member++) {
               const float *const x_at =
                   x_data + sample * x_per_sample + group * x_per_group + member * x_per_member;
-              const int part = (int)((stop - start) % LANES);
-              const int64_t whole = stop - part;
               wide sum_total = w_zero();
               wide squares_total = w_zero();
-              for (int64_t block = start; block < whole; block += NF_BLOCK) {
-                const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+              for (int64_t block = start; block < stop; block += NF_BLOCK) {
+                const int64_t block_end = nf_least(block + NF_BLOCK, stop);
                 vec sum = v_splat(0);
                 vec squares = v_splat(0);
-                for (int64_t next = block; next < block_end; next += 2 * LANES) {
+                const int part = (int)((uint64_t)(block_end - block) % LANES);
+                const int64_t whole = block_end - part;
+                for (int64_t next = block; next < whole; next += 2 * LANES) {
                   NF_UNROLL
                   for (int64_t turn = 0; turn < 2; turn++) {
                     const int64_t position = next + turn * LANES;
-                    if (position >= block_end) break;
+                    if (position >= whole) break;
                     const vec x_in = v_load_f32(&x_at[position]);
                     sum = v_add(sum, x_in);
                     squares = v_fma(x_in, x_in, squares);
                   }
                 }
+                if (part) {
+                  const int64_t position = whole;
+                  const vec x_in = v_load_f32_part(&x_at[position], part);
+                  sum = v_add(sum, v_first(x_in, part));
+                  squares = v_add(squares, v_first(v_mul(x_in, x_in), part));
+                }
                 sum_total = w_add(sum_total, sum);
                 squares_total = w_add(squares_total, squares);
-              }
-              if (part) {
-                const int64_t position = whole;
-                const vec x_in = v_load_f32_part(&x_at[position], part);
-                sum_total = w_add(sum_total, v_first(x_in, part));
-                squares_total = w_add(squares_total, v_first(v_mul(x_in, x_in), part));
               }
               norm_sums[0] += w_total(sum_total);
               norm_squares[0] += w_total(squares_total);
@@ -95,55 +96,59 @@ static void unet_block_forward_avx2_launch1(const nf_work *work) {
           // Rarely, these are not accurate: then sum again, rescaled or about the mean
           for (int attempt = 0;; attempt++) {
             int again = 0;
-            for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+            for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1;
+                group++) {
               again |= nf_reframe(frame_units, frame_centres,
                   (nf_sums){(chunk.end[NF_MEMBER] - chunk.first[NF_MEMBER]) * (stop - start),
                   norm_sums[0], norm_squares[0]}, eps_value, attempt);
             }
             if (!NF_UNLIKELY(again)) break;
-            for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+            for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1;
+                group++) {
               norm_sums[0] = 0;
             }
-            for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+            for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1;
+                group++) {
               norm_squares[0] = 0;
             }
             const vec frame_unit = v_load_f32_one(frame_units);
             const vec frame_centre = v_load_f32_one(frame_centres);
-            for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+            for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1;
+                group++) {
               for (int64_t member = chunk.first[NF_MEMBER]; member < chunk.end[NF_MEMBER];
                   member++) {
                 const float *const x_at =
                     x_data + sample * x_per_sample + group * x_per_group + member * x_per_member;
-                const int part = (int)((stop - start) % LANES);
-                const int64_t whole = stop - part;
                 wide sum_total = w_zero();
                 wide squares_total = w_zero();
-                for (int64_t block = start; block < whole; block += NF_BLOCK) {
-                  const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+                for (int64_t block = start; block < stop; block += NF_BLOCK) {
+                  const int64_t block_end = nf_least(block + NF_BLOCK, stop);
                   vec sum = v_splat(0);
                   vec squares = v_splat(0);
-                  for (int64_t position = block; position < block_end; position += LANES) {
+                  const int part = (int)((uint64_t)(block_end - block) % LANES);
+                  const int64_t whole = block_end - part;
+                  for (int64_t position = block; position < whole; position += LANES) {
                     const vec x_in = v_load_f32(&x_at[position]);
                     const vec framed = v_fms(x_in, frame_unit, frame_centre);
                     sum = v_add(sum, framed);
                     squares = v_fma(framed, framed, squares);
                   }
+                  if (part) {
+                    const int64_t position = whole;
+                    const vec x_in = v_load_f32_part(&x_at[position], part);
+                    const vec framed = v_fms(x_in, frame_unit, frame_centre);
+                    sum = v_add(sum, v_first(framed, part));
+                    squares = v_add(squares, v_first(v_mul(framed, framed), part));
+                  }
                   sum_total = w_add(sum_total, sum);
                   squares_total = w_add(squares_total, squares);
-                }
-                if (part) {
-                  const int64_t position = whole;
-                  const vec x_in = v_load_f32_part(&x_at[position], part);
-                  const vec framed = v_fms(x_in, frame_unit, frame_centre);
-                  sum_total = w_add(sum_total, v_first(framed, part));
-                  squares_total = w_add(squares_total, v_first(v_mul(framed, framed), part));
                 }
                 norm_sums[0] += w_total(sum_total);
                 norm_squares[0] += w_total(squares_total);
               }
             }
           }
-          for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+          for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1; group++) {
             const nf_moments moments = nf_moments_of((nf_sums){(chunk.end[NF_MEMBER] -
                 chunk.first[NF_MEMBER]) * (stop - start), norm_sums[0], norm_squares[0]},
                 frame_units[0], frame_centres[0]);
@@ -188,16 +193,17 @@ static void unet_block_forward_avx2_launch2(const nf_work *work) {
   float rstd_of[1] = {0};
   nf_stage_room y_stage;
   nf_writer y_writer = {y_stage.bytes, 0, 0, 0};
+  nf_chunk chunk = {{0}, {0}, {0}};
 
   // This task's chunks
   for (int64_t index = work->first; index < work->last; index++) {
-    const nf_chunk chunk = nf_chunk_at(geometry, LAYOUT, NF_SAMPLES | NF_GROUPS, index);
+    nf_move_to_chunk(&chunk, work, LAYOUT, NF_SAMPLES | NF_GROUPS, NF_GROUP, index);
     for (int64_t sample = chunk.first[NF_SAMPLE]; sample < chunk.end[NF_SAMPLE]; sample++) {
       // Gather norm_partial
       {
         const int64_t size = nf_product(geometry->extent, NF_SAMPLES | NF_GROUPS);
         const int64_t copies = nf_product(geometry->cuts, NF_POSITIONS | NF_MEMBERS);
-        for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+        for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1; group++) {
           nf_moments total = {0};
           for (int64_t copy = 0; copy < copies; copy++) {
             nf_merge(&total, norm_partial[copy * size + sample * GROUPS + group]);
@@ -214,7 +220,7 @@ static void unet_block_forward_avx2_launch2(const nf_work *work) {
       // Write mean
       if (mean_data && nf_copy_of(geometry, &chunk, NF_SAMPLES | NF_GROUPS) == 0) {
         const vec mean = v_load_f32_one(mean_of);
-        for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+        for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1; group++) {
           v_store_f32_one(&mean_data[sample * mean_per_sample + group * mean_per_group], mean);
         }
       }
@@ -222,7 +228,7 @@ static void unet_block_forward_avx2_launch2(const nf_work *work) {
       // Write rstd
       if (rstd_data && nf_copy_of(geometry, &chunk, NF_SAMPLES | NF_GROUPS) == 0) {
         const vec rstd = v_load_f32_one(rstd_of);
-        for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+        for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1; group++) {
           v_store_f32_one(&rstd_data[sample * rstd_per_sample + group * rstd_per_group], rstd);
         }
       }
@@ -235,7 +241,7 @@ static void unet_block_forward_avx2_launch2(const nf_work *work) {
           const vec unit = v_load_f32_one(unit_of);
           const vec scaled_mean = v_load_f32_one(scaled_mean_of);
           const vec scaled_rstd = v_load_f32_one(scaled_rstd_of);
-          for (int64_t group = chunk.first[NF_GROUP]; group < chunk.end[NF_GROUP]; group++) {
+          for (int64_t group = chunk.first[NF_GROUP]; group < chunk.first[NF_GROUP] + 1; group++) {
             for (int64_t member = chunk.first[NF_MEMBER]; member < chunk.end[NF_MEMBER]; member++) {
               const vec gamma_in =
                   v_load_f32_one(&gamma_data[group * gamma_per_group + member * gamma_per_member]);
@@ -246,17 +252,17 @@ static void unet_block_forward_avx2_launch2(const nf_work *work) {
               float *const y_at =
                   y_data + sample * y_per_sample + group * y_per_group + member * y_per_member;
               const nf_route y_route = nf_route_of(y_at + start, stop - start, 4, geometry->stream);
-              const int part = (int)((stop - start) % LANES);
-              const int64_t whole = stop - part;
-              for (int64_t block = start; block < whole; block += NF_BLOCK) {
-                const int64_t block_end = nf_least(block + NF_BLOCK, whole);
+              for (int64_t block = start; block < stop; block += NF_BLOCK) {
+                const int64_t block_end = nf_least(block + NF_BLOCK, stop);
                 float *const y_to =
                     nf_place(&y_writer, y_route, y_at + block, (block_end - block) * 4);
-                for (int64_t next = block; next < block_end; next += 2 * LANES) {
+                const int part = (int)((uint64_t)(block_end - block) % LANES);
+                const int64_t whole = block_end - part;
+                for (int64_t next = block; next < whole; next += 2 * LANES) {
                   NF_UNROLL
                   for (int64_t turn = 0; turn < 2; turn++) {
                     const int64_t position = next + turn * LANES;
-                    if (position >= block_end) break;
+                    if (position >= whole) break;
                     const vec x_in = v_load_f32(&x_at[position]);
                     const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
                     const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
@@ -264,15 +270,14 @@ static void unet_block_forward_avx2_launch2(const nf_work *work) {
                     v_send_f32(&y_to[position - block], silu_out, y_route);
                   }
                 }
-              }
-              if (part) {
-                const int64_t position = whole;
-                float *const y_to = nf_place(&y_writer, y_route, y_at + whole, (int64_t)part * 4);
-                const vec x_in = v_load_f32_part(&x_at[position], part);
-                const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
-                const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
-                const vec silu_out = v_mul(group_norm_out, v_short_sigmoid(group_norm_out));
-                v_store_f32_part(y_to, silu_out, part);
+                if (part) {
+                  const int64_t position = whole;
+                  const vec x_in = v_load_f32_part(&x_at[position], part);
+                  const vec normalized = v_mul(v_fms(x_in, unit, scaled_mean), scaled_rstd);
+                  const vec group_norm_out = v_fma(normalized, gamma_in, beta_in);
+                  const vec silu_out = v_mul(group_norm_out, v_short_sigmoid(group_norm_out));
+                  v_store_f32_part(&y_to[position - block], silu_out, part);
+                }
               }
             }
           }
@@ -328,7 +333,7 @@ const nf_module unet_block_forward_avx2 = {
   .partition.single = NF_SAMPLES | NF_GROUPS,
   .partition.fixed = 1,
   .partition.max_chunks = 64,
-  .partition.min_chunk = 32768,
+  .partition.min_chunk = 16384,
   .partition.tile = 8192,
   .partition.cost = 35,
   .partition.stream = 1,

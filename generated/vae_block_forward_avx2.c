@@ -4,8 +4,8 @@
 // x         bf16, any number of channels in 32 groups
 // layout    channels_last, as pixels
 // target    avx2, compiled with -ffp-contract=off -mavx2 -mfma -mf16c
-// schedule  tile=256,unroll=2,batch=16,prefetch=0,fetch=tiles,segment=1024,stream=never,keep=4,
-//           chunks=64
+// schedule  tile=256,unroll=2,batch=16,prefetch=0,fetch=tiles,segment=1024,band=16,stream=never,
+//           keep=4,chunks=64
 // reads     x, eps, gamma, beta
 // writes    mean, rstd, y
 
@@ -58,31 +58,48 @@ static void vae_block_forward_avx2_launch1(const nf_work *work) {
         {
           for (int64_t channel = 0; channel < channels; channel++) norm_sums[channel] = 0;
           for (int64_t channel = 0; channel < channels; channel++) norm_squares[channel] = 0;
-          for (int64_t position = start; position < stop; position++) {
-            const uint16_t *const x_at = x_data + sample * x_per_sample + position * x_per_position;
-            const int part = (int)(channels % LANES);
+          const int longest = geometry->distance == NF_IN_CORE ? 16 : 2;
+          int64_t band = start;
+          while (band < stop) {
+            const int64_t lines =
+                nf_least(nf_least(stop - band, longest), NF_MOMENT_LINES - norm_acc_lines);
+            const int part = (int)((uint64_t)channels % LANES);
             const int64_t whole = channels - part;
-            for (int64_t next = 0; next < whole; next += 2 * LANES) {
-              NF_UNROLL
-              for (int64_t turn = 0; turn < 2; turn++) {
-                const int64_t channel = next + turn * LANES;
-                if (channel >= whole) break;
+            NF_ROLLED
+            for (int64_t channel = 0; channel < whole; channel += LANES) {
+              vec sum = v_load_lanes(&norm_sum_lanes[channel]);
+              vec squares = v_load_lanes(&norm_square_lanes[channel]);
+              NF_ROLLED
+              for (int64_t turn = 0; turn < lines; turn++) {
+                const int64_t position = band + turn;
+                const uint16_t *const x_at =
+                    x_data + sample * x_per_sample + position * x_per_position;
                 const vec x_in = v_load_bf16(&x_at[channel]);
-                v_store_lanes(&norm_sum_lanes[channel],
-                    v_add(v_load_lanes(&norm_sum_lanes[channel]), x_in));
-                v_store_lanes(&norm_square_lanes[channel],
-                    v_fma(x_in, x_in, v_load_lanes(&norm_square_lanes[channel])));
+                sum = v_add(sum, x_in);
+                squares = v_fma(x_in, x_in, squares);
               }
+              v_store_lanes(&norm_sum_lanes[channel], sum);
+              v_store_lanes(&norm_square_lanes[channel], squares);
             }
             if (part) {
               const int64_t channel = whole;
-              const vec x_in = v_load_bf16_part(&x_at[channel], part);
-              v_store_f32_part(&norm_sum_lanes[channel],
-                  v_add(v_load_f32_part(&norm_sum_lanes[channel], part), x_in), part);
-              v_store_f32_part(&norm_square_lanes[channel],
-                  v_fma(x_in, x_in, v_load_f32_part(&norm_square_lanes[channel], part)), part);
+              vec sum = v_load_f32_part(&norm_sum_lanes[channel], part);
+              vec squares = v_load_f32_part(&norm_square_lanes[channel], part);
+              NF_ROLLED
+              for (int64_t turn = 0; turn < lines; turn++) {
+                const int64_t position = band + turn;
+                const uint16_t *const x_at =
+                    x_data + sample * x_per_sample + position * x_per_position;
+                const vec x_in = v_load_bf16_part(&x_at[channel], part);
+                sum = v_add(sum, x_in);
+                squares = v_fma(x_in, x_in, squares);
+              }
+              v_store_f32_part(&norm_sum_lanes[channel], sum, part);
+              v_store_f32_part(&norm_square_lanes[channel], squares, part);
             }
-            norm_acc_lines += 1;
+            band += lines;
+            const int64_t position = band - 1;
+            norm_acc_lines += lines;
             if (norm_acc_lines == NF_MOMENT_LINES || position + 1 == stop) {
               norm_acc_lines = 0;
               nf_flush(norm_sums, norm_sum_lanes, channels);
@@ -106,34 +123,54 @@ static void vae_block_forward_avx2_launch1(const nf_work *work) {
             }
             for (int64_t channel = 0; channel < channels; channel++) norm_sums[channel] = 0;
             for (int64_t channel = 0; channel < channels; channel++) norm_squares[channel] = 0;
-            for (int64_t position = start; position < stop; position++) {
-              const uint16_t *const x_at =
-                  x_data + sample * x_per_sample + position * x_per_position;
-              const int part = (int)(channels % LANES);
+            const int longest = geometry->distance == NF_IN_CORE ? 16 : 2;
+            int64_t band = start;
+            while (band < stop) {
+              const int64_t lines =
+                  nf_least(nf_least(stop - band, longest), NF_MOMENT_LINES - norm_acc_lines);
+              const int part = (int)((uint64_t)channels % LANES);
               const int64_t whole = channels - part;
+              NF_ROLLED
               for (int64_t channel = 0; channel < whole; channel += LANES) {
-                const vec x_in = v_load_bf16(&x_at[channel]);
                 const vec frame_unit = v_load_lanes(&frame_units[channel]);
                 const vec frame_centre = v_load_lanes(&frame_centres[channel]);
-                const vec framed = v_fms(x_in, frame_unit, frame_centre);
-                v_store_lanes(&norm_sum_lanes[channel],
-                    v_add(v_load_lanes(&norm_sum_lanes[channel]), framed));
-                v_store_lanes(&norm_square_lanes[channel],
-                    v_fma(framed, framed, v_load_lanes(&norm_square_lanes[channel])));
+                vec sum = v_load_lanes(&norm_sum_lanes[channel]);
+                vec squares = v_load_lanes(&norm_square_lanes[channel]);
+                NF_ROLLED
+                for (int64_t turn = 0; turn < lines; turn++) {
+                  const int64_t position = band + turn;
+                  const uint16_t *const x_at =
+                      x_data + sample * x_per_sample + position * x_per_position;
+                  const vec x_in = v_load_bf16(&x_at[channel]);
+                  const vec framed = v_fms(x_in, frame_unit, frame_centre);
+                  sum = v_add(sum, framed);
+                  squares = v_fma(framed, framed, squares);
+                }
+                v_store_lanes(&norm_sum_lanes[channel], sum);
+                v_store_lanes(&norm_square_lanes[channel], squares);
               }
               if (part) {
                 const int64_t channel = whole;
-                const vec x_in = v_load_bf16_part(&x_at[channel], part);
                 const vec frame_unit = v_load_f32_part(&frame_units[channel], part);
                 const vec frame_centre = v_load_f32_part(&frame_centres[channel], part);
-                const vec framed = v_fms(x_in, frame_unit, frame_centre);
-                v_store_f32_part(&norm_sum_lanes[channel],
-                    v_add(v_load_f32_part(&norm_sum_lanes[channel], part), framed), part);
-                v_store_f32_part(&norm_square_lanes[channel],
-                    v_fma(framed, framed, v_load_f32_part(&norm_square_lanes[channel], part)),
-                    part);
+                vec sum = v_load_f32_part(&norm_sum_lanes[channel], part);
+                vec squares = v_load_f32_part(&norm_square_lanes[channel], part);
+                NF_ROLLED
+                for (int64_t turn = 0; turn < lines; turn++) {
+                  const int64_t position = band + turn;
+                  const uint16_t *const x_at =
+                      x_data + sample * x_per_sample + position * x_per_position;
+                  const vec x_in = v_load_bf16_part(&x_at[channel], part);
+                  const vec framed = v_fms(x_in, frame_unit, frame_centre);
+                  sum = v_add(sum, framed);
+                  squares = v_fma(framed, framed, squares);
+                }
+                v_store_f32_part(&norm_sum_lanes[channel], sum, part);
+                v_store_f32_part(&norm_square_lanes[channel], squares, part);
               }
-              norm_acc_lines += 1;
+              band += lines;
+              const int64_t position = band - 1;
+              norm_acc_lines += lines;
               if (norm_acc_lines == NF_MOMENT_LINES || position + 1 == stop) {
                 norm_acc_lines = 0;
                 nf_flush(norm_sums, norm_sum_lanes, channels);
@@ -197,7 +234,7 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
     {
       for (int64_t group = 0; group < GROUPS; group++) {
         const uint16_t *const gamma_at = gamma_data + group * gamma_per_group;
-        const int part = (int)(members % LANES);
+        const int part = (int)((uint64_t)members % LANES);
         const int64_t whole = members - part;
         for (int64_t member = 0; member < whole; member += LANES) {
           const vec gamma_in = v_load_bf16(&gamma_at[member]);
@@ -215,7 +252,7 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
     {
       for (int64_t group = 0; group < GROUPS; group++) {
         const uint16_t *const beta_at = beta_data + group * beta_per_group;
-        const int part = (int)(members % LANES);
+        const int part = (int)((uint64_t)members % LANES);
         const int64_t whole = members - part;
         for (int64_t member = 0; member < whole; member += LANES) {
           const vec beta_in = v_load_bf16(&beta_at[member]);
@@ -251,7 +288,7 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
       {
         for (int64_t group = 0; group < GROUPS; group++) {
           const vec unit = v_load_f32_one(&unit_of[group]);
-          const int part = (int)(members % LANES);
+          const int part = (int)((uint64_t)members % LANES);
           const int64_t whole = members - part;
           for (int64_t member = 0; member < whole; member += LANES) {
             v_store_lanes(&unit_table[group * members + member], unit);
@@ -267,7 +304,7 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
       {
         for (int64_t group = 0; group < GROUPS; group++) {
           const vec scaled_mean = v_load_f32_one(&scaled_mean_of[group]);
-          const int part = (int)(members % LANES);
+          const int part = (int)((uint64_t)members % LANES);
           const int64_t whole = members - part;
           for (int64_t member = 0; member < whole; member += LANES) {
             v_store_lanes(&scaled_mean_table[group * members + member], scaled_mean);
@@ -283,7 +320,7 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
       {
         for (int64_t group = 0; group < GROUPS; group++) {
           const vec scaled_rstd = v_load_f32_one(&scaled_rstd_of[group]);
-          const int part = (int)(members % LANES);
+          const int part = (int)((uint64_t)members % LANES);
           const int64_t whole = members - part;
           for (int64_t member = 0; member < whole; member += LANES) {
             v_store_lanes(&scaled_rstd_table[group * members + member], scaled_rstd);
@@ -319,7 +356,7 @@ static void vae_block_forward_avx2_launch2(const nf_work *work) {
           for (int64_t position = start; position < stop; position++) {
             const uint16_t *const x_at = x_data + sample * x_per_sample + position * x_per_position;
             uint16_t *const y_at = y_data + sample * y_per_sample + position * y_per_position;
-            const int part = (int)(channels % LANES);
+            const int part = (int)((uint64_t)channels % LANES);
             const int64_t whole = channels - part;
             for (int64_t next = 0; next < whole; next += 16 * LANES) {
               vec group_norm_out_batch[16];
@@ -437,7 +474,7 @@ const nf_module vae_block_forward_avx2 = {
   .partition.single = NF_SAMPLES,
   .partition.fixed = 1,
   .partition.max_chunks = 64,
-  .partition.min_chunk = 32768,
+  .partition.min_chunk = 16384,
   .partition.min_lines = 32,
   .partition.tile = 256,
   .partition.flat = 1,

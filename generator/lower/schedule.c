@@ -141,8 +141,10 @@ static nf_fetch default_fetch(const nf_computation *computation, double intensit
 }
 
 // A single pass over f32 waits for memory too, and cutting it would make its loads and stores take
-// turns.
+// turns. With AVX-512 a turn is half as many instructions, so the processor overlaps enough of
+// them.
 static int default_batch(const nf_computation *computation) {
+  if (computation->target->features & NF_CPU_AVX512) return 0;
   return has_several_passes(computation) || computation->slots[0].dtype != NF_F32 ? 16 : 0;
 }
 
