@@ -17,14 +17,11 @@ static void print_row(const chosen_kernel *chosen, const char *shape, const char
     putchar('\n');
   }
   double share = nf_floor_of(&timing) / timing.seconds;
+  int decimals = timing.seconds < 1e-5 ? 2 : timing.seconds < 1e-3;
+  const char *bound = timing.arithmetic_seconds > timing.copy_seconds ? "arithmetic" : "copy";
   printf("%-26s %-16s %-6s %-8s %11.*f %7.1f  %-10s  ", chosen->definition->signature.name, shape,
-         target, nf_direction_words[direction],
-         timing.seconds < 1e-5 ? 2
-         : timing.seconds<1e-3, timing.seconds * 1e6, timing.bytes / timing.seconds * 1e-9,
-                          timing.arithmetic_seconds>
-                 timing.copy_seconds
-             ? "arithmetic"
-             : "copy");
+         target, nf_direction_words[direction], decimals, timing.seconds * 1e6,
+         timing.bytes / timing.seconds * 1e-9, bound);
   for (int cell = 0; cell < BAR_WIDTH; cell++)
     fputs(cell < lround(share * BAR_WIDTH) ? "█" : "░", stdout);
   printf(" %3.0f%%\n", share * 100);

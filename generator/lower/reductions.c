@@ -68,15 +68,47 @@ static nf_buffer *new_floats(nf_program *program, nf_launch *launch, const nf_re
                             : nf_new_buffer(program, launch, owner, role, NF_ITEM_FLOAT, axes, 1);
 }
 
-static bool is_gradient(const nf_program *program, const nf_node *node) {
-  const nf_graph *graph = program->computation.graph;
-  bool *under = NF_NEW(graph->arena, bool, graph->count);
+static uint64_t slots_under(nf_arena *arena, const nf_graph *graph, const nf_node *node) {
+  bool *under = NF_NEW(arena, bool, graph->count);
+  uint64_t slots = 0;
   nf_mark(node, under);
   for (int id = 0; id <= node->id; id++)
-    if (under[id] && graph->nodes[id]->op == NF_LOAD &&
-        program->computation.slots[graph->nodes[id]->slot].role == NF_OUTPUT_GRADIENT)
-      return true;
-  return false;
+    if (under[id] && graph->nodes[id]->op == NF_LOAD)
+      slots |= UINT64_C(1) << graph->nodes[id]->slot;
+  return slots;
+}
+
+// Null if it is stored, or has several.
+static const nf_node *only_user(const nf_definition *kernel, const nf_node *value) {
+  const nf_node *user = NULL;
+  int uses = 0;
+  for (int i = 0; i < kernel->store_count; i++) uses += kernel->stores[i].value == value;
+  for (int id = value->id; id < kernel->graph->count; id++)
+    for (int i = 0; i < 3; i++)
+      if (kernel->graph->nodes[id]->args[i] == value) uses++, user = kernel->graph->nodes[id];
+  return uses == 1 ? user : NULL;
+}
+
+// The slots of the factor that each norm's result meets first. They are found in the kernel's own
+// graph, so that an absent weight cannot pass its part on to the next factor and change a sum.
+static uint64_t weight_slots(nf_arena *arena, const nf_definition *kernel) {
+  uint64_t slots = 0;
+  for (int id = 0; id < kernel->graph->count; id++) {
+    const nf_node *value = kernel->graph->nodes[id];
+    if (value->op != NF_NORMALIZE) continue;
+    const nf_node *user = only_user(kernel, value);
+    while (user && user->op == NF_ROUND) value = user, user = only_user(kernel, value);
+    if (user && user->op == NF_MUL)
+      slots |= slots_under(arena, kernel->graph, user->args[user->args[0] == value]);
+  }
+  return slots;
+}
+
+static bool is_weight(const nf_computation *computation, const nf_node *factor) {
+  nf_arena *arena = computation->graph->arena;
+  uint64_t slots = slots_under(arena, computation->graph, factor);
+  return computation->variant.direction == NF_BACKWARD && !(factor->axes & NF_POSITIONS) && slots &&
+         !(slots & ~weight_slots(arena, computation->kernel));
 }
 
 // A norm's backward takes means of a gradient times the weight, which is the same along a plane.
@@ -92,8 +124,7 @@ static nf_term take_weight_out(const nf_program *program, nf_term term) {
     if (product->op != NF_MUL) continue;
     int side = product->args[0]->axes & NF_POSITIONS ? 0 : 1;
     const nf_node *gradient = product->args[side], *weight = product->args[1 - side];
-    if (weight->axes & NF_POSITIONS || !is_gradient(program, gradient)) continue;
-    term.factors[i] = gradient, term.weight = weight;
+    if (is_weight(&program->computation, weight)) term.factors[i] = gradient, term.weight = weight;
   }
   return term;
 }

@@ -1,5 +1,8 @@
 // Plan: an nf_plan, with where each slot comes from in a call and how each result is allocated.
 #include "extension.h"
+
+#include <stdlib.h>
+
 #include "runtime/jit/jit.h"
 
 // A shorter run is over before another thread could do much with the interpreter's lock.
@@ -9,7 +12,7 @@ enum { LONG_RUN_ELEMENTS = 1 << 15 };
 // usually left awake.
 enum { FRAMEWORK_GRAIN = 4 };
 
-// A CPU's workspace of up to this size is on the stack, which spares a small call a tensor.
+// A CPU's workspace of up to this size comes from malloc, which is quicker than a tensor.
 enum { SMALL_WORKSPACE_BYTES = 1 << 16 };
 
 // The slot of the result that is the workspace, which is not returned.
@@ -290,14 +293,15 @@ PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments
   plan_object *self = (plan_object *)plan;
   launch l;
   l.held_count = 0;
-  char room[SMALL_WORKSPACE_BYTES];
   // The flag is withdrawn if any tensor says that it is elsewhere.
   l.execution = (nf_execution){.workspace_bytes = nf_plan_workspace_bytes(&self->plan),
                                .parallel_for = host->pool.parallel_for,
                                .pool = &host->pool,
                                .flags = NF_POINTERS_ON_DEVICE};
-  if (self->device == NF_CPU && l.execution.workspace_bytes <= sizeof room)
-    l.execution.workspace = room;
+  size_t bytes = l.execution.workspace_bytes;
+  void *room =
+      self->device == NF_CPU && bytes && bytes <= SMALL_WORKSPACE_BYTES ? malloc(bytes) : NULL;
+  l.execution.workspace = room;
   PyObject *returned = PyTuple_New(self->returned_count);
   bool done =
       returned && bind_arguments(self, arguments, &l) &&
@@ -305,6 +309,7 @@ PyObject *nf_py_run_plan(PyObject *plan, nf_py_host *host, const nf_py_arguments
       (self->device == NF_CPU || nf_py_stream(host, self->device_index, &l.execution.stream)) &&
       run(self, &l);
   while (l.held_count) Py_XDECREF(l.held[--l.held_count]);
+  free(room);
   if (!done) Py_CLEAR(returned);
   return returned;
 }

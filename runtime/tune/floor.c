@@ -82,11 +82,14 @@ nf_status nf_arithmetic_for(nf_arithmetic *arithmetic, const nf_definition *kern
   return status;
 }
 
-#ifdef __x86_64__
-#define HIDE(a, b) __asm__ volatile("" : "+v"(a), "+v"(b))
+#if defined(__x86_64__)
+#define IN_REGISTER "+v"
+#elif defined(__aarch64__)
+#define IN_REGISTER "+w"
 #else
-#define HIDE(a, b) __asm__ volatile("" : "+w"(a), "+w"(b))
+#define IN_REGISTER "+X"
 #endif
+#define HIDE(a, b) __asm__ volatile("" : IN_REGISTER(a), IN_REGISTER(b))
 
 // Eight chains of products keep two multipliers busy, and with those of the sums fit 16 registers.
 enum { TURN = 16 };
@@ -94,8 +97,8 @@ enum { TURN = 16 };
 #define STEP(product, sum)                                                                         \
   product *= factor, sum += term;                                                                  \
   HIDE(product, sum)
-#define DEFINE_LOOP(name, lanes)                                                                   \
-  static void name(int64_t turns) {                                                                \
+#define DEFINE_LOOP(name, lanes, attributes)                                                       \
+  __attribute__(attributes) static void name(int64_t turns) {                                      \
     typedef float floats __attribute__((vector_size(4 * (lanes))));                                \
     typedef uint32_t words __attribute__((vector_size(4 * (lanes))));                              \
     floats factor = {0}, a = {0}, b = {0}, c = {0}, d = {0}, e = {0}, f = {0}, g = {0}, h = {0};   \
@@ -113,13 +116,13 @@ enum { TURN = 16 };
     }                                                                                              \
   }
 
-DEFINE_LOOP(loop_of_4, 4)
+DEFINE_LOOP(loop_of_4, 4, ())
 #ifdef __x86_64__
-__attribute__((target("avx2"))) DEFINE_LOOP(loop_of_8, 8) __attribute__((target("avx512f")))
-DEFINE_LOOP(loop_of_16, 16)
+DEFINE_LOOP(loop_of_8, 8, (target("avx2")))
+DEFINE_LOOP(loop_of_16, 16, (target("avx512f")))
 #endif
 
-    static void arithmetic_share(void *data, int index) {
+static void arithmetic_share(void *data, int index) {
   (void)index;
   const nf_arithmetic *a = data;
   void (*loop)(int64_t turns) = loop_of_4;

@@ -248,6 +248,19 @@ KERNEL_TEST(invariance, an_absent_factor_is_like_ones) {
   expect_same_results(absent, &wanted);
 }
 
+// In a plane, backward takes the norm's weight out of its sums. No other factor may take its place.
+CPU_TEST(invariance, a_general_kernel_without_a_weight) {
+  const char *body = "layout = 'channels_first', backward = true, group_norm(4), modulate()";
+  subject *both[] = {open_kernel(body), generalise(open_kernel(body))};
+  for (int i = 0; i < COUNT(both); i++) {
+    set_flags(both[i], "gamma", NF_ABSENT);
+    set_flags(both[i], "grad_gamma", NF_ABSENT);
+    resize(both[i], (shape){2, 100, 8});
+  }
+  results wanted = run_both(both[0]);
+  expect_same_results(both[1], &wanted);
+}
+
 // A block's shape follows the width where that is known, so a general kernel adds in another order
 // than a specialised one. It answers to the reference, and to its own bits.
 CUDA_TEST(invariance, general_kernels_by_themselves) {

@@ -1,5 +1,6 @@
 """Dropout, checkpointing, what is kept for backward, and derivatives beyond the first."""
 
+import contextlib
 import itertools
 import weakref
 
@@ -8,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import normforge.torch as nft
 from comparing import as_tuple, assert_near, assert_same, by_reference, leaf, with_gradients
@@ -264,3 +266,26 @@ def test_forward_mode_and_batched_gradients(falls_back):
 
     with falls_back(2):
         assert_near(derivatives(nft), derivatives(F))
+
+
+@pytest.mark.parametrize("watched", ["forward", "backward"])
+def test_a_checkpoint_may_have_a_mode_around_one_direction(watched):
+    x, w = leaf(torch.randn(2, 4, 20)), leaf(torch.randn(20))
+
+    def within(direction):
+        return FlopCounterMode(display=False) if direction == watched else contextlib.nullcontext()
+
+    with within("forward"):
+        y = checkpoint(lambda x: nft.layer_norm(x, (20,), w).sin(), x, use_reentrant=False)
+    with within("backward"):
+        found = torch.autograd.grad(y.sum(), (x, w))
+    assert_near(found, torch.autograd.grad(F.layer_norm(x, (20,), w).sin().sum(), (x, w)))
+
+
+@pytest.mark.filterwarnings("error:Dynamo does not know")
+def test_compiled_autograd_runs_an_eager_call():
+    x = leaf(torch.randn(8, 20))
+    loss = nft.layer_norm(x, (20,)).sin().sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        loss.backward()
+    assert_near([x.grad], torch.autograd.grad(F.layer_norm(x, (20,)).sin().sum(), x))

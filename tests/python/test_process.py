@@ -39,6 +39,17 @@ def test_compiles_once_and_imports_no_torch(python, tmp_path):
     assert python(RUN, NORMFORGE_CACHE=tmp_path, NORMFORGE_JIT=0) == "0 False"
 
 
+def test_a_thread_with_a_small_stack(python):
+    code = """
+        import threading, numpy, normforge
+        kernel, x = normforge.kernel("rms_norm(), relu()"), numpy.full((8, 24), 9, "f")
+        kernel(x)
+        threading.stack_size(48 << 10)
+        threading.Thread(target=lambda: print(round(kernel(x).sum()))).start()
+    """
+    assert python(code) == "192"
+
+
 def test_a_pack_needs_no_compiler(python, tmp_path):
     program = Path(normforge._core.__file__).parent / "bin" / "normforge"
     if not program.exists():

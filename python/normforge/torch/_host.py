@@ -35,6 +35,13 @@ def dtype_named(name: str) -> torch.dtype:
 DTYPES = {short: dtype_named(name) for short, name in NAMES.items()}
 
 
+# Whether a hook sees what is saved for backward. A release that cannot tell says yes. Such a hook
+# gets only tensors, as a checkpoint may repeat a call by another route and compare what both save.
+has_saving_hooks: Callable[[], object] = functools.partial(
+    getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", bool), True
+)
+
+
 def round_step(dtype: torch.dtype) -> str:
     """In a spec's list of steps."""
     return "" if dtype is torch.float32 else f'round "{SPEC_DTYPES[dtype]}", '

@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 
 from .. import _core
 from .._launchers import launchers_of
 from ._autograd import Backward
-from ._host import all_resolved, host, needs_operator
+from ._host import all_resolved, has_saving_hooks, host, needs_operator
 from ._operators import backward_by_operator
 from ._seeds import seed_as_tensor
 
@@ -20,7 +21,12 @@ Record = Callable[[tuple[Any, ...]], tuple[Tensor, ...]]
 
 class _Function(torch.autograd.Function):
     forward = staticmethod(_core.node_forward)
-    backward = staticmethod(_core.node_backward)
+
+    @staticmethod
+    @_disable_dynamo
+    def backward(*arguments: Any) -> Any:
+        """Only compiled autograd calls this, and Dynamo cannot follow it into C."""
+        return _core.node_backward(*arguments)
 
 
 # Function.apply adds only what torch.func needs, and no call comes here while that is at work.
@@ -38,12 +44,16 @@ def _launch(
     return launcher.run(*backward.layout, *masks, None, *all_resolved(tensors), *scalars)
 
 
+def _as_tensors(loose: Sequence[_core.Floats]) -> list[Tensor]:
+    return [torch.frombuffer(each.copy(), dtype=torch.float32) for each in loose]
+
+
 def _any_backward(
     backward: Backward, noted: tuple[Any, ...], saved: Sequence[Any], grads: Sequence[Any]
 ) -> tuple[Tensor | None, ...]:
     end = 3 + len(backward.definition.scalars)
     (_, seed, shape), scalars, loose = noted[:3], noted[3:end], noted[end:]
-    saved = (*saved, *[torch.frombuffer(each.copy(), dtype=torch.float32) for each in loose])
+    saved = (*saved, *_as_tensors(loose))
     if seed is not None:
         devices = [grad.device for grad in grads if grad is not None]
         saved = (seed_as_tensor(seed, devices[0]) if devices else None, *saved[1:])
@@ -95,4 +105,13 @@ def recorder_for(backward: Backward, first: int, seed: type | None, loose: bool)
     otherwise = functools.partial(_any_backward, backward)
     plain = _plain_backward(backward, seed is bytes, len(places))
     record = _core.Node(host.native, _apply, picks, otherwise, *plain).record
-    return (lambda call: record((*call, call[y].shape))) if shape >= 0 else record
+    if not loose or not statistics:
+        return (lambda call: record((*call, call[y].shape))) if shape >= 0 else record
+    record_tensors = recorder_for(backward, first, seed, loose=False)
+
+    def record_loose(call: tuple[Any, ...]) -> tuple[Tensor, ...]:
+        if has_saving_hooks():
+            return record_tensors((*call[: outputs.stop], *_as_tensors(call[outputs.stop :])))
+        return record((*call, call[y].shape) if shape >= 0 else call)
+
+    return record_loose

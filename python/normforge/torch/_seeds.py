@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .. import _core
 from .._definition import Definition
+from ._host import has_saving_hooks
 
 # Older releases can only read and then set the offset, and another thread may draw in between.
 _CAN_RESERVE = hasattr(torch.Generator, "philox_state")
@@ -50,13 +51,9 @@ def _generator_for(x: Tensor) -> torch.Generator | None:
 def draw_eager_seed(
     definition: Definition, scalars: Sequence[float], x: Tensor, is_saved: bool
 ) -> bytes | Tensor | None:
-    """As 8 bytes where it can be, for a call that no tracer or mode sees.
-
-    A hook on saved tensors gets a tensor: a checkpoint may repeat the call by another route, and
-    requires that both save the same.
-    """
+    """As 8 bytes where it can be, for a call that no tracer, mode or hook on saved tensors sees."""
     generator = _generator_for(x)
-    if not generator or (is_saved and torch._C._autograd._top_saved_tensors_default_hooks(True)):
+    if not generator or (is_saved and has_saving_hooks()):
         return draw_seed(definition, scalars, x)
     if not _is_random(definition, scalars):
         return None
