@@ -37,6 +37,7 @@ int command_build(const options *given);
 int command_pack(const options *given);
 int command_cache(const options *given);
 int command_doctor(const options *given);
+int command_prefix(const options *given);
 
 // Prints an error; returns FAILED.
 __attribute__((format(printf, 1, 2))) int fail(const char *format, ...);

@@ -34,6 +34,8 @@ static const command commands[] = {
     {"cache", "info|prune|clear", "look after the cache of compiled kernels", "", command_cache},
     {"doctor", "", "show what was found on this machine, and how to get the rest", "",
      command_doctor},
+    {"prefix", "", "print the folder that has the headers, libraries and CMake package", "",
+     command_prefix},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 

@@ -53,8 +53,10 @@ add_custom_command(
   VERBATIM)
 add_custom_target(normforge_prebuilt ALL DEPENDS prebuilt.nfpack)
 
-set_target_properties(normforge_extension PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
-set_target_properties(normforge PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
-install(TARGETS normforge_extension DESTINATION normforge COMPONENT wheel)
-install(TARGETS normforge DESTINATION normforge/bin COMPONENT wheel)
-install(FILES "${CMAKE_CURRENT_BINARY_DIR}/prebuilt.nfpack" DESTINATION normforge COMPONENT wheel)
+install(TARGETS normforge_extension DESTINATION . COMPONENT wheel)
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/prebuilt.nfpack" DESTINATION . COMPONENT wheel)
+
+set(NF_LICENSES "" CACHE PATH "A folder with the licences of the libraries that auditwheel will add")
+if(NF_LICENSES)
+  install(DIRECTORY "${NF_LICENSES}/" DESTINATION licenses COMPONENT wheel)
+endif()

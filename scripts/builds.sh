@@ -36,33 +36,16 @@ build_strictly() {
   cmake --build "build-$1" -j "$JOBS"
 }
 
-# build_wheel FOLDER BUILD_FOLDER [OPTION...]
-build_wheel() {
-  need "${BUILD_PACKAGES[@]}"
-  need_venv
-  say "Building a wheel into $1"
-  rm -rf "$1" && mkdir -p build
-  "$VENV/bin/python" -m build --wheel --no-isolation --outdir "$1" -Cbuild-dir="$2" "${@:3}" \
-    >build/wheel.log 2>&1 || { cat build/wheel.log && false; }
-}
-
-wheel() { build_wheel build/dist build-wheel; }
-
-# Python then finds the package as a user has it, though outside the environment, which is kept.
-# Kernels prebuilt for other processors would not run here, and take most of the build's time.
-install_wheel() {
-  build_wheel build/local-dist build-local-wheel -Ccmake.define.NF_PREBUILT_TARGETS=native
-  rm -rf build/site
-  NORMFORGE_TEST_WHEEL=$(echo "$PWD"/build/local-dist/*.whl)
-  "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore \
-    --no-index --no-deps --target build/site "$NORMFORGE_TEST_WHEEL"
-  export NORMFORGE_TEST_WHEEL PYTHONPATH=$PWD/build/site
-}
-
 regenerate() {
   build
   say "Rewriting generated/"
   cmake -DPROGRAM=build/bin/normforge -DSCRATCH=build/regenerated -DREWRITE=ON -P cmake/generated.cmake
+  say "Recording python/prebuilt.lua"
+  need_venv
+  configure build -DNF_PYTHON=ON
+  cmake --build build -j "$JOBS" --target normforge_python
+  PYTHONPATH=python "$VENV/bin/python" tests/python/prebuilt.py >build/prebuilt.lua
+  mv build/prebuilt.lua python/prebuilt.lua
 }
 
 promise() {
@@ -76,6 +59,7 @@ gpu_bundle() {
   say "Building build/gpu-bundle"
   configure build-bundle -DNF_BUNDLE=ON -DNF_TESTS=ON
   cmake --build build-bundle -j "$JOBS" --target normforge bench_gpu test_{kernels,property,cuda,select}
+  need_venv
   wheel
   tests/bundle/assemble.sh build-bundle build/dist/*.whl "$VENV/bin/python" build/gpu-bundle
 }

@@ -41,7 +41,7 @@ is_among_steps() { [[ " ${steps[*]} " == *" $1 "* ]]; }
 run_steps() {
   local steps=("$@") step failed=() status start
   for step; do
-    [[ " quick ${TEST_STEPS[*]} " == *" $step "* ]] || die "no step '$step'; use quick, or ${TEST_STEPS[*]}"
+    [[ " quick wheel ${TEST_STEPS[*]} " == *" $step "* ]] || die "no step '$step'; use quick, wheel, or ${TEST_STEPS[*]}"
   done
   [[ $* != *?" clang clang-tidy" ]] || start_tidying
   for step; do

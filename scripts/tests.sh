@@ -74,6 +74,13 @@ step_pytest() {
   run_pytest "${options[@]}"
 }
 
+step_wheel() {
+  need g++ git make
+  need_venv
+  wheel
+  NORMFORGE_TEST_WHEEL=$(echo "$PWD"/build/dist/*.whl) run_pytest tests/python/test_install.py
+}
+
 # A little of each part, for use between edits.
 step_quick() {
   step_clang_format

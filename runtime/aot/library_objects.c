@@ -170,6 +170,28 @@ static void check_linked(const toolchain *tools, const nf_output_file *shared) {
           tools->compiler.path);
 }
 
+// glibc 2.34 moved dlopen and more into libc, under new versions that an older system lacks. Linked
+// without libc, the library names no versions, and finds those functions wherever they are. The
+// libraries that used to hold them bring libc in.
+static void make_shared(toolchain *tools, const char *name, const char *shared,
+                        const char *object) {
+  const char *const none[] = {NULL};
+  bool is_glibc = *run_compiler(tools, "-print-file-name=libc_nonshared.a", none) == '/';
+  const char *const for_glibc[] = {object,
+                                   "-o",
+                                   shared,
+                                   "-nodefaultlibs",
+                                   "-Wl,--no-as-needed,-z,undefs",
+                                   "-l:libdl.so.2",
+                                   "-l:libpthread.so.0",
+                                   "-lm",
+                                   "-lc_nonshared",
+                                   "-lgcc",
+                                   NULL};
+  run_compiler(tools, nf_format(tools->arena, "-shared -Wl,-soname,lib%s.so", name),
+               is_glibc ? for_glibc : (const char *[]){object, "-o", shared, "-lm", NULL});
+}
+
 // The archive holds one object, which normforge_add_kernels takes out and links as its own.
 void nf_compile_library(const nf_library *made, nf_output *out, const char *folder) {
   nf_arena *arena = made->arena;
@@ -181,8 +203,7 @@ void nf_compile_library(const nf_library *made, nf_output *out, const char *fold
   run_compiler(&tools, "-r -nostdlib -Wl,--build-id=none",
                (const char *[]){compile_sources(&tools, made), "-o", whole, NULL});
   make_archive(&tools, archive, whole);
-  run_compiler(&tools, nf_format(arena, "-shared -Wl,-soname,lib%s.so,--as-needed", made->name),
-               (const char *[]){whole, "-o", shared, "-lm", "-ldl", "-lpthread", NULL});
+  make_shared(&tools, made->name, shared, whole);
   collect(out, folder, archive, false);
   collect(out, folder, shared, true);
   check_linked(&tools, &out->files.items[out->files.count - 1]);

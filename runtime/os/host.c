@@ -113,11 +113,17 @@ void nf_host_name(char *text, size_t size) {
   snprintf(text, size, "%s", name);
 }
 
+// Not strtoll, which glibc 2.38 renames: a library that holds this code must load on older systems.
+static int64_t whole_number(const char *text, char **rest) {
+  double number = strtod(text, rest);
+  return number > 0 && number < 0x1p62 ? (int64_t)number : 0;
+}
+
 // 0 if there is no such cache or property.
 static int64_t cache_property(int index, const char *property) {
   char path[96], line[32];
   snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu0/cache/index%d/%s", index, property);
-  return nf_read_line(path, line, sizeof line) ? strtoll(line, NULL, 10) : 0;
+  return nf_read_line(path, line, sizeof line) ? whole_number(line, NULL) : 0;
 }
 
 // sysfs comes first: sysconf knows nothing on Arm, and on AMD may add up the separate L3 caches.
@@ -225,7 +231,7 @@ static long long read_number(const char *folder, const char *name, int index) {
     return 0;
   char *rest = line;
   long long number = 0;
-  for (int i = 0; i <= index; i++) number = strtoll(rest, &rest, 10);
+  for (int i = 0; i <= index; i++) number = whole_number(rest, &rest);
   return number;
 }
 

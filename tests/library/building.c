@@ -1,5 +1,6 @@
 // normforge build as a user runs it: what it writes, what links against that, and what it refuses.
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/cli/program.h"
 
@@ -35,6 +36,17 @@ Test(building, a_library_links_only_the_c_library_and_exports_only_its_interface
   cr_expect_str_eq(strong.out,
                    "one_norm_backward\none_norm_backward_workspace_bytes\none_norm_forward\n"
                    "one_norm_forward_workspace_bytes\none_norm_kernel\n");
+}
+
+// From glibc 2.38 on, fmodf and strtoll come under names that an older system lacks.
+Test(building, a_library_and_a_pack_ask_for_no_glibc_after_2_28) {
+  outcome versions = expect_exit(
+      0, "echo 'kernel \"k\" { layer_norm(), function(x) return sin(x) % x end }' >k.lua\n"
+         "$NF pack export k.lua --target native --target scalar -o k.pack\n"
+         "cat k.pack $ONE/libone.so $ONE/libone.a >all\n"
+         "grep -aoE 'GLIBC_2\\.[0-9]+|__isoc23|fmodf' all | sort -Vu | tail -n 1");
+  cr_expect(strncmp(versions.out, "GLIBC_2.", 8) == 0 && strtol(versions.out + 8, NULL, 10) <= 28,
+            "%s", versions.out);
 }
 
 Test(building, the_output_is_reproducible) {

@@ -19,10 +19,10 @@ def architecture(function):
     return function
 
 
-def build(name, dtype=torch.float32):
+def build(name, dtype=torch.float32, **options):
     """The model, in training mode and with weights that matter, and its inputs. It is seeded."""
     torch.manual_seed(0)
-    model, inputs = ARCHITECTURES[name]()
+    model, inputs = ARCHITECTURES[name](**options)
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.min() == parameter.max():  # as gains and biases begin
@@ -311,15 +311,15 @@ def poolformer():
 
 
 @architecture
-def unet():
+def unet(width=WIDTH, groups=4):
     import diffusers
 
     model = diffusers.UNet2DModel(
-        block_out_channels=(WIDTH,),
+        block_out_channels=(width,),
         down_block_types=("DownBlock2D",),
         up_block_types=("UpBlock2D",),
         layers_per_block=1,
-        norm_num_groups=4,
+        norm_num_groups=groups,
     )
     return model, {"sample": images(8), "timestep": torch.tensor([10, 500])}
 

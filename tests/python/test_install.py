@@ -92,25 +92,39 @@ def test_plain_norms_need_no_compiler(programs, tmp_path):
     assert "compiler" in refusal
 
 
-def test_plain_norms_need_no_compiler_in_torch(wheel, tmp_path):
-    pytest.importorskip("torch")
+@pytest.mark.parametrize("script", ["plain_torch.py", "patched_models.py"])
+def test_torch_needs_no_compiler(script, wheel, tmp_path):
+    pytest.importorskip("transformers")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path / "site")
-    script = PROGRAMS / "plain_torch.py"
-    run(sys.executable, script, cwd=tmp_path, PATH=tmp_path, PYTHONPATH=tmp_path / "site")
+    path = f"{tmp_path / 'site'}:{PROGRAMS.parent}"
+    run(sys.executable, PROGRAMS / script, cwd=tmp_path, PATH=tmp_path, PYTHONPATH=path)
 
 
-def test_it_needs_only_the_c_library(programs, tmp_path):
+@pytest.mark.parametrize("example", ["jit", "library", "pack"])
+def test_cmake_finds_the_package(example, programs, tmp_path):
+    prefix = run(programs / "normforge", "prefix", cwd=tmp_path).strip()
+    source = ROOT / "examples" / example
+    run("cmake", "-S", source, "-B", ".", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+    run("cmake", "--build", ".", cwd=tmp_path)
+    pack = {"NORMFORGE_PACK": "model.pack"} if example == "pack" else {}
+    assert run("./example", cwd=tmp_path, **pack) == "y = 2.000, 14.000, ...\n"
+
+
+def test_a_manylinux_wheel_is_small_and_needs_only_the_c_library(wheel, programs, tmp_path):
     (package,) = programs.parent.glob("lib/*/site-packages/normforge")
+    if "manylinux" not in (next(package.parent.glob("normforge-*/WHEEL"))).read_text():
+        pytest.skip("`./dev test wheel` builds that kind")
+    assert "manylinux_2_28" in wheel.name
+    assert wheel.stat().st_size < 10e6
     for file in ("_core.abi3.so", "bin/normforge"):
         needed = re.findall(r"(\S+) => (\S+)", run("ldd", package / file, cwd=tmp_path))
         outside = {name for name, path in needed if not path.startswith(str(package))}
         assert "libc.so.6" in outside
         assert all(re.match(r"lib(c|m|dl|rt|pthread)\.so", name) for name in outside), outside
-    notices = {file.stem: file.read_text() for file in package.glob("lib/licenses/*")}
-    assert len(notices) == len(list(package.glob("lib/*.so*")))
-    assert "Permission is hereby granted" in notices["Lua"]
-    assert "Redistribution and use" in notices["xxHash"]
+    notices = {file.parent.name: file.read_text() for file in package.glob("licenses/*/*")}
+    assert "Permission is hereby granted" in notices["lua"]
+    assert "Redistribution and use" in notices["xxhash"]
 
 
 def test_the_wheel_is_typed_and_asks_for_little(wheel):
@@ -119,7 +133,7 @@ def test_the_wheel_is_typed_and_asks_for_little(wheel):
         names = archive.namelist()
         metadata = archive.read(next(name for name in names if name.endswith("/METADATA"))).decode()
     assert {"normforge/py.typed", "normforge/_core.pyi"} <= set(names)
-    assert all(re.match(r"normforge(/|-.*\.dist-info/)", name) for name in names)
+    assert all(re.match(r"normforge(/|\.libs/|-.*\.dist-info/)", name) for name in names)
     needs = re.findall(r"^Requires-Dist: (\w+)[^;\n]*$", metadata, re.MULTILINE)
     assert needs == ["numpy", "tqdm"]
 

@@ -36,13 +36,24 @@ NF_INLINE float nf_from_bits(uint32_t bits) { return (nf_float_bits){.bits = bit
 #ifdef __GNUC__
 #define nf_libm_sin __builtin_sin
 #define nf_libm_cos __builtin_cos
-#define nf_libm_fmod __builtin_fmodf
 #else
 #include <math.h>
 #define nf_libm_sin sin
 #define nf_libm_cos cos
-#define nf_libm_fmod fmodf
 #endif
+
+// C's fmodf, by long division in which every step is exact. glibc's own would tie a module that is
+// built with 2.38 or later to that release.
+NF_COLD float nf_fmod(float a, float b) {
+  double rest = nf_from_bits(nf_bits(a) & ~NF_SIGN_BIT);
+  double step = nf_from_bits(nf_bits(b) & ~NF_SIGN_BIT);
+  if (!(rest < 0x1p128 && step > 0)) return nf_from_bits(0x7fc00000);
+  if (rest < step) return a;
+  int doublings = 0;
+  for (; 2 * step <= rest; step *= 2) doublings++;
+  for (; doublings >= 0; doublings--, step /= 2) rest -= rest >= step ? step : 0;
+  return nf_from_bits(nf_bits((float)rest) | (nf_bits(a) & NF_SIGN_BIT));
+}
 
 // These ask for a line to be brought to the first-level cache, or only to the second. Any address
 // will do: they never fault.

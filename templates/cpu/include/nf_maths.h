@@ -30,13 +30,13 @@ NF_INLINE vec v_rsqrt(vec x) { return v_div(v_splat(1.0f), v_sqrt(x)); }
 // ---- Division with a rest
 
 NF_COLD void nf_far_rests(float *a, const float *b) {
-  for (int i = 0; i < LANES; i++) a[i] = nf_libm_fmod(a[i], b[i]);
+  for (int i = 0; i < LANES; i++) a[i] = nf_fmod(a[i], b[i]);
 }
 
 // C's fmod, which is exact. Below 2^23 a rounded quotient is at most 1 too large, and a fused
 // multiply-add, which every target of several lanes has, takes its multiple off with no error.
 NF_INLINE vec v_fmod(vec a, vec b) {
-  if (LANES == 1) return v_splat(nf_libm_fmod(v_lane0(a), v_lane0(b)));
+  if (LANES == 1) return v_splat(nf_fmod(v_lane0(a), v_lane0(b)));
   vec size = v_abs(a), step = v_abs(b), quotient = v_floor(v_div(size, step));
   vec rest = v_fnma(quotient, step, size);
   if (NF_UNLIKELY(v_any(v_or(v_le(v_splat(0x1p23f), quotient), v_ne(rest, rest))))) {

@@ -50,7 +50,7 @@ NF_INLINE float nf_far_sine(float x, uint32_t quarter_turns) {
 }
 #define nf_libm_sin(x) nf_far_sine(x, 0)
 #define nf_libm_cos(x) nf_far_sine(x, 1)
-#define nf_libm_fmod fmodf
+#define nf_fmod fmodf
 
 #define NF_HARDWARE_FORMS
 NF_INLINE float v_fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
