@@ -24,6 +24,11 @@ install(FILES "${package}/normforge-config.cmake" "${package}/normforge-config-v
               cmake/normforge-kernels.cmake
         DESTINATION "${package_destination}" COMPONENT development)
 
+# pkg-config could not find a wheel's own copies of Lua, SQLite and xxHash.
+if(NF_WHEEL)
+  return()
+endif()
+
 # The libraries are static, so what they link is public to pkg-config.
 function(nf_install_pkg_config name description requires libraries)
   foreach(part BINDIR INCLUDEDIR LIBDIR)

@@ -62,7 +62,7 @@ run_pytest() {
 }
 
 step_pytest() {
-  need g++ git # torch.compile's, and pip's for a git+file address
+  need g++ git make # torch.compile's, pip's for a git+file address, and the examples'
   want_libclang
   install_wheel
   configure_strictly gcc gcc
@@ -78,7 +78,8 @@ step_wheel() {
   need g++ git make
   need_venv
   wheel
-  NORMFORGE_TEST_WHEEL=$(echo "$PWD"/build/dist/*.whl) run_pytest tests/python/test_install.py
+  use_wheel build/dist/*.whl
+  run_pytest tests/python/test_install.py
 }
 
 # A little of each part, for use between edits.

@@ -44,15 +44,20 @@ wheel() (
   ls -sh build/dist/*.whl
 )
 
-# Python then finds the package as `pip install .` leaves it, though outside the environment, which
-# is kept. Kernels prebuilt for other processors would not run here, and take most of the time.
+# use_wheel FILE: Python then finds the package as a user has it, though outside the environment,
+# which is kept.
+use_wheel() {
+  rm -rf build/site
+  "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore \
+    --no-index --no-deps --target build/site "$1"
+  export NORMFORGE_TEST_WHEEL=$PWD/$1 PYTHONPATH=$PWD/build/site
+}
+
+# As `pip install .` builds it. Kernels prebuilt for other processors would not run here, and take
+# most of the time.
 install_wheel() {
   need "${BUILD_PACKAGES[@]}"
   need_venv
   build_wheel "$VENV/bin/python" build/local-dist build-local-wheel -Ccmake.define.NF_PREBUILT_TARGETS=native
-  rm -rf build/site
-  NORMFORGE_TEST_WHEEL=$(echo "$PWD"/build/local-dist/*.whl)
-  "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore \
-    --no-index --no-deps --target build/site "$NORMFORGE_TEST_WHEEL"
-  export NORMFORGE_TEST_WHEEL PYTHONPATH=$PWD/build/site
+  use_wheel build/local-dist/*.whl
 }

@@ -122,9 +122,8 @@ def test_a_manylinux_wheel_is_small_and_needs_only_the_c_library(wheel, programs
         outside = {name for name, path in needed if not path.startswith(str(package))}
         assert "libc.so.6" in outside
         assert all(re.match(r"lib(c|m|dl|rt|pthread)\.so", name) for name in outside), outside
-    notices = {file.parent.name: file.read_text() for file in package.glob("licenses/*/*")}
-    assert "Permission is hereby granted" in notices["lua"]
-    assert "Redistribution and use" in notices["xxhash"]
+    assert "Permission is hereby granted" in (package / "licenses/lua/doc/readme.html").read_text()
+    assert "Redistribution and use" in (package / "licenses/xxhash/LICENSE").read_text()
 
 
 def test_the_wheel_is_typed_and_asks_for_little(wheel):
