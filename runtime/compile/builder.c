@@ -63,7 +63,9 @@ nf_cache_key nf_build_key(const nf_builder *builder, const nf_build_job *job) {
 void nf_builder_warn(nf_builder *builder, const nf_error *trouble, const char *consequence) {
   if (nf_interrupted()) return; // the call fails, and its repeat meets any real trouble again
   nf_error warning;
-  nf_describe(&warning, "%s; %s", trouble->message, consequence);
+  int length = (int)strlen(trouble->message);
+  length -= length && trouble->message[length - 1] == '.';
+  nf_describe(&warning, "%.*s; %s", length, trouble->message, consequence);
   if (builder->logs) fprintf(stderr, "normforge: warning: %s\n", warning.message);
   if (builder->has_warned) return;
   builder->has_warned = true;
