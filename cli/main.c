@@ -23,7 +23,7 @@ static const command commands[] = {
     {"explain", "SPEC", "show the graph, passes, schedule and bytes moved per element", "kstSI",
      command_explain},
     {"check", "SPEC", "run against the f64 evaluator, gradients too", "kstSnp", command_check},
-    {"bench", "SPEC", "time beside a plain copy of the same bytes", "kstSnjTp", command_bench},
+    {"bench", "SPEC", "time beside a copy of the same bytes, and the bare arithmetic", "kstSnjTp", command_bench},
     {"tune", "SPEC", "find faster schedules for this machine, and record them", "kstnBj",
      command_tune},
     {"build", "SPEC...", "make a static and a shared library with a typed header", "okstNCDY",

@@ -2,6 +2,10 @@
 
 Usage: python -m bench.machine_code PROGRAM [NUMBER]...   PROGRAM is normforge's command line.
 Numbers choose workloads, and leave the other tables out.
+
+The counts are of the aligned form. The usual path is the shortest way through a kernel that makes
+the most global loads and stores, with each loop taken once. Loads in flight are a thread's, of
+full-size tensors. The plain kernel has our blocks and no guards, and Liger has its own settings.
 """
 
 import itertools

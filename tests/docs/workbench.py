@@ -11,7 +11,7 @@ from pathlib import Path
 from pages import ROOT, DocsError
 
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
-COMPILERS = {"c": ["cc", "-std=c11", *STRICT], "cpp": ["c++", "-std=c++17", *STRICT]}
+COMPILERS = {"c": ["cc", "-std=c11", "-fopenmp", *STRICT], "cpp": ["c++", "-std=c++17", *STRICT]}
 
 
 def run(command, **options):
