@@ -141,11 +141,13 @@ static nf_fetch default_fetch(const nf_computation *computation, double intensit
 }
 
 // A single pass over f32 waits for memory too, and cutting it would make its loads and stores take
-// turns. With AVX-512 a turn is half as many instructions, so the processor overlaps enough of
-// them.
+// turns. With AVX-512 a turn is half as many instructions, so the processor overlaps enough of them
+// unless conversions make it long, and a backward pass with sums loses more to the buffers.
 static int default_batch(const nf_computation *computation) {
-  if (computation->target->features & NF_CPU_AVX512) return 0;
-  return has_several_passes(computation) || computation->slots[0].dtype != NF_F32 ? 16 : 0;
+  bool converts = computation->slots[0].dtype != NF_F32, several = has_several_passes(computation);
+  if (computation->target->features & NF_CPU_AVX512)
+    return converts && !(several && computation->variant.direction == NF_BACKWARD) ? 16 : 0;
+  return several || converts ? 16 : 0;
 }
 
 nf_schedule nf_default_schedule(const nf_computation *computation) {

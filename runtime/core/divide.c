@@ -35,19 +35,24 @@ static int64_t fixed_pieces(const nf_partition *partition, const int64_t *extent
   return pieces;
 }
 
-// Cuts the outer axes where that comes out even, and then whichever has the most room left.
+// Cuts the outer axes where that comes out even, and then whichever has the most room left. Uneven
+// pieces even out over many groups. Samples do not count, as a sample's sums must not depend on
+// them.
 static void cut(nf_geometry *geometry, const nf_module *module, int64_t pieces) {
   const nf_partition *partition = &module->partition;
   int64_t room[NF_AXIS_COUNT];
   nf_axis roomiest = NF_SAMPLE;
+  int64_t groups = 1;
   for (int depth = 0; depth < NF_AXIS_COUNT; depth++) {
     nf_axis axis = nf_axis_at(module->signature.layout, depth);
     int64_t size = geometry->extent[axis];
     bool stretched = module->signature.layout == NF_CHANNELS_FIRST && axis == NF_POSITION;
     bool open = !((partition->whole | partition->single) >> axis & 1);
     room[axis] = open ? at_least_one(stretched ? size / MIN_STRETCH : size) : 1;
-    int64_t taken = room[axis] >= 8 * pieces ? pieces : gcd(room[axis], pieces);
+    int64_t most = least(room[axis], pieces);
+    int64_t taken = room[axis] * groups >= 8 * most ? most : gcd(room[axis], pieces);
     geometry->cuts[axis] = partition->single >> axis & 1 ? at_least_one(size) : taken;
+    if (axis == NF_GROUP && partition->single & NF_GROUPS) groups = least(geometry->cuts[axis], 8);
     pieces /= taken;
     room[axis] /= taken;
     if (room[axis] > room[roomiest]) roomiest = axis;
