@@ -25,3 +25,4 @@ stds.spec = {
 files["generator"] = { read_globals = { "embedded" } }
 files["templates"] = { read_globals = words "capture embedded emit include program" }
 for _, folder in ipairs { "bench", "examples", "python", "specs", "tests" } do files[folder] = { std = "spec" } end
+files["python/prebuilt.lua"] = { max_line_length = false } -- it is recorded

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 
 import normforge
 import normforge.torch as nft
+from resident import keep_memory_resident
 
 ROUNDS, ROUND_SECONDS = 31, 0.003
 NAMES = {"F": F, "nft": nft, "grad": torch.autograd.grad, "np": np}
@@ -144,6 +145,7 @@ def planning(title, tracked):
 
 
 if __name__ == "__main__":
+    keep_memory_resident()
     print(f"PyTorch {torch.__version__}, float32, {torch.get_num_threads()} threads\n")
     print("| Call | normforge, µs | PyTorch, µs | Times as fast |\n|---|--:|--:|--:|")
     functions()

@@ -155,10 +155,10 @@ nf_schedule nf_default_schedule(const nf_computation *computation) {
   double intensity = intensity_of(computation);
   bool is_backward = computation->variant.direction == NF_BACKWARD;
   bool streams = intensity <= MOST_INTENSITY_FOR_STREAMING;
-  // A single pass never leaves memory idle. The many short runs of columns always need the help.
-  bool prefetches = streams || nf_strategy_of(computation) == NF_COLUMNS ||
-                    (has_several_passes(computation) &&
-                     (intensity <= MOST_INTENSITY_FOR_PREFETCHING || outruns_memory(computation)));
+  // A single pass seldom leaves memory idle. The many short runs of columns always need the help.
+  bool prefetches =
+      streams || outruns_memory(computation) || nf_strategy_of(computation) == NF_COLUMNS ||
+      (has_several_passes(computation) && intensity <= MOST_INTENSITY_FOR_PREFETCHING);
   return (nf_schedule){.tile = default_tile(computation),
                        .unroll = 2,
                        .batch = default_batch(computation),

@@ -1,5 +1,4 @@
-"""Drop-in replacements for layers of timm, fairseq, xformers and ComfyUI, a module for each,
-and layers for Hugging Face's `kernels`.
+"""Drop-in layers for Hugging Face's `kernels`, timm, fairseq, xformers and ComfyUI, a module each.
 
 Importing this package imports no framework. Importing one of its modules imports PyTorch.
 """

@@ -104,14 +104,15 @@ class Rotary(nn.Module):
     def forward(
         self, q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, unsqueeze_dim: int = 1
     ) -> Any:
+        kind: Any = type(self)
         if not is_compiling():
             is_usual = all([_is_usual(x, cos, sin, unsqueeze_dim) for x in (q, k)])
             is_usual = is_usual and q.dtype == k.dtype and len(q) == len(k) and q.shape[3] % 2 == 0
-            if is_usual and (kernel := _rotation_like(type(self), q.dtype, cos.dtype)):
+            if is_usual and (kernel := _rotation_like(kind, q.dtype, cos.dtype)):
                 cos, sin = (each.expand(len(q), -1, -1).flatten(0, 1) for each in (cos, sin))
                 return tuple([_rotate(kernel, x, cos, sin, unsqueeze_dim) for x in (q, k)])
             count_fallback("a rotary embedding of an unusual kind")
-        return _marked_function(type(self), q, k, cos, sin, unsqueeze_dim)
+        return _marked_function(kind, q, k, cos, sin, unsqueeze_dim)
 
 
 # ----
