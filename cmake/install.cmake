@@ -12,6 +12,13 @@ install(DIRECTORY runtime/include/normforge TYPE INCLUDE COMPONENT development
 set(package "${PROJECT_BINARY_DIR}/package")
 set(package_destination "${CMAKE_INSTALL_LIBDIR}/cmake/normforge")
 list(GET LUA_LIBRARIES 0 lua_library)
+# A wheel that will carry its libraries has their licences, and no use for the folders they came from.
+if(NF_CARRIED_LICENSES)
+  install(DIRECTORY "${NF_CARRIED_LICENSES}/" DESTINATION licenses COMPONENT wheel)
+  foreach(library LUA SQLITE XXHASH)
+    set(${library}_LIBDIR "")
+  endforeach()
+endif()
 configure_package_config_file(
   cmake/normforge-config.cmake.in "${package}/normforge-config.cmake"
   INSTALL_DESTINATION "${package_destination}"

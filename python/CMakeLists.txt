@@ -55,8 +55,3 @@ add_custom_target(normforge_prebuilt ALL DEPENDS prebuilt.nfpack)
 
 install(TARGETS normforge_extension DESTINATION . COMPONENT wheel)
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/prebuilt.nfpack" DESTINATION . COMPONENT wheel)
-
-set(NF_LICENSES "" CACHE PATH "A folder with the licences of the libraries that auditwheel will add")
-if(NF_LICENSES)
-  install(DIRECTORY "${NF_LICENSES}/" DESTINATION licenses COMPONENT wheel)
-endif()

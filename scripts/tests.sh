@@ -80,6 +80,13 @@ step_wheel() {
   wheel
   use_wheel build/dist/*.whl
   run_pytest tests/python/test_install.py
+  say "Linking a library from this system's compiler against glibc $OLDEST_GLIBC"
+  local library folder=build/old-glibc
+  build/site/normforge/bin/normforge build tests/library/programs/two.lua -o $folder --target native
+  for library in "$folder"/libtwo.{a,so}; do
+    "$WHEEL_TOOLS/bin/$WHEEL_CC" tests/library/programs/two.c -I$folder "$library" -lm -ldl -lpthread \
+      -o $folder/program
+  done
 }
 
 # A little of each part, for use between edits.

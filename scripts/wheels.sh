@@ -3,6 +3,7 @@
 
 OLDEST_GLIBC=2.28
 WHEEL_TOOLS=$PWD/build/wheel-tools
+WHEEL_CC=$(uname -m)-conda-linux-gnu-gcc
 
 # build_wheel PYTHON FOLDER BUILD_FOLDER [OPTION...]
 build_wheel() {
@@ -35,8 +36,8 @@ need_wheel_tools() {
 wheel() (
   need_wheel_tools
   export PATH=$WHEEL_TOOLS/bin:$PATH PKG_CONFIG_LIBDIR=$WHEEL_TOOLS/lib/pkgconfig PKG_CONFIG_PATH=
-  CC=$(uname -m)-conda-linux-gnu-gcc && export CC
-  build_wheel python build/unrepaired build-wheel -Ccmake.define.NF_LICENSES="$WHEEL_TOOLS/licenses" \
+  export CC=$WHEEL_CC
+  build_wheel python build/unrepaired build-wheel -Ccmake.define.NF_CARRIED_LICENSES="$WHEEL_TOOLS/licenses" \
     -Ccmake.define.OpenMP_gomp_LIBRARY="$("$CC" -print-file-name=libgomp.a)"
   rm -rf build/dist
   auditwheel repair --plat "manylinux_${OLDEST_GLIBC/./_}_$(uname -m)" --only-plat --strip \

@@ -104,11 +104,15 @@ static uint64_t weight_slots(nf_arena *arena, const nf_definition *kernel) {
   return slots;
 }
 
-static bool is_weight(const nf_computation *computation, const nf_node *factor) {
-  nf_arena *arena = computation->graph->arena;
-  uint64_t slots = slots_under(arena, computation->graph, factor);
-  return computation->variant.direction == NF_BACKWARD && !(factor->axes & NF_POSITIONS) && slots &&
-         !(slots & ~weight_slots(arena, computation->kernel));
+static bool is_weighted_gradient(const nf_computation *computation, const nf_node *gradient,
+                                 const nf_node *weight) {
+  const nf_graph *graph = computation->graph;
+  uint64_t under = slots_under(graph->arena, graph, gradient), incoming = 0;
+  for (int slot = 0; slot < computation->slot_count; slot++)
+    if (computation->slots[slot].role == NF_OUTPUT_GRADIENT) incoming |= UINT64_C(1) << slot;
+  uint64_t slots = slots_under(graph->arena, graph, weight);
+  return under & incoming && !(weight->axes & NF_POSITIONS) && slots &&
+         !(slots & ~weight_slots(graph->arena, computation->kernel));
 }
 
 // A norm's backward takes means of a gradient times the weight, which is the same along a plane.
@@ -124,7 +128,8 @@ static nf_term take_weight_out(const nf_program *program, nf_term term) {
     if (product->op != NF_MUL) continue;
     int side = product->args[0]->axes & NF_POSITIONS ? 0 : 1;
     const nf_node *gradient = product->args[side], *weight = product->args[1 - side];
-    if (is_weight(&program->computation, weight)) term.factors[i] = gradient, term.weight = weight;
+    if (is_weighted_gradient(&program->computation, gradient, weight))
+      term.factors[i] = gradient, term.weight = weight;
   }
   return term;
 }

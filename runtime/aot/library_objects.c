@@ -172,24 +172,22 @@ static void check_linked(const toolchain *tools, const nf_output_file *shared) {
 
 // glibc 2.34 moved dlopen and more into libc, under new versions that an older system lacks. Linked
 // without libc, the library names no versions, and finds those functions wherever they are. The
-// libraries that used to hold them bring libc in.
+// libraries that used to hold them bring libc in. Another C library, or a sanitizer, needs the
+// usual.
 static void make_shared(toolchain *tools, const char *name, const char *shared,
                         const char *object) {
-  const char *const none[] = {NULL};
-  bool is_glibc = *run_compiler(tools, "-print-file-name=libc_nonshared.a", none) == '/';
-  const char *const for_glibc[] = {object,
-                                   "-o",
-                                   shared,
-                                   "-nodefaultlibs",
-                                   "-Wl,--no-as-needed,-z,undefs",
-                                   "-l:libdl.so.2",
-                                   "-l:libpthread.so.0",
-                                   "-lm",
-                                   "-lc_nonshared",
-                                   "-lgcc",
-                                   NULL};
-  run_compiler(tools, nf_format(tools->arena, "-shared -Wl,-soname,lib%s.so", name),
-               is_glibc ? for_glibc : (const char *[]){object, "-o", shared, "-lm", NULL});
+  const char *words = nf_format(tools->arena, "-shared -Wl,-soname,lib%s.so", name);
+  const char *flags = nf_setting("NORMFORGE_CFLAGS");
+  const char *const *for_any_glibc =
+      compiler_command(tools, words,
+                       (const char *[]){object, "-o", shared, "-nodefaultlibs",
+                                        "-Wl,--no-as-needed", "-l:libdl.so.2", "-l:libpthread.so.0",
+                                        "-lm", "-lc_nonshared", "-lgcc", NULL});
+  nf_process run;
+  if ((flags && strstr(flags, "-fsanitize")) ||
+      nf_compiler_run(&tools->compiler, for_any_glibc, tools->folder, &run, &(nf_error){""}))
+    run_compiler(tools, words,
+                 (const char *[]){object, "-o", shared, "-lm", "-ldl", "-lpthread", NULL});
 }
 
 // The archive holds one object, which normforge_add_kernels takes out and links as its own.

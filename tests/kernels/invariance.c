@@ -248,17 +248,23 @@ KERNEL_TEST(invariance, an_absent_factor_is_like_ones) {
   expect_same_results(absent, &wanted);
 }
 
-// In a plane, backward takes the norm's weight out of its sums. No other factor may take its place.
-CPU_TEST(invariance, a_general_kernel_without_a_weight) {
-  const char *body = "layout = 'channels_first', backward = true, group_norm(4), modulate()";
+static void expect_general_same_without(const char *steps, const char *absent) {
+  const char *body = text("layout = 'channels_first', backward = true, %s", steps);
   subject *both[] = {open_kernel(body), generalise(open_kernel(body))};
   for (int i = 0; i < COUNT(both); i++) {
-    set_flags(both[i], "gamma", NF_ABSENT);
-    set_flags(both[i], "grad_gamma", NF_ABSENT);
+    set_flags(both[i], absent, NF_ABSENT);
+    set_flags(both[i], text("grad_%s", absent), NF_ABSENT);
     resize(both[i], (shape){2, 100, 8});
   }
   results wanted = run_both(both[0]);
   expect_same_results(both[1], &wanted);
+}
+
+// In a plane, backward takes the norm's weight out of its sums, and must do so alike in both kinds.
+CPU_TEST(invariance, a_general_kernel_without_a_parameter) {
+  expect_general_same_without("group_norm(4), modulate()", "gamma");
+  expect_general_same_without(
+      "group_norm(4), function(x) return x * reduce_mean(x * x, 'position') end", "beta");
 }
 
 // A block's shape follows the width where that is known, so a general kernel adds in another order

@@ -42,11 +42,18 @@ Test(building, a_library_links_only_the_c_library_and_exports_only_its_interface
 Test(building, a_library_and_a_pack_ask_for_no_glibc_after_2_28) {
   outcome versions = expect_exit(
       0, "echo 'kernel \"k\" { layer_norm(), function(x) return sin(x) % x end }' >k.lua\n"
-         "$NF pack export k.lua --target native --target scalar -o k.pack\n"
+         "$NF pack export k.lua --target native --target scalar -o k.pack >log\n"
          "cat k.pack $ONE/libone.so $ONE/libone.a >all\n"
          "grep -aoE 'GLIBC_2\\.[0-9]+|__isoc23|fmodf' all | sort -Vu | tail -n 1");
   cr_expect(strncmp(versions.out, "GLIBC_2.", 8) == 0 && strtol(versions.out + 8, NULL, 10) <= 28,
             "%s", versions.out);
+}
+
+Test(building, flags_that_need_the_usual_libraries_get_them) {
+  expect_exit(0, "for flags in -fsanitize=undefined -Wl,--no-undefined; do\n"
+                 "  NORMFORGE_CFLAGS=$flags $NF build $PROGRAMS/two.lua -o two --target scalar\n"
+                 "  cc $PROGRAMS/two.c -Itwo -Ltwo -ltwo -Wl,-rpath,two -o app; ./app\n"
+                 "done");
 }
 
 Test(building, the_output_is_reproducible) {

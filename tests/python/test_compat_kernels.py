@@ -8,6 +8,7 @@ import weakref
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import normforge.torch as nft
 from architectures import build, main_output
@@ -109,3 +110,12 @@ def test_another_rotation_runs_its_own_code(falls_back):
     tensors = *torch.randn(2, 3, 4, 5, 8), *torch.randn(2, 3, 5, 8)
     with falls_back(1):
         assert_near(kernelized(attention)(*tensors), attention(*tensors))
+
+
+def test_a_first_rotation_may_be_traced_and_keeps_a_contiguous_layout():
+    attention = attention_with(halves, False)(1)
+    ours, tensors = kernelized(attention), (*torch.randn(2, 3, 4, 5, 8), *torch.randn(2, 3, 5, 8))
+    traced = make_fx(ours)(*tensors)
+    assert "normforge" in traced.code
+    assert_near(traced(*tensors), attention(*tensors))
+    assert all(y.is_contiguous() for y in ours(*tensors))

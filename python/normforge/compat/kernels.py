@@ -17,7 +17,7 @@ from .._stats import count_fallback
 from ..torch import Kernel
 from ..torch._host import SPEC_DTYPES
 from ..torch._reading.runner import Readers, Runner
-from ..torch._reading.stand_in import NotReplaceableError
+from ..torch._reading.stand_in import NotReplaceableError, isolated
 
 __all__ = ["MAPPING"]
 
@@ -46,6 +46,13 @@ class Norm(nn.Module):
         return _normalize(self, hidden_states)
 
 
+class ZeroCenteredNorm(nn.Module):
+    can_torch_compile = True
+
+    def forward(self, x: Tensor) -> Any:
+        return _normalize(self, x)
+
+
 class GatedNorm(nn.Module):
     can_torch_compile = True
 
@@ -70,19 +77,23 @@ def _marked_function(kind: Any, *arguments: Any) -> Any:
     return kind.forward(None, *arguments)
 
 
-@functools.cache
-def _rotation_like(kind: type, dtype: torch.dtype, table_dtype: torch.dtype) -> Kernel | None:
+def _probe(kind: type, dtype: torch.dtype, table_dtype: torch.dtype) -> Kernel | None:
     """None unless the marked function pairs each channel with that of the other half."""
     values = torch.arange(24, device="cpu").remainder(7).view(3, 1, 1, 8)  # exact in any dtype
     x, cos, sin = values[:1].to(dtype), values[1].to(table_dtype), values[2].to(table_dtype)
-    try:
-        found, _ = _marked_function(kind, x, x, cos, sin, 1)
-    except RuntimeError:  # its tables have another width
-        return None
+    found, _ = _marked_function(kind, x, x, cos, sin, 1)
     wanted = x * cos + torch.cat([-x[..., 4:], x[..., :4]], -1) * sin
     if found.dtype not in SPEC_DTYPES or not torch.equal(found, wanted.to(found.dtype)):
         return None
     return Kernel(_ROTATION.format(SPEC_DTYPES[found.dtype]))
+
+
+@functools.cache
+def _rotation_like(kind: type, dtype: torch.dtype, table_dtype: torch.dtype) -> Kernel | None:
+    try:
+        return isolated(_probe, kind, dtype, table_dtype)
+    except NotReplaceableError:  # as when its tables have another width
+        return None
 
 
 def _is_usual(x: Tensor, cos: Tensor, sin: Tensor, heads: int) -> bool:
@@ -95,7 +106,8 @@ def _is_usual(x: Tensor, cos: Tensor, sin: Tensor, heads: int) -> bool:
 def _rotate(kernel: Kernel, x: Tensor, cos: Tensor, sin: Tensor, heads: int) -> Tensor:
     by_token = x.transpose(heads, 2)
     y: Tensor = kernel(by_token.flatten(0, 1), cos=cos, sin=sin)
-    return y.view(by_token.shape).transpose(heads, 2)
+    y = y.view(by_token.shape).transpose(heads, 2)
+    return y.contiguous() if x.is_contiguous() else y
 
 
 class Rotary(nn.Module):
@@ -129,7 +141,7 @@ MAPPING = {
     mark: dict.fromkeys(("cpu", "cuda"), _Repository(layer))
     for mark, layer in {
         "RMSNorm": Norm,
-        "RMSNormZeroCentered": Norm,
+        "RMSNormZeroCentered": ZeroCenteredNorm,
         "RMSNormGated": GatedNorm,
         "rotary_pos_emb": Rotary,
     }.items()
