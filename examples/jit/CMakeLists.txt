@@ -1,4 +1,4 @@
-# Kernels compiled when the program first needs them. Or, without CMake:
+# Kernels compiled when the program first needs them. Or, after `cmake --install`, without CMake:
 #   cc add_norm.c $(pkg-config --cflags --libs normforge-jit normforge-openmp)
 cmake_minimum_required(VERSION 3.20)
 project(jit_example LANGUAGES C)

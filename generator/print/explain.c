@@ -19,6 +19,9 @@ typedef struct {
 
 static const char *const strategies[] = {"rows", "columns", "pixels", "planes"};
 
+static const char *const divisors[] = {"", ", divided by the count",
+                                       ", divided by the count less 1"};
+
 static const char *listed(const nf_loop_builder *b, nf_names names) {
   const char *text = "";
   NF_EACH(name, names) text = TEXT("%s%s%s", text, *text ? ", " : "", *name);
@@ -127,10 +130,12 @@ static void say_graph(report *r, const nf_loop_builder *b, const nf_computation 
   nf_bindings values = nf_bind_values(namer, &pass);
   SAY(r, "\ngraph");
   NF_EACH(value, values) {
-    nf_axes over = value->value.node->over | value->value.node->counted;
+    const nf_node *node = value->value.node;
+    nf_axes over = node->over | node->counted;
     if (value->expr)
-      SAY(r, "  %s = %s%s%s", value->name, nf_expression_text(b->arena, value->expr),
-          over ? " over " : "", axis_names(b, over));
+      SAY(r, "  %s = %s%s%s%s", value->name, nf_expression_text(b->arena, value->expr),
+          over ? " over " : "", axis_names(b, over),
+          node->op == NF_SUM ? divisors[node->divisor] : "");
   }
   NF_EACH(store, pass.stores)
     SAY(r, "  %s %s %s", b->slots[store->slot].name, store->accumulate ? "+=" : "<-",

@@ -172,7 +172,7 @@ class Definition:
         takes = [slot.name + "=None" * slot.of_norm for slot in self.inputs[1:]]
         takes += [f"{slot.name}={slot.value:g}" for slot in self.scalars]
         gives = ", ".join(slot.name for slot in self.outputs)
-        return f"{self.steps}: ({', '.join(['x', '*', *takes] if takes else ['x'])}) -> {gives}"
+        return f"{self.steps}: ({', '.join(['x, /, *', *takes] if takes else ['x'])}) -> {gives}"
 
     def _find_keepable(self, base: Variant) -> list[Slot]:
         """The outputs that backward may read in place of the inputs behind them.

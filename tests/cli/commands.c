@@ -174,6 +174,20 @@ Test(cli, explain_shows_the_loops_when_asked) {
   expect_part(cuda, "barrier");
 }
 
+Test(cli, explain_tells_a_mean_from_a_sum) {
+  write_text("means.lua",
+             "kernel 'k' { function(x) return reduce_mean(x) * reduce_sum(x * x) end }");
+  const char *out = expect_exit(0, "$NF explain means.lua").out;
+  cr_expect_eq(count_of(out, "= sum("), 2, "%s", out);
+  cr_expect_eq(count_of(out, "divided by the count\n"), 1, "%s", out);
+}
+
+Test(cli, prefix_needs_the_headers_beside_the_program) {
+  expect_part(expect_exit(1, "mkdir bin; cp $NF bin/nf; bin/nf prefix").err, "has no headers");
+  expect_exit(0, "mkdir -p include/normforge; touch include/normforge/normforge.h\n"
+                 "ln -s bin/nf link; test \"$(./link prefix)\" = \"$(pwd -P)\"");
+}
+
 // ---- check and bench
 
 Test(cli, check_finds_a_miscompiled_kernel) {

@@ -113,8 +113,8 @@ Test(schedule, changes_combine_and_print_alone) {
   const nf_computation *computation = computation_of("layer_norm()", NF_FORWARD);
   nf_schedule usual = nf_default_schedule(computation);
   nf_schedule both = nf_schedule_combine(changed(computation, "tile=3,unroll=2"), usual,
-                                         changed(computation, "unroll=4,fetch=tiles"));
-  cr_expect_str_eq(nf_schedule_changes(arena, &both, &usual), "tile=3,unroll=4,fetch=tiles");
+                                         changed(computation, "unroll=4,fetch=reader"));
+  cr_expect_str_eq(nf_schedule_changes(arena, &both, &usual), "tile=3,unroll=4,fetch=reader");
   cr_expect_str_eq(nf_schedule_changes(arena, &usual, &usual), "");
 }
 

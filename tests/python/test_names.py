@@ -15,7 +15,7 @@ SPEC = 'gate(), output "gated", rms_norm { eps = 1e-6 }'
 
 @pytest.mark.parametrize("package", [normforge, nft])
 def test_a_kernels_repr_says_what_a_call_takes(package):
-    call = "(x, *, gate, gamma=None, eps=1e-06) -> y, gated"
+    call = "(x, /, *, gate, gamma=None, eps=1e-06) -> y, gated"
     assert repr(package.Kernel(SPEC)) == f"Kernel(gate, output, rms_norm: {call})"
     assert repr(package.kernel("relu")) == "Kernel(relu: (x) -> y)"
 

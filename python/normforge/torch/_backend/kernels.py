@@ -134,5 +134,6 @@ def choose_kernels(regions: Sequence[Candidate]) -> dict[Candidate, Translation]
         if found:
             chosen[region] = found
         else:
-            count_fallback(f"a region of a compiled graph: {reason}")
+            advice = "normforge.record() can put it in a pack, on a machine that can compile"
+            count_fallback(f"a region of a compiled graph ({advice}): {reason}")
     return chosen
