@@ -184,10 +184,16 @@ static void make_shared(toolchain *tools, const char *name, const char *shared,
                                         "-Wl,--no-as-needed", "-l:libdl.so.2", "-l:libpthread.so.0",
                                         "-lm", "-lc_nonshared", "-lgcc", NULL});
   nf_process run;
-  if ((flags && strstr(flags, "-fsanitize")) ||
-      nf_compiler_run(&tools->compiler, for_any_glibc, tools->folder, &run, &(nf_error){""}))
+  nf_error error;
+  nf_status status =
+      flags && strstr(flags, "-fsanitize")
+          ? NF_ERROR_COMPILE
+          : nf_compiler_run(&tools->compiler, for_any_glibc, tools->folder, &run, &error);
+  if (status == NF_ERROR_COMPILE)
     run_compiler(tools, words,
                  (const char *[]){object, "-o", shared, "-lm", "-ldl", "-lpthread", NULL});
+  else if (status)
+    nf_fail(tools->arena, "%s", error.message);
 }
 
 // The archive holds one object, which normforge_add_kernels takes out and links as its own.

@@ -98,7 +98,7 @@ enum { TURN = 16 };
   product *= factor, sum += term;                                                                  \
   HIDE(product, sum)
 #define DEFINE_LOOP(name, lanes, attributes)                                                       \
-  __attribute__(attributes) static void name(int64_t turns) {                                      \
+  attributes static void name(int64_t turns) {                                                     \
     typedef float floats __attribute__((vector_size(4 * (lanes))));                                \
     typedef uint32_t words __attribute__((vector_size(4 * (lanes))));                              \
     floats factor = {0}, a = {0}, b = {0}, c = {0}, d = {0}, e = {0}, f = {0}, g = {0}, h = {0};   \
@@ -116,10 +116,10 @@ enum { TURN = 16 };
     }                                                                                              \
   }
 
-DEFINE_LOOP(loop_of_4, 4, ())
+DEFINE_LOOP(loop_of_4, 4, )
 #ifdef __x86_64__
-DEFINE_LOOP(loop_of_8, 8, (target("avx2")))
-DEFINE_LOOP(loop_of_16, 16, (target("avx512f")))
+DEFINE_LOOP(loop_of_8, 8, __attribute__((target("avx2"))))
+DEFINE_LOOP(loop_of_16, 16, __attribute__((target("avx512f"))))
 #endif
 
 static void arithmetic_share(void *data, int index) {

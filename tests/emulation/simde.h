@@ -90,6 +90,16 @@ EMULATED uint16_t emulated_fpclass(__m512 a, int classes) {
   return found;
 }
 
+// Only the table that gives a NaN of `b`, made quiet, and otherwise `a`.
+EMULATED __m512 emulated_fixupimm(__m512 a, __m512 b, __m512i table) {
+  emulated out = {.ps = a}, in = {.ps = b}, answers = {.si = table};
+  for (int i = 0; i < 16; i++) {
+    if (answers.u32[i] != 0x22) __builtin_trap();
+    if ((in.u32[i] & 0x7fffffff) > 0x7f800000) out.u32[i] = in.u32[i] | 0x400000;
+  }
+  return out.ps;
+}
+
 // Like the instruction, it flushes subnormals.
 EMULATED __m256i emulated_cvtneps_pbh(__m512 a) {
   emulated in = {.ps = a}, out;
@@ -143,6 +153,8 @@ EMULATED void emulated_stream_ps(float *p, __m512 a) {
 #define _mm512_extractf32x8_ps(a, which) ((emulated){.ps = (a)}.ps_half[which])
 #define _mm512_shuffle_epi32 emulated_shuffle_epi32
 #define _mm512_fpclass_ps_mask emulated_fpclass
+#undef _mm512_fixupimm_ps
+#define _mm512_fixupimm_ps(a, b, table, exceptions) emulated_fixupimm(a, b, table)
 #define _mm512_stream_ps emulated_stream_ps
 #define _mm_maskz_loadu_epi8 emulated_load_epi8
 #define _mm256_maskz_loadu_epi16 emulated_load_epi16

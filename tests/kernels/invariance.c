@@ -251,7 +251,7 @@ KERNEL_TEST(invariance, an_absent_factor_is_like_ones) {
 static void expect_general_same_without(const char *steps, const char *absent) {
   const char *body = text("layout = 'channels_first', backward = true, %s", steps);
   subject *both[] = {open_kernel(body), generalise(open_kernel(body))};
-  for (int i = 0; i < COUNT(both); i++) {
+  for (int i = 0; i < 2; i++) {
     set_flags(both[i], absent, NF_ABSENT);
     set_flags(both[i], text("grad_%s", absent), NF_ABSENT);
     resize(both[i], (shape){2, 100, 8});

@@ -142,7 +142,7 @@ static void call_many_widths(void *wrong, int task) {
     y[width - 1] = y[width] = 0;
     nf_status status = forward(x, zeros, weighted ? gamma : NULL, NULL, NULL, y, NULL, NULL, 1, 1,
                                width, 0, 1, &(nf_execution){workspace, sizeof workspace}, NULL);
-    ((int *)wrong)[task] += status || y[width - 1] != (weighted ? 3 : 1) || y[width] != 0;
+    ((int *)wrong)[task] += status || y[width - 1] != (weighted ? 3.0f : 1.0f) || y[width] != 0;
   }
 }
 

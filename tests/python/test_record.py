@@ -293,6 +293,7 @@ def test_a_pack_that_lacks_a_patched_batch_norm_still_serves_the_model(tmp_path,
     used.export(tmp_path / "model.pack")
     code = """
         import torch, normforge, normforge.torch as nft
+        normforge._definition._PACKS = b""  # the wheel's own has this kernel
         model = torch.nn.Sequential(torch.nn.LayerNorm(8), torch.nn.BatchNorm1d(8))
         x = torch.randn(4, 8)
         with torch.no_grad():

@@ -1,6 +1,6 @@
 """A program for test_patch.py to run where there is no compiler.
 
-What has no kernel must run PyTorch's own functions. The wheel has kernels for some plain norms.
+What has no kernel must run PyTorch's own functions.
 """
 
 import torch
@@ -8,10 +8,13 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
+import normforge._definition
 import normforge.torch as nft
 from comparing import assert_near, with_gradients
 from normforge.compat import comfy, timm
 from patching import BF16, WHOLE, C, counted, image, pair
+
+normforge._definition._PACKS = b""  # as if the wheel had no prebuilt kernels
 
 VIEWS = {"aten::as_strided", "aten::permute"}
 
@@ -26,19 +29,19 @@ def check(ours, theirs, *inputs, dynamic=False):
     """A seed gives the same dropout masks only if the module's own code draws them."""
     wanted = with_gradients(theirs, *inputs)
     found, launches, fallbacks = counted(with_gradients, ours, *inputs)
-    assert launches or fallbacks
+    assert fallbacks
+    assert not launches
     assert_near(found, wanted)
-    assert launches or operators(ours, *inputs) <= operators(theirs, *inputs) | VIEWS
+    assert operators(ours, *inputs) <= operators(theirs, *inputs) | VIEWS
     torch.compiler.reset()
     compiled = torch.compile(ours, fullgraph=True, dynamic=dynamic, backend="aot_eager")
     assert_near(with_gradients(compiled, *inputs), wanted)
-    return fallbacks
 
 
-for name, make in WHOLE.items():
+for make in WHOLE.values():
     module, inputs = make()
     original, patched = pair(module.train())
-    assert check(patched, original, *inputs) or name in ("torch", "subclass", "llama"), name
+    check(patched, original, *inputs)
 
 # An exported program may be meant for another machine.
 for strict in (False, True) if hasattr(torch.compiler, "is_exporting") else (False,):

@@ -82,7 +82,9 @@ void nf_add_terms(nf_loop_builder *b, const nf_nest *nest, bool part) {
     if (total->is_shared) continue;
     if (nest->pass->band) {
       nf_add_term(b, total, running);
-    } else if (!total->reduction->along) {
+      continue;
+    }
+    if (!total->reduction->along) {
       const nf_expr *lanes = nf_buffer_access(b, total->lanes, nest->at, part);
       nf_add(b->ir, (nf_statement){NF_STORE, lanes, nf_with_term(b, total, lanes)});
     } else if (part) {
