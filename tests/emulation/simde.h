@@ -153,7 +153,6 @@ EMULATED void emulated_stream_ps(float *p, __m512 a) {
 #define _mm512_extractf32x8_ps(a, which) ((emulated){.ps = (a)}.ps_half[which])
 #define _mm512_shuffle_epi32 emulated_shuffle_epi32
 #define _mm512_fpclass_ps_mask emulated_fpclass
-#undef _mm512_fixupimm_ps
 #define _mm512_fixupimm_ps(a, b, table, exceptions) emulated_fixupimm(a, b, table)
 #define _mm512_stream_ps emulated_stream_ps
 #define _mm_maskz_loadu_epi8 emulated_load_epi8
