@@ -95,7 +95,7 @@ nf_status nf_arithmetic_for(nf_arithmetic *arithmetic, const nf_definition *kern
 enum { TURN = 16 };
 
 #define STEP(product, sum)                                                                         \
-  product *= factor, sum += term;                                                                  \
+  (product) *= factor, (sum) += term;                                                              \
   HIDE(product, sum)
 #define DEFINE_LOOP(name, lanes, attributes)                                                       \
   attributes static void name(int64_t turns) {                                                     \
