@@ -10,7 +10,7 @@ enum { BAR_WIDTH = 20 };
 static void print_row(const chosen_kernel *chosen, const char *shape, const char *target,
                       nf_direction direction, nf_timing timing, bool first) {
   if (first) {
-    printf("%-26s %-16s %-6s %-8s %11s %7s  %-10s  share of that floor", "kernel", "shape",
+    printf("%-26s %-16s %-11s %-8s %11s %7s  %-10s  share of that floor", "kernel", "shape",
            "target", "pass", "time (us)", "GB/s", "bound by");
     if (nf_spec_target(chosen->spec)->device == NF_CPU)
       printf(", %d thread%s", chosen->given->threads, chosen->given->threads == 1 ? "" : "s");
@@ -19,7 +19,7 @@ static void print_row(const chosen_kernel *chosen, const char *shape, const char
   double share = nf_floor_of(&timing) / timing.seconds;
   int decimals = timing.seconds < 1e-5 ? 2 : timing.seconds < 1e-3;
   const char *bound = timing.arithmetic_seconds > timing.copy_seconds ? "arithmetic" : "copy";
-  printf("%-26s %-16s %-6s %-8s %11.*f %7.1f  %-10s  ", chosen->definition->signature.name, shape,
+  printf("%-26s %-16s %-11s %-8s %11.*f %7.1f  %-10s  ", chosen->definition->signature.name, shape,
          target, nf_direction_words[direction], decimals, timing.seconds * 1e6,
          timing.bytes / timing.seconds * 1e-9, bound);
   for (int cell = 0; cell < BAR_WIDTH; cell++)

@@ -29,7 +29,7 @@ static int check_trial(const chosen_kernel *chosen, nf_trial *trial, const char 
       return fail("%s at %s: %s", kernel->name, shape, error.message);
     bool wrong = false;
     for (int i = 0; i < count; i++) wrong |= verdicts[i].wrong > 0;
-    printf("%-4s %-26s %-16s %-6s %-8s", wrong ? "FAIL" : "ok", kernel->name, shape,
+    printf("%-4s %-26s %-16s %-11s %-8s", wrong ? "FAIL" : "ok", kernel->name, shape,
            target_of(chosen, trial, direction), nf_direction_words[direction]);
     for (int i = 0; i < count; i++)
       printf("  %s %.0e", kernel->slots[verdicts[i].slot].name, verdicts[i].error);

@@ -71,9 +71,9 @@ static const char *verdict_of(const nf_tune_result *result) {
 
 static void print_row(FILE *to, const job *j, const nf_tune_result *result, bool first) {
   if (first)
-    fprintf(to, "%-26s %-16s %-6s %-8s %12s %11s %8s %5s  schedule\n", "kernel", "shape", "target",
+    fprintf(to, "%-26s %-16s %-11s %-8s %12s %11s %8s %5s  schedule\n", "kernel", "shape", "target",
             "pass", "default (us)", "tuned (us)", "speed-up", "timed");
-  fprintf(to, "%-26s %-16s %-6s %-8s ", j->chosen->definition->signature.name, j->shape,
+  fprintf(to, "%-26s %-16s %-11s %-8s ", j->chosen->definition->signature.name, j->shape,
           j->chosen->target, nf_direction_words[j->direction]);
   int digits = result->seconds < 1e-5 ? 2 : result->seconds < 1e-3;
   if (result->seconds > 0)
