@@ -41,7 +41,7 @@ static void choose_partition(lowering *l) {
   nf_reach reach = nf_reach_of(computation);
   nf_partition *partition = &program->partition;
   *partition = (nf_partition){.max_chunks = program->schedule.chunks,
-                              .min_chunk = 1 << 14,
+                              .min_chunk = 1 << 15,
                               .tile = program->schedule.tile,
                               .stream = program->schedule.stream};
   if (program->strategy != NF_PLANES) partition->whole = NF_CHANNELS;

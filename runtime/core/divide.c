@@ -29,7 +29,8 @@ static int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : a; }
 static int64_t fixed_pieces(const nf_partition *partition, const int64_t *extent) {
   int64_t elements = nf_product(extent, NF_ALL_AXES & ~partition->single);
   int64_t lines = nf_product(extent, (NF_SAMPLES | NF_POSITIONS) & ~partition->single), pieces = 1;
-  while (2 * pieces <= partition->max_chunks && 2 * pieces * partition->min_chunk <= elements &&
+  while (2 * pieces <= partition->max_chunks &&
+         partition->min_chunk <= elements / (2 * pieces - 1) &&
          4 * pieces * pieces * partition->min_lines <= lines)
     pieces *= 2;
   return pieces;

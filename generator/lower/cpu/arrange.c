@@ -71,10 +71,11 @@ static void cut_loop(const nf_program *program, nf_pass *pass) {
 
 // ---- Bands
 
+// A loop that is cut needs many turns to overlap its chains, and a band may have only two.
 static bool suits_band(const nf_program *program, const nf_pass *pass) {
   if (program->strategy != NF_PIXELS && program->strategy != NF_COLUMNS) return false;
   nf_axes lines = program->strategy == NF_PIXELS ? NF_POSITIONS : NF_MEMBERS;
-  bool suits = pass->terms.count && !pass->stores.count && !pass->draws.count &&
+  bool suits = !pass->batch && pass->terms.count && !pass->stores.count && !pass->draws.count &&
                pass->flat == program->partition.flat;
   NF_EACH(term, pass->terms)
     suits &= !term->reduction->along && !(term->reduction->cell_axes & lines);

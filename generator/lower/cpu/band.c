@@ -51,15 +51,9 @@ static void go_down(nf_loop_builder *b, const nf_cpu_run *r, bool part) {
   NF_EACH(value, r->nest->values)
     if (value->axes & r->axis && !(value->axes & r->varying)) nf_declare_vector(b, r, value, part);
   nf_take_lanes(b, r->nest, part);
-  unsigned loops = part ? 1U << NF_TAIL : nf_declare_parts(b, r, r->pass->band);
-  for (nf_loop_part loop = NF_HEAD; loop <= NF_TAIL; loop++) {
-    if (!(loops >> loop & 1)) continue;
-    open_lines(b, r);
-    if (part) nf_build_one_vector(b, r, true);
-    if (!part) nf_compute_part(b, r, loop);
-    if (!part && loop == NF_TAIL) nf_use_values(b, r, false, false);
-    nf_end(b->ir);
-  }
+  open_lines(b, r);
+  nf_build_one_vector(b, r, part);
+  nf_end(b->ir);
   nf_return_lanes(b, r->nest, part);
 }
 

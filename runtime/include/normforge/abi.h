@@ -108,7 +108,7 @@ typedef struct {
   nf_axes single;     // cut into one index for each chunk
   int32_t fixed;      // chunks leave partial results, so the shape alone decides the other cuts
   int32_t max_chunks; // with `fixed`: the most pieces that those cuts make; on CUDA, roughly
-  int64_t min_chunk;  // with `fixed`: the fewest elements that a piece should hold
+  int64_t min_chunk;  // with `fixed`: the elements that pay for each piece after the first
   int32_t min_lines;  // with `fixed`: the fewest rows in a piece; on a CPU, for each piece made
   int32_t tile;       // positions that a pass covers before the next pass starts
   int32_t flat;       // loops run across group boundaries, so groups must be adjacent
