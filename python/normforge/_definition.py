@@ -238,16 +238,25 @@ def remembered(function: Callable[..., _Result]) -> Callable[..., _Result]:
     return cached
 
 
-def _remember(key: str, kernel: Variant, source: Source | None = None) -> Definition:
-    """Threads that race get the same one, or each would compile."""
-    if key not in _definitions and len(_definitions) >= _MAX_DEFINITIONS:
+def _make_room(keys: Collection[str]) -> None:
+    new = sum(key not in _definitions for key in keys)
+    if new and len(_definitions) + new > _MAX_DEFINITIONS:
         for clear in _clears:
             clear()
+
+
+def _keep(key: str, kernel: Variant, source: Source | None) -> Definition:
+    """Threads that race get the same one, or each would compile."""
     definition = _definitions.setdefault(key, Definition(key, kernel))
     if source:
         _sources[definition.evaluation] = source._replace(training=False)
         _sources[key] = source
     return definition
+
+
+def _remember(key: str, kernel: Variant, source: Source | None = None) -> Definition:
+    _make_room([key])
+    return _keep(key, kernel, source)
 
 
 def _source(text: str, path: str | Path, kernel: Variant) -> Source:
@@ -311,7 +320,9 @@ def key_of_text(text: str) -> str:
 def keys_of_file(path: str | os.PathLike[str]) -> dict[str, str]:
     file = Path(path).absolute()
     text = file.read_bytes().decode(errors="surrogateescape")
+    kernels = {each.native.save(): each for each in _read(text, str(file))}
+    _make_room(kernels)  # for all at once, or the last would push out the first
     return {
-        each.name: _Loaded(_remember(each.native.save(), each, _source(text, file, each)).key)
-        for each in _read(text, str(file))
+        each.name: _Loaded(_keep(key, each, _source(text, file, each)).key)
+        for key, each in kernels.items()
     }

@@ -252,6 +252,7 @@ def test_tuning_changes_no_statistic(python, tmp_path):
 def test_statistics_change_once_without_a_compiler(python, tmp_path):
     code = """
         import torch, normforge, normforge.torch as nft
+        normforge._definition._PACKS = b""  # the wheel's own has two of these kernels
         x, mean = torch.ones(4, 8, 3), torch.zeros(8)
         nft.kernel("batch_norm()")(x, running_mean=mean)
         nft.batch_norm(x, mean, torch.ones(8), training=True)

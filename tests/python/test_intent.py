@@ -196,14 +196,17 @@ def test_a_kernels_meaning_is_fixed_when_it_is_read(tmp_path, python):
     """)
 
 
-def test_a_file_is_read_once_however_many_kernels_it_has(tmp_path, monkeypatch):
+@pytest.mark.parametrize("room", [100, 500])
+def test_a_file_is_read_once_however_many_kernels_it_has(tmp_path, monkeypatch, room):
     spec = tmp_path / "many.lua"
     spec.write_text("".join(f'kernel "k{i}" {{ leaky_relu({i}) }}\n' for i in range(400)))
+    monkeypatch.setattr(_definition, "_MAX_DEFINITIONS", len(_definition._definitions) + room)
     reads, read = [], _core.read_spec
     monkeypatch.setattr(_core, "read_spec", lambda *given: reads.append(1) or read(*given))
     kernels = normforge.load(spec)
     assert kernels["k399"](np.float16([-1])) == -399
-    assert len(reads) <= 2  # and once more for the one in use, if all were forgotten meanwhile
+    assert len(reads) == 1
+    assert all(_definition.source_of(kernel._key) for kernel in kernels.values())  # for record()
     assert len(pickle.dumps(kernels["k399"])) < spec.stat().st_size / 10
 
 
