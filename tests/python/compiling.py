@@ -3,6 +3,8 @@
 import contextlib
 
 import torch
+import torch.nn.functional as F
+from torch import nn
 
 import normforge
 
@@ -10,6 +12,21 @@ import normforge
 FLOORS = {torch.float32: 1e-5, torch.float16: 2.0**-11, torch.bfloat16: 2.0**-8}
 # Two sound ways to round have errors of one size, but neither is always the smaller.
 SLACK = 3
+
+C = 32  # tests that use `block` at this one width share its kernels
+
+
+def block(x, skip, weight):
+    return F.silu(F.layer_norm(x + skip, (C,), weight))
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.norm = nn.Linear(C, C, bias=False), nn.LayerNorm(C, bias=False)
+
+    def forward(self, x):
+        return F.silu(self.norm(self.linear(x) + x))
 
 
 def compiled(function, **options):

@@ -1,7 +1,4 @@
-"""What torch.compile(backend="normforge") promises, a test for each thing.
-
-Most use `block` at one width, so that they share its kernels.
-"""
+"""What torch.compile(backend="normforge") promises, a test for each thing."""
 
 import copy
 import io
@@ -18,16 +15,11 @@ from torch.utils.checkpoint import checkpoint
 
 import normforge.torch as nft
 from comparing import FULL, assert_near, with_gradients
-from compiling import compiled, counting
+from compiling import Block, C, block, compiled, counting
 from normforge.torch import _backend
 from normforge.torch._backend import kernels
 
-C = 32
 RESTS = ["eager", "inductor"] if FULL else ["eager"]  # Inductor takes seconds to compile C++
-
-
-def block(x, skip, weight):
-    return F.silu(F.layer_norm(x + skip, (C,), weight))
 
 
 def operands(batch=4, length=6):
@@ -39,15 +31,6 @@ def assert_trains_alike(function, *tensors, launches=2, **options):
         found = with_gradients(compiled(function, **options), *tensors)
     assert (counts["launches"], counts["fallbacks"]) == (launches, 0)
     assert_near(found, with_gradients(function, *tensors))
-
-
-class Block(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.linear, self.norm = nn.Linear(C, C, bias=False), nn.LayerNorm(C, bias=False)
-
-    def forward(self, x):
-        return F.silu(self.norm(self.linear(x) + x))
 
 
 # ---- Finding it, and its options
@@ -354,6 +337,26 @@ def test_a_gradient_may_be_lazily_negated(kernels_run):
     assert_near(found, torch.autograd.grad(block(x, skip, weight), x, grad))
 
 
+def test_what_depends_on_no_input_is_made_once_unless_it_is_changed_or_handed_on():
+    def function(x, skip, weight):
+        mask = torch.arange(C).cumsum(0).float()
+        changed, given, late = torch.zeros(C), torch.ones(C), torch.ones(C)
+        changed.add_(weight)
+        y = block(x, skip, weight) @ (mask + 1) + x @ changed + x @ late
+        late.mul_(3)
+        return y + x @ late, given, torch.rand(C)
+
+    fast, tensors = compiled(function), operands()
+    for seed in range(3):
+        torch.manual_seed(seed)
+        with torch.profiler.profile() as run:
+            found = fast(*tensors)
+        torch.manual_seed(seed)
+        assert_near(found, function(*tensors))
+        found[1].zero_()
+    assert "aten::cumsum" not in {event.key for event in run.key_averages()}
+
+
 # ---- What stays with PyTorch
 
 
@@ -459,74 +462,3 @@ def test_a_patched_model(kernels_run):
         assert_near(with_gradients(compiled(model, fullgraph=True), x), with_gradients(eager, x))
     with kernels_run(), torch.no_grad():
         assert_near(compiled(model, fullgraph=True)(x), eager(x))
-
-
-# ---- explain
-
-
-def test_explain_gives_specs_lines_and_bytes(capsys, kernels_run):
-    model, x = nn.Sequential(Block(), Block()), torch.randn(4, 6, C)
-    with counting() as counts:
-        explanation = nft.explain(model, x)
-    assert not any(counts.values())
-    (region,) = explanation.regions
-    assert region.count == 2
-    assert 2 * 4 * x.nbytes <= region.bytes_saved <= 2 * 7 * x.nbytes  # 7 trips become 3
-    (line,) = region.lines
-    assert line.startswith("test_backend.py:")
-    assert line.endswith("return F.silu(self.norm(self.linear(x) + x))")
-    assert explanation.left == {("linear", "normforge does not translate mm"): 2}
-    printed = capsys.readouterr().out
-    assert printed == f"{explanation}\n"
-    assert printed.startswith("2 regions with 1 spec, saving")
-    assert all(part in printed for part in (line, "layer_norm(", "2 x linear: normforge does"))
-    skip, weight = torch.randn(4, 6, C), torch.randn(C)
-    assert_near(nft.kernel(region.spec)(x, in1=skip, in2=weight), block(x, skip, weight))
-    with kernels_run(2):  # it has left no graph of its own in Dynamo's cache
-        torch.compile(model, backend="normforge")(x)
-
-
-def test_explain_says_why_each_operation_is_left():
-    def function(x, *, model):
-        x.add_(1)
-        return x.double() * 2, x.flip(0).relu(), x > model
-
-    left = nft.explain(function, torch.randn(4, C), model=0).left
-    assert dict(left.keys()) == {
-        "add_": "it changes an input, or a tensor that has another view, in place",
-        "double": "it has a tensor of float64",
-        "mul": "it has a tensor of float64",
-        "flip": "normforge does not translate flip",
-        "relu": "a kernel would move no fewer bytes",
-        "gt": "it gives a tensor of bool",
-    }
-
-
-def test_explain_leaves_buffers_and_generators_as_they_were():
-    model, x = nn.Sequential(nn.BatchNorm1d(C), nn.Dropout()), torch.randn(4, C)
-    before, state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
-    assert nft.explain(compiled(model), x).regions
-    assert_close(model.state_dict(), before, rtol=0, atol=0)
-    assert torch.equal(torch.get_rng_state(), state)
-    with pytest.raises(TypeError, match="must be a module or a function, not Tensor"):
-        nft.explain(x)
-
-
-def test_what_depends_on_no_input_is_made_once_unless_it_is_changed_or_handed_on():
-    def function(x, skip, weight):
-        mask = torch.arange(C).cumsum(0).float()
-        changed, given, late = torch.zeros(C), torch.ones(C), torch.ones(C)
-        changed.add_(weight)
-        y = block(x, skip, weight) @ (mask + 1) + x @ changed + x @ late
-        late.mul_(3)
-        return y + x @ late, given, torch.rand(C)
-
-    fast, tensors = compiled(function), operands()
-    for seed in range(3):
-        torch.manual_seed(seed)
-        with torch.profiler.profile() as run:
-            found = fast(*tensors)
-        torch.manual_seed(seed)
-        assert_near(found, function(*tensors))
-        found[1].zero_()
-    assert "aten::cumsum" not in {event.key for event in run.key_averages()}
